@@ -1,0 +1,62 @@
+#include "base/log.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/buffer.h"
+
+static bool stderr_is_journal(void)
+{
+    const char *stream = getenv("JOURNAL_STREAM");
+    struct stat status;
+    char identity[48];
+
+    if (!stream || fstat(STDERR_FILENO, &status) < 0)
+        return false;
+    snprintf(identity, sizeof(identity), "%ju:%ju", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino);
+    return streq(stream, identity);
+}
+
+static void append_escaped(Buffer *line, const char *text)
+{
+    for (const unsigned char *p = (const unsigned char *)text; *p; p++) {
+        bool is_c1_control = p[0] == 0xc2 && p[1] >= 0x80 && p[1] <= 0x9f;
+
+        if (is_c1_control)
+            buffer_printf(line, "\\u%04x", *++p);
+        else if (*p < ' ' || *p == 0x7f)
+            buffer_printf(line, "\\x%02x", *p);
+        else
+            buffer_append_char(line, (char)*p);
+    }
+}
+
+void log_line(int priority, const char *format, ...)
+{
+    _cleanup_(buffer_clear) Buffer line = {0};
+    char message[4096];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(message, sizeof(message), format, arguments);
+    va_end(arguments);
+
+    if (stderr_is_journal())
+        buffer_printf(&line, "<%d>", priority);
+    else
+        buffer_append_text(&line, priority == LOG_WARNING ? "gcscache: warning: " : "gcscache: ");
+    append_escaped(&line, message);
+    buffer_append_char(&line, '\n');
+    fwrite(line.data, 1, line.size, stderr);
+}
+
+bool log_is_due(_Atomic nsec_t *last, nsec_t interval)
+{
+    nsec_t now = clock_now();
+    nsec_t previous = *last;
+
+    return (previous == 0 || (now > previous && now - previous >= interval)) &&
+           atomic_compare_exchange_strong(last, &previous, now);
+}

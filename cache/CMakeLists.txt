@@ -1,0 +1,1 @@
+add_layer(cache base PkgConfig::lmdb PkgConfig::liburing PkgConfig::libcrypto)

@@ -1,0 +1,1 @@
+add_layer(daemon cache upstream protocol PkgConfig::libmicrohttpd PkgConfig::inih)

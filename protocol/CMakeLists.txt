@@ -1,0 +1,1 @@
+add_layer(protocol base PkgConfig::jansson PkgConfig::expat PkgConfig::libcrypto)

@@ -1,0 +1,1 @@
+add_layer(upstream protocol PkgConfig::libcurl)

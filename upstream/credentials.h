@@ -1,0 +1,31 @@
+/* The daemon's own identity: finds it, and keeps a fresh access token on a thread of its own, one refresh at a time.
+ * Thread-safe. No token, key or assertion reaches a log or an error message. */
+#pragma once
+#include "base/loop.h"
+
+typedef struct Credentials Credentials;
+
+/* source is "auto", "metadata", "none" or the path of a file; ca_file may be NULL. Does not wait for the network.
+ * On failure, *ret_error is one line that names the cause and the fix. Call curl_global_init() first. */
+int credentials_open(const char *source, const char *ca_file, Credentials **ret, char **ret_error);
+
+/* Ends the refreshing: waiting and later calls of credentials_get() fail unless a valid token is at hand. */
+void credentials_stop(Credentials *credentials);
+void credentials_free(Credentials *credentials);
+
+/* Returns 1 with a copy of a valid token in *ret, or with NULL there if the daemon is anonymous.
+ * Returns 0 if a token is on its way: the waiter is then posted once, and should call again.
+ * Returns -EACCES if the last attempt failed and the next one is not due yet. */
+int credentials_get(Credentials *credentials, Task *waiter, char **ret);
+
+/* GCS has answered 401 to this token. Does nothing if it has been replaced already. */
+void credentials_reject(Credentials *credentials, const char *token);
+
+/* Names the identity, without secrets: for the log, and to notice that it has changed between two runs. */
+const char *credentials_describe(const Credentials *credentials);
+
+/* The project to send as x-goog-user-project, or NULL. */
+const char *credentials_quota_project(const Credentials *credentials);
+
+/* Whether "auto" found a login or a key, which is a person's and is not lent to other Unix users. */
+bool credentials_are_personal(const Credentials *credentials);
