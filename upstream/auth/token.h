@@ -1,0 +1,13 @@
+/* Gets one access token, in the way that the identity's kind asks for. Blocks, and keeps no state. */
+#pragma once
+#include "upstream/auth/client.h"
+#include "upstream/auth/identity.h"
+
+typedef struct Token {
+    char *text;
+    nsec_t lifetime;
+} Token;
+
+/* Fails with -ENODEV if there seems to be no metadata server, or it has no service account. */
+int token_fetch(const Identity *identity, AuthClient *client, Token *ret, char **ret_error);
+void token_clear(Token *token);

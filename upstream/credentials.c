@@ -1,0 +1,281 @@
+#include "upstream/credentials.h"
+
+#include <signal.h>
+
+#include "base/lock.h"
+#include "base/log.h"
+#include "base/metrics.h"
+#include "upstream/auth/token.h"
+
+/* The metadata server has a new token only in the last four minutes of the old one. */
+#define REFRESH_LEAD (225 * SECOND)
+/* Time for a request to reach GCS with its token still valid. */
+#define EXPIRY_MARGIN (10 * SECOND)
+#define SHORTEST_PAUSE (250 * MILLISECOND)
+#define LONGEST_FAILURE_PAUSE (10 * SECOND)
+#define LONGEST_PAUSE MINUTE
+/* After this many rejected tokens in a row, another new one is unlikely to help. */
+#define PROMPT_REPLACEMENTS 3
+
+#define ANONYMOUS_ADVICE                                                                                          \
+    "only public objects can be read. Run 'gcloud auth application-default login' and restart, attach a service " \
+    "account, or set --credentials to a key file or to 'none'"
+
+typedef enum Standing {
+    STANDING_GOOD, /* The last attempt succeeded, or the first has not ended. */
+    STANDING_FAILING,
+    STANDING_ANONYMOUS,
+} Standing;
+
+struct Credentials {
+    Identity *identity;
+    AuthClient *client;
+    pthread_t thread;
+    bool has_thread;
+
+    Lock lock; /* Guards the rest. */
+    pthread_cond_t changed;
+    TaskList waiters;
+    bool stopping;
+    Standing standing;
+    bool may_become_anonymous; /* Until the metadata server has given a token. */
+    nsec_t next_attempt;       /* Stays in the past while an attempt is under way. */
+    unsigned failures;         /* In a row, as are rejections. */
+    unsigned rejections;
+
+    char *token;
+    nsec_t obtained_at;
+    nsec_t usable_until;
+    bool token_was_rejected;
+};
+
+/* Doubles with the count. The jitter keeps the nodes of a job from asking in step. */
+static nsec_t backoff(unsigned count, nsec_t longest)
+{
+    nsec_t pause = MIN(SHORTEST_PAUSE << MIN(count - 1, 16), longest);
+
+    return pause - random_u64() % (pause / 4);
+}
+
+static void record_token(Credentials *credentials, Token *token, nsec_t asked_at)
+{
+    metric_count(token_refreshes_total);
+    if (credentials->standing != STANDING_GOOD)
+        log_info("got an access token for %s", credentials->identity->description);
+    if (!credentials->token_was_rejected)
+        credentials->rejections = 0;
+
+    free(credentials->token);
+    credentials->token = TAKE_PTR(token->text);
+    credentials->token_was_rejected = false;
+    credentials->obtained_at = asked_at;
+    credentials->standing = STANDING_GOOD;
+    credentials->may_become_anonymous = false;
+    credentials->failures = 0;
+
+    /* Halving what is left keeps the requests few when the server hands out the same token again. */
+    nsec_t expiry = asked_at + token->lifetime;
+    credentials->usable_until = expiry - MIN(EXPIRY_MARGIN, token->lifetime / 10);
+    credentials->next_attempt = MAX(expiry - MIN(REFRESH_LEAD, token->lifetime / 2), clock_now() + SHORTEST_PAUSE);
+}
+
+static void record_absence(Credentials *credentials, const char *cause)
+{
+    if (credentials->standing != STANDING_ANONYMOUS)
+        log_warning("no credentials file, and no token from a metadata server (%s): " ANONYMOUS_ADVICE, cause);
+    credentials->standing = STANDING_ANONYMOUS;
+    credentials->next_attempt = clock_now() + backoff(++credentials->failures, LONGEST_PAUSE);
+}
+
+static void record_failure(Credentials *credentials, const char *cause)
+{
+    nsec_t now = clock_now();
+    nsec_t longest = LONGEST_FAILURE_PAUSE;
+
+    metric_count(token_failures_total);
+    log_every(MINUTE, LOG_WARNING, "cannot get an access token for %s: %s", credentials->identity->description, cause);
+
+    /* Leave room for more attempts before the token at hand runs out. */
+    if (credentials->token && now < credentials->usable_until)
+        longest = CLAMP((credentials->usable_until - now) / 2, SHORTEST_PAUSE, longest);
+    if (credentials->standing == STANDING_ANONYMOUS)
+        credentials->failures = 0;
+    credentials->standing = STANDING_FAILING;
+    credentials->next_attempt = now + backoff(++credentials->failures, longest);
+}
+
+static void attempt_refresh(Credentials *credentials)
+{
+    _cleanup_(token_clear) Token token = {0};
+    _cleanup_free_ char *cause = NULL;
+    nsec_t asked_at = clock_now();
+
+    int r = token_fetch(credentials->identity, credentials->client, &token, &cause);
+
+    LOCK_SCOPE(&credentials->lock);
+    if (credentials->stopping)
+        return;
+    if (r == -ENODEV && credentials->may_become_anonymous)
+        record_absence(credentials, cause);
+    else if (r < 0)
+        record_failure(credentials, cause);
+    else if (clock_now() - asked_at > token.lifetime / 10 * 9)
+        record_failure(credentials, "the token expired on its way");
+    else
+        record_token(credentials, &token, asked_at);
+    task_list_post_all(&credentials->waiters);
+}
+
+/* Returns false when it is time to stop instead. */
+static bool wait_until_due(Credentials *credentials)
+{
+    LOCK_SCOPE(&credentials->lock);
+
+    for (nsec_t now; !credentials->stopping && (now = clock_now()) < credentials->next_attempt;) {
+        struct timespec until;
+
+        clock_gettime(CLOCK_MONOTONIC, &until);
+        nsec_t wait = credentials->next_attempt - now + (nsec_t)until.tv_nsec;
+        until.tv_sec += (time_t)(wait / SECOND);
+        until.tv_nsec = (long)(wait % SECOND);
+        pthread_cond_clockwait(&credentials->changed, &credentials->lock, CLOCK_MONOTONIC, &until);
+    }
+    return !credentials->stopping;
+}
+
+static void *keep_token_fresh(void *context)
+{
+    pthread_setname_np(pthread_self(), "credentials");
+    while (wait_until_due(context))
+        attempt_refresh(context);
+    return NULL;
+}
+
+/* The thread takes no signals, whether or not the caller has blocked them yet. */
+static int start_thread(Credentials *credentials)
+{
+    sigset_t all, before;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int r = pthread_create(&credentials->thread, NULL, keep_token_fresh, credentials);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    credentials->has_thread = r == 0;
+    return -r;
+}
+
+int credentials_open(const char *source, const char *ca_file, Credentials **ret, char **ret_error)
+{
+    Identity *identity;
+
+    int r = identity_find(source, &identity, ret_error);
+    if (r < 0)
+        return r;
+
+    Credentials *credentials = xnew(Credentials);
+    credentials->identity = identity;
+    credentials->client = auth_client_new(ca_file);
+    credentials->may_become_anonymous = identity->is_automatic;
+    pthread_cond_init(&credentials->changed, NULL);
+    STAILQ_INIT(&credentials->waiters);
+
+    if (identity->kind == IDENTITY_ANONYMOUS) {
+        credentials->standing = STANDING_ANONYMOUS;
+        if (identity->is_automatic)
+            log_warning("no credentials file, and NO_GCE_CHECK is set: " ANONYMOUS_ADVICE);
+    } else if ((r = start_thread(credentials)) < 0) {
+        *ret_error = xasprintf("cannot start a thread: %s; raise the limit on tasks", strerror(-r));
+        credentials_free(credentials);
+        return r;
+    }
+    *ret = credentials;
+    return 0;
+}
+
+void credentials_stop(Credentials *credentials)
+{
+    LOCK_SCOPE(&credentials->lock);
+
+    credentials->stopping = true;
+    auth_client_interrupt(credentials->client);
+    pthread_cond_signal(&credentials->changed);
+    task_list_post_all(&credentials->waiters);
+}
+
+void credentials_free(Credentials *credentials)
+{
+    if (!credentials)
+        return;
+    credentials_stop(credentials);
+    if (credentials->has_thread)
+        pthread_join(credentials->thread, NULL);
+    pthread_cond_destroy(&credentials->changed);
+    auth_client_free(credentials->client);
+    identity_free(credentials->identity);
+    free(credentials->token);
+    free(credentials);
+}
+
+int credentials_get(Credentials *credentials, Task *waiter, char **ret)
+{
+    LOCK_SCOPE(&credentials->lock);
+    nsec_t now = clock_now();
+
+    /* The thread's wait does not count time spent suspended. */
+    if (now >= credentials->next_attempt)
+        pthread_cond_signal(&credentials->changed);
+
+    if (credentials->token && now < credentials->usable_until) {
+        *ret = xstrdup(credentials->token);
+        return 1;
+    }
+    if (credentials->standing == STANDING_ANONYMOUS) {
+        *ret = NULL;
+        return 1;
+    }
+    if (credentials->stopping || (credentials->standing == STANDING_FAILING && now < credentials->next_attempt))
+        return -EACCES;
+    STAILQ_INSERT_TAIL(&credentials->waiters, waiter, link);
+    return 0;
+}
+
+void credentials_reject(Credentials *credentials, const char *token)
+{
+    LOCK_SCOPE(&credentials->lock);
+    nsec_t due = clock_now();
+
+    if (!token || !credentials->token || credentials->token_was_rejected || !streq(token, credentials->token))
+        return;
+    credentials->token_was_rejected = true;
+
+    /* A token that has served for a while shows that new ones do help. */
+    if (due - credentials->obtained_at > 2 * LONGEST_PAUSE)
+        credentials->rejections = 0;
+
+    if (++credentials->rejections <= PROMPT_REPLACEMENTS) {
+        free(TAKE_PTR(credentials->token));
+    } else {
+        /* The token stays in use meanwhile, so that clients get GCS's own answer and do not wait. */
+        log_every(MINUTE, LOG_WARNING, "GCS keeps rejecting new tokens of %s; check that the account is enabled",
+                  credentials->identity->description);
+        due += backoff(credentials->rejections - PROMPT_REPLACEMENTS, LONGEST_PAUSE);
+    }
+    if (credentials->standing == STANDING_GOOD)
+        credentials->next_attempt = MIN(credentials->next_attempt, due);
+    pthread_cond_signal(&credentials->changed);
+}
+
+const char *credentials_describe(const Credentials *credentials)
+{
+    return credentials->identity->description;
+}
+
+const char *credentials_quota_project(const Credentials *credentials)
+{
+    return credentials->identity->quota_project;
+}
+
+bool credentials_are_personal(const Credentials *credentials)
+{
+    return credentials->identity->is_automatic && credentials->identity->file;
+}
