@@ -14,4 +14,7 @@ static inline Lock *lock_acquire(Lock *lock)
 
 DEFINE_CLEANUP(Lock *, pthread_mutex_unlock)
 
-#define LOCK_SCOPE(lock) _cleanup_(pthread_mutex_unlockp) __attribute__((unused)) Lock *held_ = lock_acquire(lock)
+#define LOCK_NAME_(line) held_##line
+#define LOCK_NAME(line) LOCK_NAME_(line)
+#define LOCK_SCOPE(lock) \
+    _cleanup_(pthread_mutex_unlockp) __attribute__((unused)) Lock *LOCK_NAME(__LINE__) = lock_acquire(lock)

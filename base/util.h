@@ -78,3 +78,14 @@ bool parse_u64(const char *text, uint64_t *ret);
 
 /* From the kernel's generator, and never 0. */
 uint64_t random_u64(void);
+
+/* Bytes that belong to someone else. */
+typedef struct Slice {
+    const void *data;
+    size_t size;
+} Slice;
+
+static inline bool slice_equal(Slice a, Slice b)
+{
+    return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+}

@@ -1,0 +1,58 @@
+/* The cache as a whole: names, blocks in RAM, and the disks behind them. Thread-safe.
+ *
+ * Reads go through a Lane, of which each event loop has one: see read/resolve.h and read/reader.h. */
+#pragma once
+#include "base/budget.h"
+#include "base/lock.h"
+#include "base/loop.h"
+#include "cache/origin.h"
+#include "cache/store/io.h"
+
+typedef struct Cache Cache;
+typedef struct Lane Lane;
+
+typedef struct CacheOptions {
+    char *const *directories;
+    size_t directory_count;
+    uint64_t size;       /* Over all directories; or 0 and: */
+    double size_percent; /* of the space available. */
+    uint64_t memory;
+    Budget *buffers;
+    size_t lane_count;
+    IoEngine io_engine;
+    nsec_t disk_timeout;
+    bool zero_copy;
+    const char *identity; /* Of the origin and of who asks it. Trust outlives a run only while this stays the same. */
+} CacheOptions;
+
+typedef struct DiskStatus {
+    const char *path;
+    uint64_t capacity;
+    bool is_degraded;
+} DiskStatus;
+
+/* Fails, and logs why, only for a directory that cannot be made or is in use. Any other fault costs only misses. */
+int cache_open(const CacheOptions *options, Cache **ret);
+
+/* Once the cache is idle and every lane is freed. */
+void cache_close(Cache *cache);
+
+/* Every lane must exist before the first is used. Fails if the engine that was asked for is not available. */
+int lane_new(Cache *cache, size_t number, Loop *loop, Origin *origin, Lane **ret);
+void lane_free(Lane *lane); /* Accepts NULL. */
+
+/* Starts nothing more that no client waits for. */
+void cache_drain(Cache *cache);
+
+/* Whether no fetch, disk read or disk write is under way. */
+bool cache_is_idle(const Cache *cache);
+
+DiskStatus cache_disk_status(const Cache *cache, size_t number);
+
+/* Bracket a request that may change "bucket/name", or every key that begins so. End it before the client can see its
+ * reply. If the outcome is not known, the name is checked on every read for some minutes. Neither waits. */
+void cache_write_begin(Cache *cache, const char *key, bool is_prefix);
+void cache_write_end(Cache *cache, const char *key, bool is_prefix, bool is_outcome_known);
+
+/* Ends all present trust, but for names that are trusted for ever. */
+void cache_expire(Cache *cache);

@@ -1,0 +1,35 @@
+/* One LMDB file of ordered keys and checksummed values. The only user of LMDB.
+ *
+ * LMDB trusts its file, and faults or aborts on a damaged one. Here that returns -EUCLEAN instead, after which the
+ * database is good for nothing but database_close(). Any thread may read, and one may write. */
+#pragma once
+#include "base/buffer.h"
+
+#define DATABASE_LONGEST_KEY 511
+
+typedef struct Database Database;
+
+typedef struct DatabaseChange {
+    Slice key;
+    Slice value; /* Without data, the key is deleted. */
+} DatabaseChange;
+
+/* Returns whether to go on. A value that fails its checksum comes without data. Must take no lock. */
+typedef bool (*DatabaseVisitor)(Slice key, Slice value, void *context);
+
+int database_open(const char *path, uint64_t largest_size, unsigned reader_count, Database **ret);
+void database_close(Database *database); /* Accepts NULL. */
+
+/* Appends the value. -ENOENT if there is none, -EBADMSG if it fails its checksum. */
+int database_get(Database *database, Slice key, Buffer *value);
+
+/* Visits the keys from `from` on, or those before it in reverse. */
+int database_scan(Database *database, Slice from, bool backwards, DatabaseVisitor visit, void *context);
+
+/* All or nothing; survives a kill at once, and a crash of the host after database_sync(). */
+int database_commit(Database *database, const DatabaseChange *changes, size_t count);
+int database_sync(Database *database);
+
+/* For the writer. The file never shrinks, but reuses the pages that are not live. */
+uint64_t database_file_size(const Database *database);
+uint64_t database_live_size(const Database *database);

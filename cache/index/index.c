@@ -1,0 +1,444 @@
+#include "cache/index/index.h"
+
+#include <sys/queue.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/metrics.h"
+#include "base/table.h"
+#include "base/thread.h"
+
+#define LARGEST_GROUP 1024
+#define GROUPING_DELAY (10 * MILLISECOND)
+#define SWEEP_STEP 2048
+#define PRESSURE_SWEEP_INTERVAL SECOND
+#define REOPEN_INTERVAL SECOND
+
+/* The most that one change adds to the file, besides its value: a copy of each page on its path, and their splits. */
+#define GROWTH_PER_CHANGE (32 * KIB)
+
+typedef struct Change {
+    DatabaseChange change;
+    uint64_t hash;
+    _Atomic bool is_superseded;
+    STAILQ_ENTRY(Change) link;
+    UT_hash_handle hh;
+    char bytes[];
+} Change;
+
+typedef STAILQ_HEAD(ChangeList, Change) ChangeList;
+
+/* Reads of the database hold a shard's lock too, so that holding all of them allows it to be replaced. */
+typedef struct Shard {
+    _Alignas(64) Lock lock;
+    Database *database;
+    Change *overlay;
+} Shard;
+
+struct Index {
+    Shard shards[SHARD_COUNT];
+    IndexOptions options;
+    char *path;
+    _Atomic uint64_t pending_bytes;
+    _Atomic int failure;
+    _Atomic bool is_full;
+    _Atomic bool wants_sweep;
+
+    Lock lock; /* Taken after a shard's. */
+    pthread_cond_t changed;
+    ChangeList queue;
+    bool stopping;
+
+    /* The thread's own. */
+    pthread_t thread;
+    Database *database;
+    uint64_t reported_size;
+    Buffer sweep_position; /* Empty between sweeps. */
+    nsec_t last_sweep;
+};
+
+/* What a commit may add to the file, and so also bounds LMDB's dirty pages. */
+static uint64_t headroom(const IndexOptions *options)
+{
+    return CLAMP(MIN(options->largest_size / 32, options->memory), 256 * KIB, LARGEST_GROUP * GROWTH_PER_CHANGE);
+}
+
+static uint64_t size_to_keep(const IndexOptions *options)
+{
+    struct stat status;
+
+    if (!options->keep_contents || stat(options->path, &status) < 0)
+        return 0;
+    return (uint64_t)status.st_size <= options->largest_size ? (uint64_t)status.st_size : 0;
+}
+
+uint64_t index_initial_size(const IndexOptions *options)
+{
+    return size_to_keep(options) + 2 * headroom(options);
+}
+
+static void fail(Index *index, int error)
+{
+    int none = 0;
+    atomic_compare_exchange_strong(&index->failure, &none, error);
+}
+
+static void share_database(Index *index, Database *database)
+{
+    for (Shard *shard = index->shards; shard < index->shards + SHARD_COUNT; shard++) {
+        LOCK_SCOPE(&shard->lock);
+        shard->database = database;
+    }
+}
+
+static void open_database(Index *index)
+{
+    int r = database_open(index->path, index->options.largest_size, index->options.reader_count, &index->database);
+
+    index->failure = r;
+    share_database(index, index->database);
+}
+
+static void discard_database(Index *index)
+{
+    metric_count(index_errors_total);
+    log_warning_limited("discarding the index %s: %s; what was cached will be fetched again", index->path,
+                        index->failure == -EUCLEAN ? "it is damaged" : strerror(-index->failure));
+    unlink(index->path);
+    share_database(index, NULL);
+    database_close(TAKE_PTR(index->database));
+    buffer_clear(&index->sweep_position);
+    index->is_full = false;
+}
+
+static size_t cost_of(const Change *change)
+{
+    return sizeof(*change) + change->change.key.size + change->change.value.size;
+}
+
+static void enqueue(Index *index, Slice key, Slice value)
+{
+    Change *change = xmalloc(sizeof(Change) + key.size + value.size), *earlier;
+
+    *change = (Change){.change.key = {change->bytes, key.size}, .hash = hash64(key.data, key.size, 0)};
+    memcpy(change->bytes, key.data, key.size);
+    if (value.data)
+        change->change.value = (Slice){memcpy(change->bytes + key.size, value.data, value.size), value.size};
+    index->pending_bytes += cost_of(change);
+    metric_count(index_pending_changes);
+
+    Shard *shard = &index->shards[shard_of(change->hash)];
+    LOCK_SCOPE(&shard->lock);
+    HASH_FIND_BYHASHVALUE(hh, shard->overlay, key.data, key.size, (unsigned)change->hash, earlier);
+    if (earlier) {
+        HASH_DELETE(hh, shard->overlay, earlier);
+        earlier->is_superseded = true;
+    }
+    HASH_ADD_KEYPTR_BYHASHVALUE(hh, shard->overlay, change->bytes, key.size, (unsigned)change->hash, change);
+    {
+        LOCK_SCOPE(&index->lock);
+        if (STAILQ_EMPTY(&index->queue))
+            pthread_cond_signal(&index->changed);
+        STAILQ_INSERT_TAIL(&index->queue, change, link);
+    }
+}
+
+static void retire(Index *index, Change *change)
+{
+    Shard *shard = &index->shards[shard_of(change->hash)];
+    {
+        LOCK_SCOPE(&shard->lock);
+        if (!change->is_superseded && shard->overlay)
+            HASH_DELETE(hh, shard->overlay, change);
+    }
+    index->pending_bytes -= cost_of(change);
+    metric_subtract(index_pending_changes, 1);
+    free(change);
+}
+
+bool index_get(Index *index, Slice key, Buffer *value)
+{
+    uint64_t hash = hash64(key.data, key.size, 0);
+    Shard *shard = &index->shards[shard_of(hash)];
+    Change *change;
+    LOCK_SCOPE(&shard->lock);
+
+    if (index->failure < 0 || !shard->database)
+        return false;
+
+    HASH_FIND_BYHASHVALUE(hh, shard->overlay, key.data, key.size, (unsigned)hash, change);
+    if (change) {
+        buffer_append(value, change->change.value.data, change->change.value.size);
+        return change->change.value.data;
+    }
+
+    /* One bad record means that others may be misplaced, and so hidden from a delete: trust none. */
+    int r = database_get(shard->database, key, value);
+    if (r < 0 && r != -ENOENT)
+        fail(index, -EUCLEAN);
+    return r == 0;
+}
+
+/* A change that cannot even be queued would leave an old record in force, so the whole database has to go. */
+static void enqueue_or_fail(Index *index, Slice key, Slice value)
+{
+    if (index->pending_bytes > 2 * index->options.memory)
+        fail(index, -ENOBUFS);
+    else
+        enqueue(index, key, value);
+}
+
+void index_delete(Index *index, Slice key)
+{
+    _cleanup_(buffer_clear) Buffer value = {0};
+
+    if (index_get(index, key, &value) || index->failure < 0)
+        enqueue_or_fail(index, key, (Slice){0});
+}
+
+void index_put(Index *index, Slice key, Slice value, bool is_essential)
+{
+    if (is_essential || (!index->is_full && index->pending_bytes < index->options.memory))
+        enqueue_or_fail(index, key, value);
+    else
+        index_delete(index, key);
+}
+
+bool index_take(Index *index, Slice key, Buffer *value)
+{
+    if (!index_get(index, key, value))
+        return false;
+
+    int r = database_commit(index->database, &(DatabaseChange){.key = key}, 1);
+    if (r == 0)
+        r = database_sync(index->database);
+    if (r < 0)
+        fail(index, r);
+    return r == 0;
+}
+
+void index_scan(Index *index, Slice from, bool backwards, DatabaseVisitor visit, void *context)
+{
+    Shard *shard = &index->shards[shard_of(hash64(from.data, from.size, 0))];
+    LOCK_SCOPE(&shard->lock);
+
+    if (shard->database && database_scan(shard->database, from, backwards, visit, context) < 0)
+        fail(index, -EUCLEAN);
+}
+
+int index_peek(Index *index, Slice from, DatabaseVisitor visit, void *context)
+{
+    return database_scan(index->database, from, false, visit, context);
+}
+
+void index_request_sweep(Index *index)
+{
+    index->wants_sweep = true;
+}
+
+static int secure_headroom(Index *index)
+{
+    IndexOptions *options = &index->options;
+    uint64_t needed = MIN(database_file_size(index->database) + headroom(options), options->largest_size);
+
+    while (options->granted_size < needed && index->failure == 0) {
+        int64_t found = options->hooks.find_space(options->hooks.context);
+        if (found < 0)
+            return (int)found;
+        if (found == 0)
+            usleep(1000);
+        options->granted_size += (uint64_t)found;
+    }
+    return 0;
+}
+
+static void commit(Index *index, const DatabaseChange *changes, size_t count)
+{
+    if (count == 0 || index->failure < 0)
+        return;
+
+    int r = secure_headroom(index);
+    if (r == 0)
+        r = database_commit(index->database, changes, count);
+    if (r < 0)
+        fail(index, r);
+
+    /* Copying on write needs free pages even to delete. */
+    index->is_full = database_live_size(index->database) > index->options.largest_size / 4 * 3;
+}
+
+/* Returns whether the group was full. */
+static bool commit_group(Index *index)
+{
+    Change *taken[LARGEST_GROUP];
+    DatabaseChange changes[LARGEST_GROUP];
+    size_t count = 0;
+    bool has_more;
+    {
+        LOCK_SCOPE(&index->lock);
+        for (uint64_t growth = 0; !STAILQ_EMPTY(&index->queue) && count < LARGEST_GROUP; count++) {
+            Change *change = STAILQ_FIRST(&index->queue);
+
+            growth += GROWTH_PER_CHANGE + change->change.value.size;
+            if (count > 0 && growth > headroom(&index->options))
+                break;
+            STAILQ_REMOVE_HEAD(&index->queue, link);
+            taken[count] = change;
+        }
+        has_more = !STAILQ_EMPTY(&index->queue);
+    }
+
+    size_t current_count = 0;
+    for (size_t i = 0; i < count; i++)
+        if (!taken[i]->is_superseded)
+            changes[current_count++] = taken[i]->change;
+    commit(index, changes, current_count);
+    for (size_t i = 0; i < count; i++)
+        retire(index, taken[i]);
+    return has_more;
+}
+
+typedef struct SweepStep {
+    Index *index;
+    size_t visited;
+    DatabaseChange dead[LARGEST_GROUP];
+    size_t dead_count;
+    Buffer dead_keys;
+    Buffer next;
+} SweepStep;
+
+static bool sweep_record(Slice key, Slice value, void *context)
+{
+    SweepStep *step = context;
+    const IndexOptions *options = &step->index->options;
+
+    if (step->visited++ == SWEEP_STEP || step->dead_count == headroom(options) / GROWTH_PER_CHANGE) {
+        buffer_append(&step->next, key.data, key.size);
+        return false;
+    }
+    if (!value.data) {
+        fail(step->index, -EUCLEAN);
+        return false;
+    }
+    if (options->hooks.is_dead(key, value, step->index->is_full, options->hooks.context)) {
+        buffer_append(&step->dead_keys, key.data, key.size);
+        step->dead[step->dead_count++].key.size = key.size;
+    }
+    return true;
+}
+
+/* Returns whether a sweep is under way. */
+static bool sweep_some(Index *index)
+{
+    Buffer *position = &index->sweep_position;
+
+    if (position->size == 0) {
+        bool is_pressed = index->is_full && clock_now() - index->last_sweep > PRESSURE_SWEEP_INTERVAL;
+        if (!atomic_exchange(&index->wants_sweep, false) && !is_pressed)
+            return false;
+        buffer_append_char(position, '\0');
+    }
+
+    SweepStep step = {.index = index};
+    if (database_scan(index->database, (Slice){position->data, position->size}, false, sweep_record, &step) < 0)
+        fail(index, -EUCLEAN);
+
+    const char *key = step.dead_keys.data;
+    for (size_t i = 0; i < step.dead_count; key += step.dead[i++].key.size)
+        step.dead[i].key.data = key;
+    commit(index, step.dead, step.dead_count);
+
+    buffer_clear(&step.dead_keys);
+    buffer_clear(position);
+    *position = step.next;
+    index->last_sweep = clock_now();
+    return position->size > 0;
+}
+
+/* Returns false once it is time to stop. */
+static bool rest(Index *index, nsec_t longest)
+{
+    LOCK_SCOPE(&index->lock);
+
+    if (STAILQ_EMPTY(&index->queue) && !index->stopping)
+        condition_wait_for(&index->changed, &index->lock, longest);
+    if (!index->stopping)
+        condition_wait_for(&index->changed, &index->lock, MIN(longest, GROUPING_DELAY));
+    return !index->stopping || !STAILQ_EMPTY(&index->queue);
+}
+
+static void replace_database(Index *index)
+{
+    discard_database(index);
+    while (commit_group(index))
+        ;
+    open_database(index);
+    if (index->failure == 0)
+        index->options.hooks.emptied(index->options.hooks.context);
+}
+
+static void report_size(Index *index)
+{
+    uint64_t size = index->database ? database_file_size(index->database) : 0;
+
+    metric_add(index_bytes, size - index->reported_size);
+    index->reported_size = size;
+}
+
+static void *run(void *context)
+{
+    Index *index = context;
+
+    for (nsec_t reopen_at = 0;;) {
+        if (index->failure < 0 && clock_now() >= reopen_at) {
+            replace_database(index);
+            reopen_at = clock_now() + REOPEN_INTERVAL;
+        }
+
+        bool has_more = commit_group(index);
+        bool is_sweeping = index->failure == 0 && sweep_some(index);
+        report_size(index);
+        if (!has_more && !rest(index, is_sweeping ? MILLISECOND : 100 * MILLISECOND))
+            return NULL;
+    }
+}
+
+Index *index_new(const IndexOptions *options)
+{
+    Index *index = memset(xaligned_alloc(64, sizeof(Index)), 0, sizeof(Index));
+
+    index->options = *options;
+    index->path = xstrdup(options->path);
+    STAILQ_INIT(&index->queue);
+    if (size_to_keep(options) == 0)
+        unlink(index->path);
+    open_database(index);
+    return index;
+}
+
+void index_start(Index *index)
+{
+    if (index->failure < 0)
+        replace_database(index);
+    index->thread = thread_start("index", run, index);
+}
+
+bool index_free(Index *index)
+{
+    {
+        LOCK_SCOPE(&index->lock);
+        index->stopping = true;
+        pthread_cond_signal(&index->changed);
+    }
+    pthread_join(index->thread, NULL);
+
+    bool is_whole = index->failure == 0 && database_sync(index->database) == 0;
+    if (!is_whole)
+        unlink(index->path);
+    database_close(index->database);
+    buffer_clear(&index->sweep_position);
+    free(index->path);
+    free(index);
+    return is_whole;
+}

@@ -1,0 +1,214 @@
+#include "cache/store/io.h"
+
+#include <liburing.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/thread.h"
+
+#define RING_DEPTH 256
+#define THREAD_COUNT 12
+#define MOST_WRITES 4
+
+struct IoQueue {
+    Loop *loop;
+    TaskList reads;
+    TaskList writes;
+    size_t in_flight;
+    size_t writes_in_flight;
+    Task dispatch;
+    bool dispatch_is_posted;
+
+    bool has_ring;
+    struct io_uring ring;
+    Watch completions;
+    Timer resubmit;
+
+    pthread_t threads[THREAD_COUNT];
+    Lock lock;
+    pthread_cond_t changed;
+    TaskList for_threads;
+    bool stopping;
+};
+
+static IoOperation *pop(TaskList *list)
+{
+    Task *task = STAILQ_FIRST(list);
+
+    if (!task)
+        return NULL;
+    STAILQ_REMOVE_HEAD(list, link);
+    return CONTAINER_OF(task, IoOperation, task);
+}
+
+static void hand_to_ring(IoQueue *queue, IoOperation *operation)
+{
+    struct io_uring_sqe *entry = io_uring_get_sqe(&queue->ring);
+
+    assert(entry);
+    io_uring_prep_rw(operation->is_write ? IORING_OP_WRITE : IORING_OP_READ, entry, operation->fd, operation->buffer,
+                     operation->length, operation->offset);
+    io_uring_sqe_set_data(entry, operation);
+}
+
+static void hand_to_threads(IoQueue *queue, IoOperation *operation)
+{
+    LOCK_SCOPE(&queue->lock);
+
+    STAILQ_INSERT_TAIL(&queue->for_threads, &operation->task, link);
+    pthread_cond_signal(&queue->changed);
+}
+
+static void submit_ring(Timer *timer)
+{
+    IoQueue *queue = CONTAINER_OF(timer, IoQueue, resubmit);
+
+    io_uring_submit(&queue->ring);
+    if (io_uring_sq_ready(&queue->ring) > 0)
+        timer_start(queue->loop, timer, MILLISECOND, submit_ring);
+}
+
+static void dispatch(Task *task)
+{
+    IoQueue *queue = CONTAINER_OF(task, IoQueue, dispatch);
+
+    queue->dispatch_is_posted = false;
+    while (queue->in_flight < (queue->has_ring ? RING_DEPTH : THREAD_COUNT)) {
+        IoOperation *operation = pop(&queue->reads);
+        if (!operation && queue->writes_in_flight < MOST_WRITES)
+            operation = pop(&queue->writes);
+        if (!operation)
+            break;
+
+        queue->in_flight++;
+        queue->writes_in_flight += operation->is_write;
+        (queue->has_ring ? hand_to_ring : hand_to_threads)(queue, operation);
+    }
+    if (queue->has_ring)
+        submit_ring(&queue->resubmit);
+}
+
+/* Waiting for the end of the loop's turn lets one system call carry all of its operations. */
+static void post_dispatch(IoQueue *queue)
+{
+    if (queue->dispatch_is_posted || (STAILQ_EMPTY(&queue->reads) && STAILQ_EMPTY(&queue->writes)))
+        return;
+    queue->dispatch_is_posted = true;
+    loop_post(queue->loop, &queue->dispatch, dispatch);
+}
+
+static void complete(Task *task)
+{
+    IoOperation *operation = CONTAINER_OF(task, IoOperation, task);
+    IoQueue *queue = operation->queue;
+
+    queue->in_flight--;
+    queue->writes_in_flight -= operation->is_write;
+    post_dispatch(queue);
+    operation->done(operation, operation->result);
+}
+
+static void reap(Watch *watch, uint32_t events)
+{
+    IoQueue *queue = CONTAINER_OF(watch, IoQueue, completions);
+
+    for (struct io_uring_cqe *entry; io_uring_peek_cqe(&queue->ring, &entry) == 0;) {
+        IoOperation *operation = io_uring_cqe_get_data(entry);
+
+        operation->result = entry->res;
+        io_uring_cqe_seen(&queue->ring, entry);
+        complete(&operation->task);
+    }
+}
+
+static IoOperation *await_operation(IoQueue *queue)
+{
+    LOCK_SCOPE(&queue->lock);
+
+    while (STAILQ_EMPTY(&queue->for_threads) && !queue->stopping)
+        pthread_cond_wait(&queue->changed, &queue->lock);
+    return pop(&queue->for_threads);
+}
+
+static void *run_thread(void *context)
+{
+    IoQueue *queue = context;
+
+    for (IoOperation *operation; (operation = await_operation(queue));) {
+        off_t offset = (off_t)operation->offset;
+        ssize_t moved = operation->is_write ? pwrite(operation->fd, operation->buffer, operation->length, offset)
+                                            : pread(operation->fd, operation->buffer, operation->length, offset);
+
+        operation->result = moved < 0 ? -errno : (int)moved;
+        loop_post(queue->loop, &operation->task, complete);
+    }
+    return NULL;
+}
+
+static int open_ring(IoQueue *queue)
+{
+    struct io_uring_params parameters = {0};
+
+    int r = io_uring_queue_init_params(RING_DEPTH, &queue->ring, &parameters);
+    if (r < 0)
+        return r;
+
+    /* That feature came with IORING_OP_READ, in Linux 5.6. */
+    queue->completions = (Watch){.ready = reap, .fd = queue->ring.ring_fd};
+    r = parameters.features & IORING_FEAT_RW_CUR_POS ? loop_watch(queue->loop, &queue->completions, EPOLLIN) : -ENOSYS;
+    if (r < 0)
+        io_uring_queue_exit(&queue->ring);
+    queue->has_ring = r == 0;
+    return r;
+}
+
+int io_queue_new(Loop *loop, IoEngine engine, IoQueue **ret)
+{
+    _cleanup_free_ IoQueue *queue = xnew(IoQueue);
+
+    queue->loop = loop;
+    STAILQ_INIT(&queue->reads);
+    STAILQ_INIT(&queue->writes);
+    STAILQ_INIT(&queue->for_threads);
+
+    int r = engine == IO_ENGINE_THREADS ? 0 : open_ring(queue);
+    if (r < 0 && engine == IO_ENGINE_URING)
+        return r;
+    if (r < 0)
+        log_once(LOG_INFO, "io_uring is not available (%s): using threads for disk I/O", strerror(-r));
+
+    for (size_t i = 0; i < THREAD_COUNT && !queue->has_ring; i++)
+        queue->threads[i] = thread_start("disk", run_thread, queue);
+    *ret = TAKE_PTR(queue);
+    return 0;
+}
+
+void io_queue_free(IoQueue *queue)
+{
+    if (!queue)
+        return;
+
+    assert(queue->in_flight == 0);
+    if (queue->has_ring) {
+        loop_unwatch(queue->loop, &queue->completions);
+        io_uring_queue_exit(&queue->ring);
+    } else {
+        {
+            LOCK_SCOPE(&queue->lock);
+            queue->stopping = true;
+            pthread_cond_broadcast(&queue->changed);
+        }
+        for (size_t i = 0; i < THREAD_COUNT; i++)
+            pthread_join(queue->threads[i], NULL);
+    }
+    free(queue);
+}
+
+void io_submit(IoQueue *queue, IoOperation *operation)
+{
+    TaskList *list = operation->is_write ? &queue->writes : &queue->reads;
+
+    operation->queue = queue;
+    STAILQ_INSERT_TAIL(list, &operation->task, link);
+    post_dispatch(queue);
+}

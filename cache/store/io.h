@@ -1,0 +1,31 @@
+/* Disk reads and writes for one event loop, through io_uring or else on threads. Reads go before writes.
+ * The only user of liburing. */
+#pragma once
+#include "base/loop.h"
+
+typedef enum IoEngine {
+    IO_ENGINE_ANY,
+    IO_ENGINE_URING,
+    IO_ENGINE_THREADS,
+} IoEngine;
+
+typedef struct IoQueue IoQueue;
+
+/* It and its buffer belong to the queue until done() is called, on the loop. */
+typedef struct IoOperation {
+    bool is_write;
+    int fd;
+    void *buffer;
+    uint32_t length;
+    uint64_t offset;
+    void (*done)(struct IoOperation *operation, int result); /* Bytes moved, or a negative errno. */
+
+    /* The queue's own. */
+    IoQueue *queue;
+    int result;
+    Task task;
+} IoOperation;
+
+int io_queue_new(Loop *loop, IoEngine engine, IoQueue **ret);
+void io_queue_free(IoQueue *queue); /* Must be idle. Accepts NULL. */
+void io_submit(IoQueue *queue, IoOperation *operation);

@@ -1,0 +1,69 @@
+/* The store: a log of segments on each disk, written once and evicted whole. It knows no keys and does no I/O on
+ * data: it hands out space, says where an address lies, and tracks which disks work.
+ *
+ * Readers hold nothing. They check that the segment is live before and after reading, so that eviction is one store.
+ * A segment with writes in flight is not reused. Thread-safe; reading takes no lock. */
+#pragma once
+#include "cache/key.h"
+#include "cache/store/directory.h"
+
+typedef struct Store Store;
+
+typedef enum SegmentClass {
+    SEGMENT_PACKED, /* Small objects live longer or shorter than large ones, so they do not share segments. */
+    SEGMENT_ALIGNED,
+    SEGMENT_CLASS_COUNT,
+} SegmentClass;
+
+/* What the index keeps of a segment. */
+typedef struct SegmentRecord {
+    SegmentId id;
+    uint64_t directory_id;
+    uint64_t sequence; /* The order in which segments were opened. */
+} SegmentRecord;
+
+typedef struct StoreDisk {
+    Directory *directory;
+    uint32_t slot_count; /* 0 if the disk cannot be used. */
+} StoreDisk;
+
+typedef struct Extent {
+    SegmentId segment;
+    uint32_t offset;
+    int fd;
+    uint64_t file_offset;
+} Extent;
+
+#define STORE_MOST_DISKS 32
+#define STORE_MOST_SLOTS_PER_DISK ((1U << SEGMENT_SLOT_BITS) / STORE_MOST_DISKS)
+
+/* Called with the store locked, before the segment's first write. */
+typedef void (*SegmentSaver)(const SegmentRecord *record, bool replaces_another, void *context);
+
+Store *store_new(const StoreDisk *disks, size_t disk_count, uint64_t segment_size, SegmentSaver save, void *context);
+void store_free(Store *store);
+
+/* Before any other use: adopts the segments of an earlier run that still fit. Reorders the records. */
+void store_restore(Store *store, SegmentRecord *records, size_t count);
+void store_save_all(Store *store);
+
+/* Gives up the last slot of the first disk, for the index to grow into. Returns 0 once the space is free, -EAGAIN
+ * while it is being written, or -ENOSPC. */
+int store_surrender_slot(Store *store);
+
+/* The size is a multiple of IO_ALIGNMENT. Every extent must be ended by store_end_write(), with 0 or an error. */
+bool store_begin_write(Store *store, SegmentClass class, uint32_t size, Extent *ret);
+void store_end_write(Store *store, SegmentId segment, int error);
+
+bool store_is_live(const Store *store, SegmentId segment);
+
+/* False if the segment is gone or its disk is out of service. */
+bool store_is_readable(const Store *store, SegmentId segment);
+Extent store_locate(const Store *store, SegmentId segment, uint32_t offset);
+void store_note_read(Store *store, SegmentId segment, int error);
+
+/* A disk takes no reads while any is past its deadline, so that a hung one cannot soak up the pool. */
+void store_note_overdue(Store *store, SegmentId segment, bool is_overdue);
+
+/* Tells eviction that a client used a block, which lies in that segment or was missed: SEGMENT_NONE. */
+void store_note_visit(Store *store, uint64_t block_hash, uint32_t block_size, SegmentId segment);

@@ -1,0 +1,64 @@
+/* One request and its response, as a handler sees them. Everything runs on the worker's loop.
+ *
+ * A handler's function that cannot go on simply returns. The connection then sleeps until exchange_wake(), after which
+ * the same function is called again. A client that leaves meanwhile is noticed only after the wake, so finish() never
+ * interrupts a wait. */
+#pragma once
+#include <sys/uio.h>
+
+#include "protocol/errors.h"
+
+typedef struct Exchange Exchange;
+typedef struct Worker Worker;
+
+#define BODY_SIZE_UNKNOWN UINT64_MAX
+
+/* What a streamed body's read() returns besides a count of bytes. */
+enum { BODY_WAIT = 0, BODY_END = -1, BODY_CUT = -2 };
+
+typedef struct Handler {
+    /* Takes a piece of the request's body and returns how much it took; 0 waits. If NULL, the body is discarded. */
+    size_t (*take)(Exchange *exchange, const char *data, size_t size);
+
+    /* The whole request has arrived. Sends a response, hands over, or waits. */
+    void (*respond)(Exchange *exchange);
+
+    /* Produces the next piece after exchange_body_stream(). */
+    ssize_t (*read)(Exchange *exchange, char *buffer, size_t size);
+
+    /* The exchange has ended in any way, or has been handed over. May be NULL. */
+    void (*finish)(Exchange *exchange);
+} Handler;
+
+struct Exchange {
+    Worker *worker;
+    Request *request;
+    const char *host; /* How the client called us: safe after "http://". */
+    const Handler *handler;
+    void *state; /* The handler's. */
+};
+
+/* Finishes the present handler, if any. From within respond(), the new handler's respond() is called next. */
+void exchange_hand_over(Exchange *exchange, const Handler *handler, void *state);
+
+/* Harmless if the connection is awake. */
+void exchange_wake(Exchange *exchange);
+
+/* A response is made in respond(): one body, then its headers, then exchange_send(). A reply to HEAD has only the
+ * body's size. The server adds Content-Length or chunking, and Date. */
+void exchange_body_copy(Exchange *exchange, const void *data, size_t size);
+void exchange_body_stream(Exchange *exchange, uint64_t size);
+void exchange_body_pieces(Exchange *exchange, const struct iovec *pieces, size_t count); /* Kept until finish(). */
+
+/* Sends from a copy of the descriptor, and returns false if there is none to be had. The socket may refer to the
+ * file's pages until the client's next request or its close: only then is release() called. */
+bool exchange_body_file(Exchange *exchange, int fd, uint64_t offset, uint64_t size, void (*release)(void *pages),
+                        void *pages);
+
+/* A HeaderSink. A header that HTTP cannot carry is left out. */
+void exchange_add_header(void *exchange, const char *name, const char *value);
+void exchange_send(Exchange *exchange, int status);
+
+/* All three steps for a whole reply, with a Cache-Status header unless that is NULL. Clears the reply. */
+void exchange_send_reply(Exchange *exchange, Reply *reply, const char *cache_status);
+void exchange_send_error(Exchange *exchange, int status, const char *message);

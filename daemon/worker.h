@@ -1,0 +1,34 @@
+/* A worker: one thread whose loop drives its own HTTP server, upstream connections and disk queue. */
+#pragma once
+#include "base/budget.h"
+#include "cache/cache.h"
+#include "daemon/settings/settings.h"
+#include "upstream/credentials.h"
+
+/* What all workers share. */
+typedef struct Service {
+    const Settings *settings;
+    Credentials *credentials;
+    Cache *cache;
+    Budget buffers; /* For every buffer whose size or number clients decide. */
+    nsec_t started_at;
+} Service;
+
+typedef struct Worker {
+    Service *service;
+    Loop *loop;
+    struct Upstream *upstream;
+    Origin *origin;
+    Lane *lane;
+    struct Server *server;
+    pthread_t thread;
+    _Atomic bool stopping;
+} Worker;
+
+/* Logs why it fails. */
+int worker_start(Worker *worker, Service *service, size_t number);
+
+/* Stopping takes three steps, each for all workers before the next. */
+void worker_drain(Worker *worker);   /* Connections close after their present request. */
+void worker_abandon(Worker *worker); /* What is still under way fails. */
+void worker_stop(Worker *worker);    /* Once the cache is idle. */
