@@ -6,8 +6,9 @@
 
 #define SEED_COUNT 3
 
-static const char usage[] = "usage: replay                        the synthetic workloads, on caches of several shapes\n"
-                            "       replay SLOTS SLOT_BYTES FILE  a trace, with one read per line: BYTES BLOCK_NAME\n";
+static const char usage[] =
+    "usage: replay                        the synthetic workloads, on caches of several shapes\n"
+    "       replay SLOTS SLOT_BYTES FILE  a trace, with one read per line: BYTES BLOCK_NAME\n";
 
 static const struct {
     const char *title;

@@ -15,12 +15,16 @@
 #define SIGHTING_COUNT 65536
 #define HISTORY_LENGTH 256
 #define LATEST_LENGTH 16
+#define HEAVIEST_WEIGHT (LATEST_LENGTH / 2)
+#define HALVINGS_PER_SEGMENT 16
 /* How far ahead of its reader a block may be written. */
 #define LONGEST_LEAD_BYTES (256 * MIB)
 
 /* A block's hash is cut into a lottery number, a place among the sightings, and a tag. A sighting is tag and time. */
 #define LOTTERY_BITS 28
 #define TIME_MASK (((uint64_t)1 << 48) - 1)
+
+#define GOLDEN_RATIO 0x9e3779b97f4a7c15 /* Multiplying by it mixes low bits into high ones. */
 
 #define load(place) atomic_load_explicit(place, memory_order_relaxed)
 #define store(place, value) atomic_store_explicit(place, value, memory_order_relaxed)
@@ -37,6 +41,7 @@ typedef _Atomic uint64_t History[HISTORY_LENGTH];
 
 struct Evictor {
     uint32_t slot_count;
+    uint64_t slot_size;
     uint64_t tick_bytes;
     uint64_t longest_lead;
     Slot *slots;
@@ -55,6 +60,7 @@ Evictor *evictor_new(uint32_t slot_count, uint64_t slot_size)
     Evictor *evictor = memset(xaligned_alloc(_Alignof(Evictor), sizeof(Evictor)), 0, sizeof(Evictor));
 
     evictor->slot_count = slot_count;
+    evictor->slot_size = slot_size;
     evictor->tick_bytes = MAX(slot_count * slot_size / TICKS_PER_CACHE, 1);
     evictor->longest_lead = DIV_ROUND_UP(LONGEST_LEAD_BYTES, slot_size) + 1;
     evictor->slots = xcalloc(slot_count, sizeof(Slot));
@@ -104,19 +110,38 @@ static void visit_sample(Evictor *evictor, uint64_t block_hash, uint32_t block_s
     if (seen_at && elapsed(seen_at, now) <= BURST_TICKS)
         return;
 
-    /* A cached block that was never seen is not new: it is at least as old as its segment, as after a restart. */
     uint64_t lead = measure_lead(evictor, slot, seen_at);
-    uint64_t gap = seen_at ? now - seen_at : slot && !lead ? elapsed(load(&slot->filled_at), now) + TICKS_PER_CACHE : 0;
     uint64_t ticks = MAX(block_size / evictor->tick_bytes, 1);
+    uint64_t gap = seen_at ? now - seen_at : 0;
+
+    /* A cached block that was never seen is not new. After a restart, it may be a whole cache older than it looks. */
+    if (!seen_at && slot && !lead)
+        gap = elapsed(load(&slot->filled_at), now) + TICKS_PER_CACHE;
 
     store(place, tag | (fetch_add(&evictor->now, ticks) + ticks));
 
     /* In a cache of a few blocks, each counts several times, or the history would span many epochs. */
-    for (uint64_t weight = CLAMP(ticks * HISTORY_LENGTH / TICKS_PER_CACHE, 1, 8); weight > 0; weight--) {
+    for (uint64_t weight = CLAMP(ticks * HISTORY_LENGTH / TICKS_PER_CACHE, 1, HEAVIEST_WEIGHT); weight > 0; weight--) {
         uint64_t position = fetch_add(&evictor->history_end, 1) % HISTORY_LENGTH;
         store(&evictor->gaps[position], gap);
-        store(&evictor->leads[position], lead);
+        if (lead || !slot) /* A stretch of hits says nothing about the next fetches. */
+            store(&evictor->leads[position], lead);
     }
+}
+
+/* Each sixteenth of a segment that is read halves its idle time, so a few popular blocks do not keep a dead one.
+ * Fractions are settled by lot, which spares most visits a write to shared memory. */
+static void credit_use(const Evictor *evictor, Slot *slot, uint64_t block_hash, uint32_t block_size, uint64_t now)
+{
+    uint64_t idle = elapsed(load(&slot->used_at), now);
+
+    if (idle <= BURST_TICKS / 2)
+        return;
+
+    uint64_t lot = ((block_hash + now) * GOLDEN_RATIO >> 40) * evictor->slot_size >> 24;
+    uint64_t halvings = ((uint64_t)block_size * HALVINGS_PER_SEGMENT + lot) / evictor->slot_size;
+    if (halvings > 0)
+        store(&slot->used_at, now - (idle >> MIN(halvings, 63)));
 }
 
 void evictor_visit(Evictor *evictor, uint64_t block_hash, uint32_t block_size, uint32_t slot_number)
@@ -124,8 +149,8 @@ void evictor_visit(Evictor *evictor, uint64_t block_hash, uint32_t block_size, u
     Slot *slot = slot_number < evictor->slot_count ? &evictor->slots[slot_number] : NULL;
     uint64_t now = load(&evictor->now);
 
-    if (slot && elapsed(load(&slot->used_at), now) > BURST_TICKS / 2)
-        store(&slot->used_at, now);
+    if (slot)
+        credit_use(evictor, slot, block_hash, block_size, now);
     if (is_sampled(evictor, block_hash, block_size))
         visit_sample(evictor, block_hash, block_size, slot, now);
 }
