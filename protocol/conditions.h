@@ -1,5 +1,6 @@
 /* Preconditions of a read, in their query, x-goog-if-* and HTTP forms. */
 #pragma once
+#include "protocol/date.h"
 #include "protocol/range.h"
 
 typedef struct NumberCondition {
@@ -26,6 +27,3 @@ bool conditions_are_set(const Conditions *conditions);
 
 /* Returns 0 to proceed, 304, 412, or -ENODATA if a validator that is needed is missing. */
 int conditions_evaluate(const Conditions *conditions, Api api, const Validators *validators);
-
-/* Accepts only the form "Sun, 06 Nov 1994 08:49:37 GMT", from 1970 on. */
-bool http_date_parse(const char *text, uint64_t *ret_seconds);

@@ -1,6 +1,7 @@
 /* What the headers of an XML GET or HEAD say about an object, and the blob that keeps them in the index. */
 #pragma once
 #include "base/buffer.h"
+#include "protocol/date.h"
 #include "protocol/headers.h"
 
 typedef struct ObjectFacts {
@@ -32,7 +33,9 @@ typedef struct ObjectHeaders {
     const char *crc32c, *md5; /* In base64. */
     bool was_transcoded;      /* GCS withholds the stored bytes even from a client that accepts gzip. */
     const char *extras, *end; /* For object_headers_emit_extras(). */
-    char md5_etag[35];        /* Where etag may point, so do not copy the struct. */
+
+    /* Where the strings above may point, so do not copy the struct. */
+    char md5_etag[35], md5_text[25], crc32c_text[9], date_text[HTTP_DATE_SIZE];
 } ObjectHeaders;
 
 /* Returns -EBADMSG if the blob is damaged. Does not allocate. */

@@ -80,7 +80,8 @@ typedef struct Request {
     bool full_projection;
     bool pretty_print;
 
-    /* Decoded. On the JSON API, the segments are those after the bucket: "o", NAME, "compose". */
+    /* Decoded. On the JSON API, the segments are those after the bucket: "o", NAME, "compose". On the XML
+     * API there is at most one: the name, legal or not. */
     const char **segments;
     size_t segment_count;
     Parameter *parameters;
