@@ -2,8 +2,9 @@
 
 from tests.support.client import APIS, Client, Download, Reply, target
 from tests.support.daemon import Daemon
+from tests.support.datasets import put_unnumbered, read_onto_disk
 from tests.support.program import Program
-from tests.support.waiting import wait_until
+from tests.support.waiting import sampling, wait_until
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -29,6 +30,9 @@ __all__ = [
     "Download",
     "Program",
     "Reply",
+    "put_unnumbered",
+    "read_onto_disk",
+    "sampling",
     "target",
     "wait_until",
 ]

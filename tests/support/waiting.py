@@ -1,7 +1,10 @@
-"""Waiting for a state that no gate can signal."""
+"""Watching for a state that no gate can signal."""
 
+import contextlib
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -19,3 +22,23 @@ def wait_until(condition: Callable[[], T | None], what: str = "the condition hol
         time.sleep(pause)
         pause = min(pause * 1.5, 0.05)
     return value
+
+
+@contextlib.contextmanager
+def sampling(measure: Callable[[], int]) -> Iterator[list[int]]:
+    """Measures again and again while the block runs, and once after it."""
+    samples: list[int] = []
+    finished = threading.Event()
+
+    def sample() -> None:
+        while not finished.wait(0.01):
+            samples.append(measure())
+        samples.append(measure())
+
+    with ThreadPoolExecutor(1) as thread:
+        sampler = thread.submit(sample)
+        try:
+            yield samples
+        finally:
+            finished.set()
+    sampler.result()

@@ -1,0 +1,21 @@
+"""Objects for tests that count what is fetched."""
+
+from collections.abc import Iterable
+
+from tests.origin import Origin
+from tests.origin.store import Version
+from tests.support.daemon import Daemon
+
+_LETTERS = str.maketrans("0123456789", "abcdefghij")
+
+
+def put_unnumbered(gcs: Origin, count: int, size: int, prefix: str = "data/") -> list[Version]:
+    """Synthetic objects whose names form no series, so that the daemon does not read ahead from one to the next."""
+    return [gcs.put_synthetic(prefix + f"{number:05}".translate(_LETTERS), size) for number in range(count)]
+
+
+def read_onto_disk(cache: Daemon, versions: Iterable[Version]) -> None:
+    """Waits after each object, because the daemon skips writes while its disk is behind. Each must fit the queue."""
+    for version in versions:
+        cache.verify(version)
+        cache.wait_for_disk()
