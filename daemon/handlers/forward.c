@@ -1,0 +1,449 @@
+/*     INSPECTING --> ASKING --> ANSWERED --> RELAYING
+ *          `-----------`------> FAILED
+ *
+ * Only ASKING sends the request, more than once if that is safe. From then on the rest of its body is discarded. */
+#include "daemon/handlers/forward.h"
+
+#include "base/log.h"
+#include "base/metrics.h"
+#include "daemon/access.h"
+#include "daemon/handlers/forward_reply.h"
+#include "daemon/worker.h"
+#include "protocol/links.h"
+#include "protocol/text.h"
+#include "upstream/retry.h"
+
+#define CACHE_STATUS "gcscache; fwd=bypass"
+
+/* A body up to this size stays at hand, and so can be sent again. */
+#define UPLOAD_WINDOW (256 * KIB)
+/* What libcurl holds for a fast transfer: its buffer, and a copy while paused. */
+#define ROOMY_TRANSFER_BYTES (2 * TRANSFER_BUFFER_MOST)
+/* The server hands a body over in small pieces, and waking libcurl for each costs more than sending it. */
+#define GATHERING_TIME MILLISECOND
+
+typedef enum Phase {
+    PHASE_INSPECTING, /* Holding the body back until it is known what the request changes. */
+    PHASE_ASKING,
+    PHASE_ANSWERED,
+    PHASE_RELAYING,
+    PHASE_FAILED,
+} Phase;
+
+typedef struct Forward {
+    Exchange *exchange;
+    Service *service;
+    Phase phase;
+    Refusal failure;
+    Changes changes;
+    bool is_writing; /* Between cache_write_begin() and cache_write_end(). */
+
+    Spool upload;
+    uint64_t upload_size; /* Or TRANSFER_SIZE_UNKNOWN. */
+    bool upload_is_complete;
+    bool upload_is_at_hand; /* All that has arrived is still in the spool. */
+    Timer gathering;
+
+    Transfer *transfer;
+    bool as_daemon;
+    bool is_roomy; /* ROOMY_TRANSFER_BYTES are charged. */
+    bool distrusts_connections;
+    Retry retry;
+    Timer backoff;
+
+    ForwardReply reply;
+} Forward;
+
+static const TransferHandler transfer_handler;
+
+static void begin_writes(Forward *forward)
+{
+    const Changes *changes = &forward->changes;
+
+    forward->is_writing = true;
+    for (size_t i = 0; i < changes->count; i++)
+        cache_write_begin(forward->service->cache, changes->items[i].key, changes->items[i].is_prefix);
+}
+
+/* Only the last try counts, since a write is repeated only if the earlier ones had no effect. */
+static void end_writes(Forward *forward)
+{
+    const Changes *changes = &forward->changes;
+
+    if (!forward->is_writing)
+        return;
+    forward->is_writing = false;
+
+    const TransferState *state = forward->transfer ? transfer_state(forward->transfer) : NULL;
+    bool had_no_effect = !state || !state->was_sent || state->status == 401;
+    bool is_settled = !had_no_effect && !forward_reply_leaves_doubt(&forward->reply);
+    for (size_t i = 0; i < changes->count; i++)
+        cache_write_end(forward->service->cache, changes->items[i].key, changes->items[i].is_prefix,
+                        had_no_effect || (is_settled && !changes->items[i].outlasts_reply));
+}
+
+static void drop_try(Forward *forward)
+{
+    Loop *loop = forward->exchange->worker->loop;
+
+    timer_stop(loop, &forward->backoff);
+    timer_stop(loop, &forward->gathering);
+    forward->transfer = transfer_release(forward->transfer);
+    forward_reply_clear(&forward->reply);
+}
+
+static void fail(Forward *forward, int status, const char *message)
+{
+    end_writes(forward);
+    drop_try(forward);
+    spool_clear(&forward->upload);
+    forward->phase = PHASE_FAILED;
+    forward->failure = (Refusal){status, message};
+    exchange_wake(forward->exchange);
+}
+
+static void refuse(Forward *forward, int status, const char *message)
+{
+    metric_count(requests_refused_total);
+    fail(forward, status, message);
+}
+
+static void choose_headers(const Forward *forward, Headers *headers)
+{
+    const Request *request = forward->exchange->request;
+    bool needs_plain_reply = links_may_be_in_reply(request);
+
+    for (size_t i = 0; i < request->headers.count; i++) {
+        const Header *header = &request->headers.items[i];
+
+        if (header_is_passed_on(&request->headers, header->name) &&
+            !(forward->as_daemon && strcaseeq(header->name, "Authorization")) &&
+            !(needs_plain_reply && strcaseeq(header->name, "Accept-Encoding")))
+            headers_add(headers, header->name, header->value);
+    }
+}
+
+static void start_try(Timer *timer)
+{
+    Forward *forward = CONTAINER_OF(timer, Forward, backoff);
+    const Request *request = forward->exchange->request;
+    _cleanup_(headers_clear) Headers headers = {0};
+
+    choose_headers(forward, &headers);
+    TransferRequest transfer = {
+        .method = request->method,
+        .target = request->upstream_target,
+        .headers = &headers,
+        .as_daemon = forward->as_daemon,
+        .names_payer = request->billing_project || request_header(request, "x-goog-user-project"),
+        .has_body = forward->upload_size > 0 || is_one_of(request->method, "POST PUT PATCH"),
+        .body_size = forward->upload_size,
+        .expected_bytes = forward->is_roomy ? TRANSFER_BUFFER_MOST : 0,
+        .is_patient = !forward->changes.only_reads,
+        .on_new_connection = forward->distrusts_connections,
+    };
+    forward->transfer = transfer_start(forward->exchange->worker->upstream, &transfer, &transfer_handler, forward);
+}
+
+static void try_again(Forward *forward, nsec_t pause)
+{
+    drop_try(forward);
+    forward->phase = PHASE_ASKING;
+    forward->upload.taken = 0;
+    timer_start(forward->exchange->worker->loop, &forward->backoff, pause, start_try);
+}
+
+static bool try_again_after_failure(Forward *forward)
+{
+    bool is_safe = forward->changes.only_reads || !transfer_state(forward->transfer)->was_sent;
+    nsec_t pause;
+
+    if (!is_safe || !forward->upload_is_at_hand || !retry_after_failure(&forward->retry, true, &pause))
+        return false;
+    try_again(forward, pause);
+    return true;
+}
+
+static bool try_again_as_client(Forward *forward)
+{
+    if (!forward->as_daemon || !forward->exchange->request->has_token || !forward->upload_is_at_hand)
+        return false;
+    forward->as_daemon = false;
+    try_again(forward, 0);
+    return true;
+}
+
+static ssize_t on_send(void *owner, char *buffer, size_t size)
+{
+    Forward *forward = owner;
+    size_t count = spool_take(&forward->upload, buffer, size);
+
+    if (count == 0)
+        return forward->upload_is_complete ? SEND_END : SEND_WAIT;
+    if (!forward->upload_is_complete && forward->upload.taken == forward->upload.capacity)
+        exchange_wake(forward->exchange);
+    return (ssize_t)count;
+}
+
+static void on_replied(void *owner)
+{
+    Forward *forward = owner;
+    const TransferState *state = transfer_state(forward->transfer);
+
+    forward->distrusts_connections = false;
+    if ((state->status == 401 || state->status == 403) && try_again_as_client(forward))
+        return;
+    if (status_is_transient(state->status) && try_again_after_failure(forward))
+        return;
+
+    /* The client cannot mend a 401 that was meant for us, but it will repeat its request after a 503. */
+    if (state->token_was_rejected && !forward->upload_is_at_hand)
+        fail(forward, 503, "The access token of gcscache had to be renewed. Send the request again.");
+    else if (state->token_was_rejected && retry_with_new_token(&forward->retry))
+        try_again(forward, 0);
+    else
+        forward_reply_open(&forward->reply, forward->exchange, state, &forward->changes, forward->is_roomy);
+}
+
+static void notice_reply(Forward *forward)
+{
+    if (forward->phase == PHASE_ASKING && forward_reply_is_ready(&forward->reply)) {
+        end_writes(forward);
+        forward->phase = PHASE_ANSWERED;
+    }
+    if (forward->phase != PHASE_ASKING)
+        exchange_wake(forward->exchange);
+}
+
+static bool on_received(void *owner, const char *data, size_t size)
+{
+    Forward *forward = owner;
+    bool is_taken = forward_reply_add(&forward->reply, data, size);
+
+    notice_reply(forward);
+    return is_taken;
+}
+
+static void on_broken(Forward *forward, int error, const char *cause)
+{
+    const Request *request = forward->exchange->request;
+
+    /* The target stays out of the log, since it may hold a signature or an upload id. */
+    if (error != -ECANCELED)
+        log_warning_limited("forwarding %s gs://%s: %s", request->method, request->key ?: request->bucket ?: "", cause);
+    forward->distrusts_connections = true;
+
+    if (forward->phase == PHASE_RELAYING) {
+        metric_count(reads_cut_total);
+        forward->reply.is_broken = true;
+        exchange_wake(forward->exchange);
+    } else if (error == -ECANCELED) {
+        fail(forward, 503, "gcscache is stopping.");
+    } else if (!(error == -ENOKEY && try_again_as_client(forward)) && !try_again_after_failure(forward)) {
+        fail(forward, 503,
+             error == -ENOKEY ? "gcscache has no access token. See its log." : "gcscache got no whole reply from GCS.");
+    }
+}
+
+static void on_done(void *owner, int error)
+{
+    Forward *forward = owner;
+    ForwardReply *reply = &forward->reply;
+
+    if (error < 0) {
+        on_broken(forward, error, transfer_state(forward->transfer)->failure);
+    } else if (reply->size != BODY_SIZE_UNKNOWN && reply->received != reply->size && reply->status != 304 &&
+               !forward->exchange->request->is_head) {
+        on_broken(forward, -EIO, "the reply was not of the announced length");
+    } else {
+        reply->is_whole = true;
+        notice_reply(forward);
+    }
+}
+
+static const TransferHandler transfer_handler = {on_send, on_replied, on_received, on_done};
+
+/* Speed may use half of the budget. The rest is for what cannot do without. */
+static void take_room(Forward *forward)
+{
+    const Request *request = forward->exchange->request;
+    Budget *buffers = &forward->service->buffers;
+    bool is_download = request->only_reads && !request->is_head && !links_may_be_in_reply(request);
+
+    forward->is_roomy = (is_download || forward->upload_size > SPOOL_FREE_BYTES) &&
+                        budget_left(buffers) > buffers->limit / 2 && budget_take(buffers, ROOMY_TRANSFER_BYTES);
+    if (!forward->is_roomy || !spool_reserve(&forward->upload, MIN(forward->upload_size, UPLOAD_WINDOW)))
+        spool_reserve(&forward->upload, MIN(forward->upload_size, SPOOL_FREE_BYTES));
+}
+
+static void ask(Forward *forward)
+{
+    const Request *request = forward->exchange->request;
+
+    metric_count(requests_forwarded_total);
+    forward->phase = PHASE_ASKING;
+    forward->as_daemon = !request->is_signed && (request->only_reads || !request->has_token);
+    if (forward->upload_is_complete)
+        forward->upload_size = forward->upload.size;
+    take_room(forward);
+    begin_writes(forward);
+    start_try(&forward->backoff);
+}
+
+static bool buckets_are_allowed(const Settings *settings, const Changes *changes)
+{
+    for (size_t i = 0; i < changes->bucket_count; i++)
+        if (!access_allows_bucket(settings, changes->buckets[i]))
+            return false;
+    return (!changes->has_unclear_bucket && !changes->has_call_on_no_bucket) || access_allows_bucket(settings, NULL);
+}
+
+static void refuse_for_want_of_memory(Forward *forward)
+{
+    log_warning_limited("no memory is free for a request's body; raise the memory setting");
+    refuse(forward, 503, "gcscache has no memory free for the body of this request.");
+}
+
+/* The calls in a batch may name the daemon as their host. */
+static bool rewrite_batch(Forward *forward)
+{
+    _cleanup_(buffer_clear) Buffer batch = {0};
+
+    links_rewrite_batch_request(request_header(forward->exchange->request, "Content-Type"), forward->upload.data,
+                                forward->upload.size, &batch);
+    forward->upload.size = 0;
+    return spool_append(&forward->upload, batch.data, batch.size);
+}
+
+static void inspect(Forward *forward)
+{
+    const Request *request = forward->exchange->request;
+    const Settings *settings = forward->service->settings;
+    Changes *changes = &forward->changes;
+
+    ChangesResult result =
+        changes_find(request, forward->upload.data, forward->upload.size, forward->upload_is_complete, changes);
+    if (result == CHANGES_NEED_BODY)
+        return;
+
+    if (result == CHANGES_REFUSED)
+        refuse(forward, changes->refusal.status, changes->refusal.message);
+    else if (!buckets_are_allowed(settings, changes))
+        refuse(forward, 403, "The allow-bucket setting of gcscache does not cover this request.");
+    else if (settings->read_only && !changes->only_reads)
+        refuse(forward, 403, "gcscache runs with the read-only setting.");
+    else if (request->route == ROUTE_BATCH && forward->upload_is_complete && !rewrite_batch(forward))
+        refuse_for_want_of_memory(forward);
+    else
+        ask(forward);
+}
+
+static void offer_upload(Timer *timer)
+{
+    Forward *forward = CONTAINER_OF(timer, Forward, gathering);
+
+    if (forward->transfer)
+        transfer_resume(forward->transfer);
+}
+
+static size_t pass_on(Forward *forward, const char *data, size_t size)
+{
+    Spool *upload = &forward->upload;
+
+    if (upload->taken == upload->capacity) {
+        spool_forget_taken(upload);
+        forward->upload_is_at_hand = false;
+    }
+
+    size_t count = MIN(size, upload->capacity - upload->size);
+    spool_append(upload, data, count);
+    if (upload->size == upload->capacity || spool_pending(upload) >= TRANSFER_BUFFER_MOST)
+        offer_upload(&forward->gathering);
+    else if (!timer_is_running(&forward->gathering))
+        timer_start(forward->exchange->worker->loop, &forward->gathering, GATHERING_TIME, offer_upload);
+    return count;
+}
+
+static size_t take(Exchange *exchange, const char *data, size_t size)
+{
+    Forward *forward = exchange->state;
+
+    if (forward->phase == PHASE_ASKING)
+        return pass_on(forward, data, size);
+
+    if (forward->phase != PHASE_INSPECTING)
+        forward->upload_is_at_hand = false;
+    else if (spool_append(&forward->upload, data, size))
+        inspect(forward);
+    else
+        refuse_for_want_of_memory(forward);
+    return size;
+}
+
+static void respond(Exchange *exchange)
+{
+    Forward *forward = exchange->state;
+    const char *cache_status = exchange->request->only_reads ? CACHE_STATUS : NULL;
+
+    forward->upload_is_complete = true;
+    if (forward->phase == PHASE_INSPECTING)
+        inspect(forward);
+    if (forward->phase == PHASE_ASKING)
+        offer_upload(&forward->gathering);
+    if (forward->phase == PHASE_ANSWERED && !forward_reply_begin(&forward->reply))
+        fail(forward, 503, "gcscache has no memory free for the reply to this batch.");
+
+    if (forward->phase == PHASE_ANSWERED) {
+        forward->phase = PHASE_RELAYING;
+        if (cache_status)
+            exchange_add_header(exchange, "Cache-Status", cache_status);
+        exchange_send(exchange, forward->reply.status);
+    } else if (forward->phase == PHASE_FAILED) {
+        Reply reply = {0};
+
+        reply_error(exchange->request, forward->failure.status, forward->failure.message, &reply);
+        exchange_send_reply(exchange, &reply, cache_status);
+    }
+}
+
+static ssize_t read_reply(Exchange *exchange, char *buffer, size_t size)
+{
+    Forward *forward = exchange->state;
+    ssize_t result = forward_reply_read(&forward->reply, buffer, size);
+
+    if (!forward->reply.is_full)
+        transfer_resume(forward->transfer);
+    return result;
+}
+
+static void finish(Exchange *exchange)
+{
+    Forward *forward = exchange->state;
+
+    end_writes(forward);
+    drop_try(forward);
+    spool_clear(&forward->upload);
+    changes_clear(&forward->changes);
+    if (forward->is_roomy)
+        budget_give(&forward->service->buffers, ROOMY_TRANSFER_BYTES);
+    free(forward);
+}
+
+void forward_start(Exchange *exchange)
+{
+    static const Handler handler = {.take = take, .respond = respond, .read = read_reply, .finish = finish};
+    Forward *forward = xnew(Forward);
+
+    forward->exchange = exchange;
+    forward->service = exchange->worker->service;
+    forward->upload.budget = &forward->service->buffers;
+    forward->upload_is_at_hand = true;
+    if (request_header(exchange->request, "Transfer-Encoding"))
+        forward->upload_size = TRANSFER_SIZE_UNKNOWN;
+    else
+        parse_u64(request_header(exchange->request, "Content-Length"), &forward->upload_size);
+    forward->upload_is_complete = forward->upload_size == 0;
+
+    exchange_hand_over(exchange, &handler, forward);
+    inspect(forward);
+}

@@ -1,0 +1,21 @@
+/* A GET whose reply is wanted whole, such as a resource or a listing of the JSON API. */
+#pragma once
+#include "upstream/fetch.h"
+#include "upstream/spool.h"
+
+/* Embedded in its owner, who zeroes it, fills in the first part, and keeps it and its target until done(). */
+typedef struct Document {
+    const char *target;
+
+    /* Returns 0, -EAGAIN for another try, or the error to end with. */
+    int (*arrived)(struct Document *document, int status, const char *body, size_t size);
+
+    /* As for a fetch; or -EACCES if the reply is too large for the budget. */
+    void (*done)(struct Document *document, int error);
+
+    Fetch fetch;
+    int status;
+    Spool body;
+} Document;
+
+void document_start(Document *document, Upstream *upstream, const FetchOptions *options, Budget *budget);

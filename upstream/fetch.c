@@ -1,0 +1,184 @@
+#include "upstream/fetch.h"
+
+#include <stdio.h>
+
+#include "base/log.h"
+#include "base/metrics.h"
+#include "upstream/internal.h"
+
+static const TransferHandler try_handler;
+
+static Try *rival_of(Try *try)
+{
+    Try *tries = try->fetch->tries;
+
+    return try == tries ? tries + 1 : tries;
+}
+
+static void start_try(Fetch *fetch, bool on_new_connection)
+{
+    Try *try = fetch->tries[0].transfer ? &fetch->tries[1] : &fetch->tries[0];
+    FetchRequest request = {0};
+
+    fetch->handler->describe(fetch, &request);
+    if (fetch->options.project)
+        headers_add(&request.headers, "x-goog-user-project", fetch->options.project);
+
+    TransferRequest transfer = {
+        .method = request.is_head ? "HEAD" : "GET",
+        .target = request.target.data,
+        .headers = &request.headers,
+        .as_daemon = true,
+        .names_payer = fetch->options.project,
+        .expected_bytes = request.expected_bytes,
+        .on_new_connection = on_new_connection,
+    };
+    *try = (Try){.fetch = fetch, .started_at = clock_now()};
+    try->transfer = transfer_start(fetch->upstream, &transfer, &try_handler, try);
+    buffer_clear(&request.target);
+    headers_clear(&request.headers);
+}
+
+static void plan_hedge(Fetch *fetch);
+
+static void on_hedge_due(Timer *timer)
+{
+    Fetch *fetch = CONTAINER_OF(timer, Fetch, timer);
+
+    if (!hedging_spend(&fetch->upstream->hedging)) {
+        plan_hedge(fetch);
+        return;
+    }
+    metric_count(upstream_hedges_total);
+    start_try(fetch, true); /* A new connection is likely to reach another server. */
+}
+
+static void plan_hedge(Fetch *fetch)
+{
+    Upstream *upstream = fetch->upstream;
+
+    if (upstream->options.hedge && upstream->hedging.delay > 0 && fetch->options.is_awaited && !fetch->options.is_slow)
+        timer_start(upstream->loop, &fetch->timer, upstream->hedging.delay, on_hedge_due);
+}
+
+static void start_round(Timer *timer)
+{
+    Fetch *fetch = CONTAINER_OF(timer, Fetch, timer);
+
+    start_try(fetch, fetch->distrusts_connections);
+    plan_hedge(fetch);
+}
+
+static void finish(Fetch *fetch, int error)
+{
+    timer_stop(fetch->upstream->loop, &fetch->timer);
+    for (size_t i = 0; i < ELEMENTSOF(fetch->tries); i++)
+        fetch->tries[i].transfer = transfer_release(fetch->tries[i].transfer);
+    fetch->handler->done(fetch, error);
+}
+
+/* The cause is NULL if it is the reply's status. */
+static void fail_try(Try *try, const char *cause)
+{
+    Fetch *fetch = try->fetch;
+    char status[32];
+    nsec_t pause;
+
+    snprintf(status, sizeof(status), "status %d", transfer_state(try->transfer)->status);
+    fetch->distrusts_connections = cause;
+    try->transfer = transfer_release(try->transfer);
+
+    if (rival_of(try)->transfer) {
+        plan_hedge(fetch);
+    } else if (retry_after_failure(&fetch->retry, fetch->options.is_awaited, &pause)) {
+        log_warning_limited("reading gs://%s: %s; trying again", fetch->options.subject, cause ?: status);
+        timer_start(fetch->upstream->loop, &fetch->timer, pause, start_round);
+    } else {
+        log_warning_limited("cannot read gs://%s: %s", fetch->options.subject, cause ?: status);
+        finish(fetch, -EAGAIN);
+    }
+}
+
+/* Returns whether the try goes on. If not, the fetch may be gone. */
+static bool obey(Try *try, int verdict)
+{
+    if (verdict == -EAGAIN)
+        fail_try(try, "the reply was not what was asked for");
+    else if (verdict != FETCH_MORE)
+        finish(try->fetch, MIN(verdict, 0));
+    return verdict == FETCH_MORE;
+}
+
+static void drop_rival(Try *try)
+{
+    Try *rival = rival_of(try);
+
+    rival->transfer = transfer_release(rival->transfer);
+    timer_stop(try->fetch->upstream->loop, &try->fetch->timer);
+}
+
+/* Returns as obey() does. */
+static bool win(Try *try)
+{
+    Fetch *fetch = try->fetch;
+
+    if (try->has_won)
+        return true;
+    try->has_won = true;
+    drop_rival(try);
+    if (!fetch->options.is_slow)
+        hedging_record(&fetch->upstream->hedging, clock_now() - try->started_at);
+    return obey(try, fetch->handler->replied(fetch, transfer_state(try->transfer)));
+}
+
+static void on_replied(void *owner)
+{
+    Try *try = owner;
+    Fetch *fetch = try->fetch;
+    const TransferState *reply = transfer_state(try->transfer);
+
+    if (status_is_transient(reply->status)) {
+        fail_try(try, NULL);
+    } else if (reply->token_was_rejected && retry_with_new_token(&fetch->retry)) {
+        drop_rival(try);
+        try->transfer = transfer_release(try->transfer);
+        start_round(&fetch->timer);
+    }
+}
+
+static bool on_received(void *owner, const char *data, size_t size)
+{
+    Try *try = owner;
+
+    if (win(try))
+        obey(try, try->fetch->handler->received(try->fetch, data, size));
+    return true;
+}
+
+static void on_done(void *owner, int error)
+{
+    Try *try = owner;
+
+    if (error == -ECANCELED)
+        finish(try->fetch, error);
+    else if (error < 0)
+        fail_try(try, transfer_state(try->transfer)->failure);
+    else if (win(try))
+        obey(try, try->fetch->handler->ended(try->fetch) ?: -EAGAIN);
+}
+
+static const TransferHandler try_handler = {.replied = on_replied, .received = on_received, .done = on_done};
+
+void fetch_start(Fetch *fetch, Upstream *upstream, const FetchOptions *options, const FetchHandler *handler)
+{
+    fetch->upstream = upstream;
+    fetch->handler = handler;
+    fetch->options = *options;
+    hedging_earn(&upstream->hedging);
+    start_round(&fetch->timer);
+}
+
+void fetch_note_progress(Fetch *fetch)
+{
+    fetch->retry = (Retry){0};
+}

@@ -1,0 +1,64 @@
+/* A read under the daemon's identity, which is repeated when it fails and hedged when it is slow.
+ *
+ * Of two tries in a race, the first with a byte of its body wins. So the handler sees one reply at a time, and never
+ * one whose status asks for a retry. */
+#pragma once
+#include "base/buffer.h"
+#include "upstream/retry.h"
+#include "upstream/transfer.h"
+
+typedef struct Fetch Fetch;
+
+/* A handler's verdict is one of these, -EAGAIN for another try, or the error to end with. */
+enum {
+    FETCH_MORE = 0,
+    FETCH_COMPLETE = 1
+};
+
+typedef struct FetchRequest {
+    Buffer target;
+    Headers headers;
+    bool is_head;
+    uint64_t expected_bytes;
+} FetchRequest;
+
+typedef struct FetchHandler {
+    void (*describe)(Fetch *fetch, FetchRequest *request); /* Fills in an empty request, for each try. */
+    int (*replied)(Fetch *fetch, const TransferState *reply);
+    int (*received)(Fetch *fetch, const char *data, size_t size);
+    int (*ended)(Fetch *fetch); /* The reply was whole. FETCH_MORE counts as -EAGAIN. */
+
+    /* Once and last: 0, a verdict's error, -EAGAIN after all tries, or -ECANCELED. May free the fetch. */
+    void (*done)(Fetch *fetch, int error);
+} FetchHandler;
+
+typedef struct FetchOptions {
+    const char *subject; /* For the log. */
+    const char *project; /* Who pays, or NULL. */
+    bool is_awaited;     /* Otherwise it is not hedged, and gives up sooner. */
+    bool is_slow;        /* By its nature, like a listing: neither hedged nor a measure of latency. */
+} FetchOptions;
+
+typedef struct Try {
+    Fetch *fetch;
+    Transfer *transfer;
+    nsec_t started_at;
+    bool has_won;
+} Try;
+
+/* Embedded in its owner, zeroed. Private. */
+struct Fetch {
+    Upstream *upstream;
+    const FetchHandler *handler;
+    FetchOptions options;
+    Try tries[2];
+    Retry retry;
+    bool distrusts_connections;
+    Timer timer; /* Until the hedge, or until the next try. */
+};
+
+/* The strings of the options must last until done(). Only describe() runs inside this call. */
+void fetch_start(Fetch *fetch, Upstream *upstream, const FetchOptions *options, const FetchHandler *handler);
+
+/* What has been received will not be asked for again, so earlier failures no longer count. */
+void fetch_note_progress(Fetch *fetch);

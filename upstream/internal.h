@@ -1,0 +1,37 @@
+/* What the files of this directory share, and nobody else needs. */
+#pragma once
+#include <curl/curl.h>
+
+#include "upstream/hedge.h"
+#include "upstream/transfer.h"
+
+typedef TAILQ_HEAD(TransferList, Transfer) TransferList;
+
+struct Upstream {
+    Loop *loop;
+    UpstreamOptions options;
+    const char *path_prefix; /* Of the URL; mostly empty. */
+    bool is_cancelled;
+
+    CURLM *multi;
+    CURLSH *tls_sessions;
+    Timer curl_timer;
+    size_t running_count;
+
+    TransferList transfers;
+    Task token_waiter; /* One for all the transfers, since it cannot be withdrawn. */
+    bool awaits_token;
+
+    Hedging hedging;
+};
+
+/* A handle that can reach the upstream and nothing else. */
+CURL *upstream_make_handle(Upstream *upstream);
+
+/* Neither may be called from within libcurl. */
+void upstream_add_handle(Upstream *upstream, CURL *easy);
+void upstream_remove_handle(Upstream *upstream, CURL *easy);
+
+void transfer_conclude(Transfer *transfer, CURLcode result);
+void transfers_cancel(Upstream *upstream);
+void transfers_free(Upstream *upstream);
