@@ -1,0 +1,114 @@
+#include "bench/load/reader.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#define SKIM_READ_SIZE (6 * KIB) /* A head and a small object. */
+#define SKIM_SKIP_SIZE MIB
+
+void reader_connect(Reader *reader, uint16_t port, SSL_CTX *tls_context)
+{
+    struct sockaddr_in address = wire_loopback_address(port);
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+
+    if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
+        !wire_open(&reader->wire, fd, tls_context) || fcntl(fd, F_SETFL, O_NONBLOCK) < 0)
+        die("cannot connect to port %u: %m", port);
+}
+
+static bool reads_ranges(const Reader *reader)
+{
+    return reader->workload->piece_size < reader->workload->object_size;
+}
+
+bool reader_request(Reader *reader)
+{
+    Piece *piece = &reader->piece;
+    if (!workload_next(reader->workload, reader->number, piece))
+        return false;
+
+    char range[64] = "", request[NAME_LIMIT + 256];
+    if (reads_ranges(reader))
+        snprintf(range, sizeof(range), "Range: bytes=%" PRIu64 "-%" PRIu64 "\r\n", piece->offset, piece->end - 1);
+    int size = snprintf(request, sizeof(request),
+                        "GET /bench/%s HTTP/1.1\r\nHost: 127.0.0.1\r\nUser-Agent: gcscache-bench\r\n"
+                        "Accept: */*\r\nAccept-Encoding: gzip\r\n%s\r\n",
+                        piece->name, range);
+    if (!wire_send(&reader->wire, request, (size_t)size))
+        die("%s: cannot send the request", piece->name);
+
+    reader->state = READER_AWAITING_HEAD;
+    reader->head_size = 0;
+    return true;
+}
+
+static void check_head(const Reader *reader)
+{
+    const char *length = head_value(reader->head, "\r\nContent-Length:");
+
+    if (!startswith(reader->head, reads_ranges(reader) ? "HTTP/1.1 206" : "HTTP/1.1 200") || !length ||
+        strtoull(length, NULL, 10) != reader->workload->piece_size)
+        die("%s: wrong status or length:\n%s", reader->piece.name, reader->head);
+}
+
+/* Returns how many of the bytes belong to the head. */
+static size_t take_head(Reader *reader, const char *data, size_t size)
+{
+    size_t earlier = reader->head_size;
+    size_t taken = MIN(size, WIRE_HEAD_LIMIT - 1 - earlier);
+
+    memcpy(reader->head + earlier, data, taken);
+    reader->head_size += taken;
+    reader->head[reader->head_size] = '\0';
+
+    char *blank_line = strstr(reader->head, "\r\n\r\n");
+    if (!blank_line) {
+        if (taken < size)
+            die("%s: the head of the reply is too long", reader->piece.name);
+        return size;
+    }
+    *blank_line = '\0';
+    check_head(reader);
+    reader->state = READER_AWAITING_BODY;
+    return (size_t)(blank_line + 4 - reader->head) - earlier;
+}
+
+/* Has the kernel drop bytes without copying them, but never the last of a piece. */
+static void skip_some_body(Reader *reader)
+{
+    Piece *piece = &reader->piece;
+    if (reader->state != READER_AWAITING_BODY || piece->end - piece->offset <= SKIM_READ_SIZE)
+        return;
+
+    ssize_t size = recv(reader->wire.fd, NULL, MIN(piece->end - piece->offset - 64, SKIM_SKIP_SIZE), MSG_TRUNC);
+    if (size > 0) {
+        piece->offset += (uint64_t)size;
+        reader->workload->bytes_read += (uint64_t)size;
+    }
+}
+
+bool reader_receive(Reader *reader)
+{
+    static _Alignas(4096) char data[RECEIVE_SIZE];
+    bool skims = reader->workload->skim && !reader->wire.tls;
+
+    /* TLS holds bytes of its own that epoll cannot see, so it is drained. Plain readers take turns. */
+    do {
+        ssize_t size = wire_receive(&reader->wire, data, skims ? SKIM_READ_SIZE : sizeof(data));
+        if (size == -EAGAIN)
+            return false;
+        if (size < 0 || reader->state == READER_IDLE)
+            die("%s: the server closed the connection or spoke out of turn", reader->piece.name);
+
+        size_t head_size = reader->state == READER_AWAITING_HEAD ? take_head(reader, data, (size_t)size) : 0;
+        if (workload_accept(reader->workload, &reader->piece, data + head_size, (size_t)size - head_size)) {
+            reader->state = READER_IDLE;
+            return true;
+        }
+    } while (reader->wire.tls && SSL_has_pending(reader->wire.tls));
+
+    if (skims)
+        skip_some_body(reader);
+    return false;
+}

@@ -1,0 +1,31 @@
+/* One keep-alive connection that asks for a piece, checks the reply, and only then asks for the next. */
+#pragma once
+#include "bench/load/workload.h"
+#include "bench/support/wire.h"
+
+#define RECEIVE_SIZE (256 * KIB)
+
+typedef enum ReaderState {
+    READER_IDLE,
+    READER_AWAITING_HEAD,
+    READER_AWAITING_BODY,
+} ReaderState;
+
+typedef struct Reader {
+    Workload *workload;
+    uint64_t number;
+    Wire wire;
+    ReaderState state;
+    Piece piece;
+    size_t head_size;
+    char head[WIRE_HEAD_LIMIT];
+} Reader;
+
+/* Each of these dies on a fault or a wrong reply. */
+void reader_connect(Reader *reader, uint16_t port, SSL_CTX *tls_context);
+
+/* Returns false if the workload has nothing left for this reader. */
+bool reader_request(Reader *reader);
+
+/* Takes what has arrived, without waiting. Returns whether the reply is now complete. */
+bool reader_receive(Reader *reader);

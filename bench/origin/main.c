@@ -1,0 +1,108 @@
+/* A stand-in for GCS that is fast enough to measure against: one thread for each connection, on loopback. */
+#include <getopt.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+
+#include "bench/origin/reply.h"
+#include "bench/support/content.h"
+
+#define USAGE "usage: origin [--delay-ms N] [--bytes-per-second N] [--stall-every N --stall-ms N] [--tls KEY_AND_CERT]"
+
+static Pace pace;
+static SSL_CTX *tls_context;
+
+/* Clients wait for each reply, so nothing follows the head. */
+static bool receive_head(Wire *wire, char head[static WIRE_HEAD_LIMIT])
+{
+    for (size_t size = 0; size < WIRE_HEAD_LIMIT - 1;) {
+        ssize_t received = wire_receive(wire, head + size, WIRE_HEAD_LIMIT - 1 - size);
+        if (received < 0)
+            return false;
+        size += (size_t)received;
+        head[size] = '\0';
+        if (strstr(head, "\r\n\r\n"))
+            return true;
+    }
+    return false;
+}
+
+static void *serve_connection(void *fd)
+{
+    char head[WIRE_HEAD_LIMIT];
+    Wire wire;
+
+    bool usable = wire_open(&wire, (int)(intptr_t)fd, tls_context);
+    while (usable)
+        usable = receive_head(&wire, head) && reply_to(&wire, head, &pace);
+    wire_close(&wire);
+    return NULL;
+}
+
+static SSL_CTX *open_tls_context(const char *pem_file)
+{
+    SSL_CTX *context = SSL_CTX_new(TLS_server_method());
+
+    /* AES-128-GCM is the cheapest cipher, which keeps the origin from being the limit. */
+    if (!context || SSL_CTX_use_certificate_chain_file(context, pem_file) != 1 ||
+        SSL_CTX_use_PrivateKey_file(context, pem_file, SSL_FILETYPE_PEM) != 1 ||
+        SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") != 1)
+        die("cannot load a key and a certificate from %s", pem_file);
+    return context;
+}
+
+static void parse_arguments(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"delay-ms", required_argument, NULL, 'd'},    {"bytes-per-second", required_argument, NULL, 'b'},
+        {"stall-every", required_argument, NULL, 'e'}, {"stall-ms", required_argument, NULL, 's'},
+        {"tls", required_argument, NULL, 't'},         {0},
+    };
+
+    for (int option; (option = getopt_long(argc, argv, "", options, NULL)) >= 0;) {
+        switch (option) {
+        case 'd':
+            pace.delay = number_argument(optarg) * MILLISECOND;
+            break;
+        case 'b':
+            pace.bytes_per_second = number_argument(optarg);
+            break;
+        case 'e':
+            pace.stall_every = number_argument(optarg);
+            break;
+        case 's':
+            pace.stall = number_argument(optarg) * MILLISECOND;
+            break;
+        case 't':
+            tls_context = open_tls_context(optarg);
+            break;
+        default:
+            die(USAGE);
+        }
+    }
+}
+
+int main(int argc, char **argv)
+{
+    parse_arguments(argc, argv);
+    content_init();
+    signal(SIGPIPE, SIG_IGN);
+
+    struct sockaddr_in address = wire_loopback_address(0);
+    socklen_t address_size = sizeof(address);
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    if (listener < 0 || bind(listener, (struct sockaddr *)&address, address_size) < 0 ||
+        listen(listener, SOMAXCONN) < 0 || getsockname(listener, (struct sockaddr *)&address, &address_size) < 0)
+        die("cannot listen: %m");
+    fprintf(stderr, "listening on %s://127.0.0.1:%u\n", tls_context ? "https" : "http", ntohs(address.sin_port));
+
+    for (;;) {
+        pthread_t thread;
+        int fd = accept(listener, NULL, NULL);
+        if (fd < 0 && errno == ECONNABORTED)
+            continue;
+        if (fd < 0 || pthread_create(&thread, NULL, serve_connection, (void *)(intptr_t)fd) != 0)
+            die("cannot take a connection: %m");
+        pthread_detach(thread);
+    }
+}

@@ -1,0 +1,57 @@
+"""How hits fare with more objects, and with more workers."""
+
+from functools import partial
+
+from bench.suite.hits import Reads, fill, hit_figures, read_at_random
+from bench.suite.processes import GIB, KIB, MIB, Daemon, run
+from bench.suite.results import MEMORY_SHARE, START_TIME, Figures, Series
+from bench.suite.rig import Cores, Rig
+
+_MEMORY = 64 * MIB
+
+
+def more_objects(rig: Rig) -> Series:
+    rig.start_origin()
+
+    def start(count: int) -> Daemon:
+        name, size = f"objects-{count}", count * 2 * KIB + 256 * MIB
+        (rig.directory / name).mkdir()
+        run([rig.build / "bench/bulk_load", rig.directory / name / "cache", size, rig.origin.url, count])
+        return rig.start_daemon(name, memory=_MEMORY, cache_size=size, metadata_ttl="forever")
+
+    def measure(daemon: Daemon, count: int, **options: object) -> Figures:
+        reads = Reads(count, KIB, KIB, readers=64)
+        reading = read_at_random(rig, daemon, reads, names="tiny/########", words_are_numbers=True, **options)
+        return hit_figures(reading) | {
+            START_TIME: daemon.start_seconds,
+            MEMORY_SHARE: 100 * daemon.memory_bytes() / _MEMORY,
+            "index bytes per object": daemon.metrics()["index_bytes"] / count,
+        }
+
+    unit = 50_000 if rig.quick else 1_000_000
+    counts = {"10 million": 10 * unit, "1 million": unit}
+    if rig.quick:
+        rig.notes.append("The quick form holds a twentieth of the objects that its labels say.")
+    contenders = {name: partial(measure, start(count), count) for name, count in counts.items()}
+    for contender in contenders.values():
+        contender(check_every_byte=True, limit_ms=1000 if rig.quick else 4000)
+    return rig.interleave(contenders, rounds=7)
+
+
+def more_workers(rig: Rig) -> Series:
+    rig.cores = Cores((), (), ())
+    rig.start_origin()
+    reads = Reads(rig.scaled(4096), 4 * KIB, 4 * KIB, readers=64)
+    settings = {"memory": GIB, "cache_size": 256 * MIB, "metadata_ttl": "forever"}
+    daemons = {
+        "2 workers": rig.start_daemon("two", workers=2, **settings),
+        "1 worker": rig.start_daemon("one", workers=1, **settings),
+    }
+
+    def measure(daemon: Daemon) -> Figures:
+        # Polling would take a core from the workers.
+        return hit_figures(read_at_random(rig, daemon, reads, busy_poll=None))
+
+    for daemon in daemons.values():
+        fill(rig, daemon, reads)
+    return rig.interleave({name: partial(measure, daemon) for name, daemon in daemons.items()}, rounds=7)

@@ -1,0 +1,140 @@
+"""Cached reads, from RAM and from disk."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+from bench.suite.peers import Nginx, fio_bytes_per_second, start_nginxes, start_varnish
+from bench.suite.processes import GIB, KIB, MIB, Daemon, Failure, Server
+from bench.suite.results import MEDIAN_LATENCY, READ_RATE, TAIL_LATENCY, THROUGHPUT, Figures, Series
+from bench.suite.rig import Reading, Rig
+
+RUN_MILLISECONDS = 500
+_PROBE = f"{4 * KIB}/probe"
+_seeds = itertools.count(1)
+
+
+@dataclass(frozen=True)
+class Reads:
+    objects: int
+    object_size: int
+    piece_size: int
+    readers: int
+    probe: str | None = None
+
+    def options(self) -> dict[str, object]:
+        return {"names": f"{self.object_size}/hit-######", **vars(self)}
+
+    def total_bytes(self) -> int:
+        return self.objects * self.object_size
+
+
+def fill(rig: Rig, server: Server, reads: Reads) -> None:
+    """Reads and checks every byte, until a pass needs nothing from the origin."""
+    for _ in range(8):
+        reading = rig.load(server, None, **reads.options(), order="sequential", check_every_byte=True)
+        if isinstance(server, Daemon):
+            server.settle()
+        if reading.finished and reading.origin_bytes == 0:
+            return
+    raise Failure(f"{server.name} does not keep the data set")
+
+
+def hit_figures(reading: Reading) -> Figures:
+    if reading.origin_bytes:
+        raise Failure(f"a run of hits took {reading.origin_bytes} bytes from the origin")
+    if not reading.reads:
+        raise Failure("no read was completed in the time of a run")
+    return {
+        READ_RATE: reading.reads / reading.seconds,
+        THROUGHPUT: reading.bytes / reading.seconds / 1e6,
+        "CPU µs per read": reading.server_cpu_seconds / reading.reads * 1e6,
+        "CPU s per GB": reading.server_cpu_seconds / reading.bytes * 1e9,
+    } | reading.busy_shares()
+
+
+def read_at_random(rig: Rig, server: Server, reads: Reads, **options: object) -> Reading:
+    usual = {"order": "random", "seed": next(_seeds), "limit_ms": RUN_MILLISECONDS, "busy_poll": True}
+    return rig.load(server, None, **reads.options() | usual | options)
+
+
+def ram_hits(rig: Rig, reads: Reads) -> Series:
+    reads = replace(reads, objects=rig.scaled(reads.objects))
+    rig.start_origin()
+    daemon = rig.start_daemon(memory=4 * GIB, cache_size=2 * GIB, metadata_ttl="forever")
+    nginxes = start_nginxes(rig, reads.object_size, aio=False)
+    servers: dict[str, Server] = {"gcscache": daemon, **nginxes, "Varnish": start_varnish(rig)}
+
+    def measure(server: Server) -> Figures:
+        figures = hit_figures(read_at_random(rig, server, reads, skim=True))
+        if reads.piece_size > 4 * KIB:
+            figures["MB/s to a copying client"] = hit_figures(read_at_random(rig, server, reads))[THROUGHPUT]
+        return figures
+
+    for server in servers.values():
+        fill(rig, server, reads)
+    # Data that is read many times takes another path through the daemon, so the bytes are checked there too.
+    for server in servers.values():
+        read_at_random(rig, server, reads, limit_ms=3000 if server is daemon else 500, check_every_byte=True)
+    rig.flush_disk()
+    rounds = 5 if reads.piece_size > 4 * KIB else 9
+    return rig.interleave({name: partial(measure, server) for name, server in servers.items()}, rounds)
+
+
+def _fill_disks(rig: Rig, reads: Reads, memory: int) -> dict[str, Server]:
+    """The daemon fills with ample memory, so that it skips no write, and then restarts with far less than the data."""
+    rig.start_origin()
+    settings = {"cache_size": 2 * reads.total_bytes() + 256 * MIB, "metadata_ttl": "forever"}
+    filler = rig.start_daemon(memory=4 * GIB, **settings)
+    fill(rig, filler, reads)
+    filler.stop()
+    daemon = rig.start_daemon(memory=memory, **settings)
+    fill(rig, daemon, reads)
+
+    nginxes = start_nginxes(rig, reads.object_size, aio=True)
+    for nginx in nginxes.values():
+        fill(rig, nginx, reads)
+    rig.flush_disk()
+    return {"gcscache": daemon, **nginxes}
+
+
+def _read_from_disk(rig: Rig, server: Server, reads: Reads) -> Reading:
+    """Reads each piece once. The order never changes, so what the daemon holds from the last run is due last."""
+    if isinstance(server, Nginx):
+        server.leave_page_cache()
+    return rig.load(server, None, **reads.options(), order="shuffled", busy_poll=True, skim=True)
+
+
+def _disk_share(reading: Reading) -> Figures:
+    return {"disk bytes per byte": reading.server_disk_bytes / reading.bytes}
+
+
+def disk_hits(rig: Rig, reads: Reads, memory: int) -> Series:
+    reads = replace(reads, objects=reads.objects // (2 if rig.quick else 1))
+    servers = _fill_disks(rig, reads, memory)
+
+    def measure(server: Server) -> Figures:
+        reading = _read_from_disk(rig, server, reads)
+        return hit_figures(reading) | _disk_share(reading)
+
+    def measure_fio() -> Figures:
+        block_size, depth = min(reads.piece_size, MIB), max(reads.readers, 16)
+        speed = fio_bytes_per_second(rig, reads.total_bytes(), block_size, depth, RUN_MILLISECONDS)
+        return {READ_RATE: speed / reads.piece_size, THROUGHPUT: speed / 1e6}
+
+    contenders: dict[str, Callable[[], Figures]] = {name: partial(measure, server) for name, server in servers.items()}
+    return rig.interleave(contenders | {"fio": measure_fio}, rounds=5)
+
+
+def hit_beside_disk_reads(rig: Rig) -> Series:
+    reads = Reads(2 if rig.quick else 4, 256 * MIB, MIB, readers=16, probe=_PROBE)
+    servers = _fill_disks(rig, reads, memory=256 * MIB)
+
+    def measure(server: Server) -> Figures:
+        reading = _read_from_disk(rig, server, reads)
+        latencies = {MEDIAN_LATENCY: reading.p50_seconds * 1e3, TAIL_LATENCY: reading.p99_seconds * 1e3}
+        streams = {"streams, MB/s": hit_figures(reading)[THROUGHPUT]}
+        return latencies | streams | reading.busy_shares() | _disk_share(reading)
+
+    return rig.interleave({name: partial(measure, server) for name, server in servers.items()}, rounds=5)

@@ -1,0 +1,104 @@
+"""Results as Markdown."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+from bench.suite.results import LOAD_BUSY, SERVER_BUSY, Result
+from bench.suite.rows import Row
+
+Measured = Sequence[tuple[Row, Result]]
+
+_GROUP_TITLES = {
+    "ram": "Hits from RAM",
+    "ssd": "Hits from SSD",
+    "mixed": "Hits from RAM and SSD at once",
+    "cold": "Cold reads",
+    "epochs": "Hit ratios",
+    "training": "A training job",
+    "growth": "Growth",
+}
+_SATURATED_PERCENT = 90
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _table(headings: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [headings, ["---"] * len(headings), *lines])
+
+
+def _figure(row: Row, result: Result, contender: str) -> str:
+    return number(result.median(contender, row.figure))
+
+
+def _score(row: Row, value: float | None) -> str:
+    return "" if value is None else number(value) + ("x" if row.against else "%")
+
+
+def _summary_line(row: Row, result: Result) -> list[str]:
+    rival = row.rival(result)
+    peers = [name for name in result.series if name != row.subject and not name.startswith(row.against or row.subject)]
+    must = verdict = ""
+    if row.must is not None:
+        must = ("at most " if row.lower_is_better else "") + _score(row, row.must)
+        must += row.clause.words if row.clause else ""
+        verdict = "yes" if row.reaches(result, row.must) else "**no**"
+    return [
+        row.title,
+        row.figure,
+        _figure(row, result, row.subject),
+        f"{rival}: {_figure(row, result, rival)}" if rival else "",
+        f"**{_score(row, row.score(result))}**",
+        must,
+        verdict,
+        _score(row, row.aim),
+        "; ".join(f"{name}: {_figure(row, result, name)}" for name in peers),
+    ]
+
+
+def summary(measured: Measured) -> str:
+    headings = ["Work", "Unit", "gcscache", "Against", "Result", "Must reach", "Met", "Aim", "Also"]
+    return _table(headings, itertools.starmap(_summary_line, measured))
+
+
+def details(measured: Measured) -> str:
+    """Every figure of every contender, for rows of one group."""
+    figures = list(dict.fromkeys(name for _, result in measured for runs in result.series.values() for name in runs[0]))
+    lines = []
+    for row, result in measured:
+        for contender in result.series:
+            medians = [
+                number(result.median(contender, name)) if result.values(contender, name) else "" for name in figures
+            ]
+            values = result.values(contender, row.figure)
+            spread = f"{number(min(values))} to {number(max(values))} in {len(values)}" if len(values) > 1 else "1 run"
+            lines.append([f"`{row.name}`", contender, *medians, spread])
+    notes = [f"- `{row.name}`: {note}" for row, result in measured for note in result.notes + _load_limits(result)]
+    return "\n\n".join(filter(None, [_table(["Row", "Contender", *figures, "Range of runs"], lines), "\n".join(notes)]))
+
+
+def _load_limits(result: Result) -> list[str]:
+    def busy(contender: str, figure: str) -> bool:
+        return bool(result.values(contender, figure)) and result.median(contender, figure) >= _SATURATED_PERCENT
+
+    held_back = [name for name in result.series if busy(name, LOAD_BUSY) and not busy(name, SERVER_BUSY)]
+    return [f"The load generator may have been the limit for {name}." for name in held_back]
+
+
+def _conditions(measured: Measured) -> str:
+    lines = []
+    for date, commit, machine in dict.fromkeys((result.date, result.commit, result.machine) for _, result in measured):
+        rows = [row.name for row, r in measured if (r.date, r.commit, r.machine) == (date, commit, machine)]
+        which = "All rows" if len(rows) == len(measured) else ", ".join(f"`{name}`" for name in rows)
+        lines.append(f"- {which}: {date}, commit {commit}. {machine}")
+    row, result = max(measured, key=lambda pair: pair[1].disturbance)
+    lines.append(f"- The hypervisor and other work took at most {result.disturbance:.0f}% of the CPUs (`{row.name}`).")
+    return "\n".join(lines)
+
+
+def full_report(measured: Measured) -> str:
+    parts = [summary(measured), "### Hardware and versions", _conditions(measured)]
+    for group, members in itertools.groupby(measured, key=lambda pair: pair[0].group):
+        parts += [f"### {_GROUP_TITLES[group]}", details(list(members))]
+    return "\n\n".join(parts)

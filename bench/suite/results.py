@@ -1,0 +1,49 @@
+"""What a row has measured. Each row has a JSON file of its own, so rows that ran at different times make one report."""
+
+import dataclasses
+import json
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+
+# The figures of one run, by the heading of their column.
+Figures = dict[str, float]
+# Each contender's runs.
+Series = dict[str, list[Figures]]
+
+READ_RATE = "reads/s"
+THROUGHPUT = "MB/s"
+MEDIAN_LATENCY = "p50 ms"
+TAIL_LATENCY = "p99 ms"
+HIT_RATIO = "% hits"
+WAITING = "% waiting"
+SERVER_BUSY = "server busy %"
+LOAD_BUSY = "load busy %"
+ORIGIN_BUSY = "origin busy %"
+START_TIME = "start-up s"
+MEMORY_SHARE = "RAM, % of budget"
+LOWER_IS_BETTER = {MEDIAN_LATENCY, TAIL_LATENCY, WAITING}
+
+
+@dataclass(frozen=True)
+class Result:
+    series: Series
+    notes: list[str]
+    date: str
+    commit: str
+    machine: str
+    disturbance: float  # The percentage of all CPU time that went to the hypervisor or to other work.
+
+    def values(self, contender: str, figure: str) -> list[float]:
+        return [run[figure] for run in self.series[contender] if figure in run]
+
+    def median(self, contender: str, figure: str) -> float:
+        return statistics.median(self.values(contender, figure))
+
+    def save(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps(dataclasses.asdict(self), indent=1) + "\n")
+
+    @staticmethod
+    def load(path: Path) -> "Result":
+        return Result(**json.loads(path.read_text()))

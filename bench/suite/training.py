@@ -1,0 +1,65 @@
+"""How long a training job waits for its data."""
+
+import random
+import shutil
+
+from bench.suite.loaders import Bucket, Directory, Sample, Source, Trainer, run_epoch
+from bench.suite.misses import GCS_PACE
+from bench.suite.peers import mount_gcsfuse
+from bench.suite.processes import GIB, Failure
+from bench.suite.results import WAITING, Figures, Series
+from bench.suite.rig import Cores, Origin, Rig
+
+
+def _stage(rig: Rig, samples: list[Sample]) -> Directory:
+    """Copies the samples to local disk, from an origin without delays."""
+    staged = Directory(rig.directory / "staged")
+    (staged.path / samples[0].name).parent.mkdir(parents=True)
+    origin = rig.adopt(Origin(rig.build / "bench/origin", staged.path, (), tls=False))
+    read = Bucket("bench", origin.url).open()
+    for sample in samples:
+        (staged.path / sample.name).write_bytes(read(sample))
+    origin.stop()
+    rig.flush_disk()
+    return staged
+
+
+def training_job(rig: Rig, count: int, size: int, trainer: Trainer) -> Series:
+    rig.cores = Cores((), (), ())
+    rig.start_origin(False, **GCS_PACE)
+    count = rig.scaled(count)
+    samples = [Sample(f"{size}/train-{number:05}-of-{count:05}") for number in range(count)]
+    staged = _stage(rig, samples)
+    expected = run_epoch(staged, samples, Trainer(trainer.loaders)).checksums
+    shuffler = random.Random(0)
+
+    def measure(source: Source) -> Figures:
+        epoch = run_epoch(source, shuffler.sample(samples, count), trainer)
+        if epoch.checksums != expected:
+            raise Failure(f"wrong bytes from {source}")
+        waiting = 100 * epoch.waiting_seconds / epoch.seconds
+        return {WAITING: waiting, "epoch s": epoch.seconds, "MB/s": epoch.bytes / epoch.seconds / 1e6}
+
+    settings = {"memory": GIB, "cache_size": 4 * GIB, "workers": None, "metadata_ttl": "forever"}
+
+    def measure_cold() -> Figures:
+        daemon = rig.start_daemon("cold", **settings)
+        figures = measure(Bucket("bench", daemon.url))
+        daemon.stop()
+        shutil.rmtree(rig.directory / "cold")
+        return figures
+
+    warm = rig.start_daemon("warm", **settings)
+    contenders = {
+        "warm": lambda: measure(Bucket("bench", warm.url)),
+        "cold": measure_cold,
+        "direct": lambda: measure(Bucket("bench", rig.origin.url)),
+        "staged copy": lambda: measure(staged),
+    }
+    rig.load(warm, None, names=f"{size}/train-#####-of-{count:05}", objects=count, object_size=size, readers=16)
+    warm.settle()
+    if mount := mount_gcsfuse(rig, warm.url, str(size)):
+        mounted = Directory(mount.root)
+        run_epoch(mounted, samples, Trainer(loaders=32))
+        contenders["gcsfuse on gcscache"] = lambda: measure(mounted)
+    return rig.interleave(contenders, rounds=1)
