@@ -1,0 +1,51 @@
+#include "daemon/cli/command.h"
+
+#include <stdio.h>
+
+#include "base/log.h"
+
+bool is_help_flag(const char *argument)
+{
+    return streq(argument, "--help") || streq(argument, "-h");
+}
+
+bool is_version_flag(const char *argument)
+{
+    return streq(argument, "--version") || streq(argument, "-V");
+}
+
+int print_buffer(const Buffer *text)
+{
+    if (fputs(text->data ?: "", stdout) != EOF && fflush(stdout) == 0)
+        return EXIT_SUCCESS;
+    log_error("cannot write the output: %s", strerror(errno));
+    return EXIT_FAILURE;
+}
+
+int print_text(void (*format)(Buffer *out))
+{
+    _cleanup_(buffer_clear) Buffer text = {0};
+
+    format(&text);
+    return print_buffer(&text);
+}
+
+static void format_version(Buffer *out)
+{
+    buffer_append_text(out, "gcscache " GCSCACHE_VERSION "\n");
+}
+
+int print_version(void)
+{
+    return print_text(format_version);
+}
+
+bool command_answer_basics(const Command *command, char **arguments, int *ret_status)
+{
+    for (; *arguments; arguments++)
+        if (is_help_flag(*arguments) || is_version_flag(*arguments)) {
+            *ret_status = is_help_flag(*arguments) ? print_text(command->describe) : print_version();
+            return true;
+        }
+    return false;
+}

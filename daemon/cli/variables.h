@@ -1,0 +1,27 @@
+/* The environment variables that send each GCS client to the daemon. */
+#pragma once
+#include "base/buffer.h"
+
+#define VARIABLES_MAX 16
+
+/* A set of client libraries. */
+typedef unsigned Libraries;
+#define LIBRARIES_ALL (~0U)
+
+typedef struct Variable {
+    const char *name;
+    char *value; /* NULL takes the variable away. Holds no control character. */
+} Variable;
+
+typedef struct Variables {
+    Variable items[VARIABLES_MAX];
+    size_t count;
+} Variables;
+
+/* Adds a comma-separated list of names to the set. Logs why it fails. */
+bool libraries_parse(const char *names, Libraries *set);
+
+/* What to change in this process's environment so that all libraries but the excepted ones use the daemon.
+ * What an earlier `env` or `run` set for the excepted ones is taken away; the user's own values are left. */
+void variables_plan(const char *url, Libraries except, Variables *changes);
+void variables_clear(Variables *changes); /* Fits _cleanup_(). */

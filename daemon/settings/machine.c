@@ -1,0 +1,76 @@
+#include "daemon/settings/machine.h"
+
+#include <pwd.h>
+#include <sched.h>
+#include <stdio.h>
+#include <unistd.h>
+
+DEFINE_CLEANUP(FILE *, fclose)
+
+static uint64_t read_limit(const char *path)
+{
+    _cleanup_(fclosep) FILE *file = fopen(path, "re");
+    uint64_t limit;
+    char text[32];
+
+    if (!file || !fgets(text, sizeof(text), file))
+        return UINT64_MAX;
+    text[strcspn(text, "\n")] = '\0';
+    return parse_u64(text, &limit) ? limit : UINT64_MAX;
+}
+
+/* A limit on any ancestor binds too. Consumes group. */
+static uint64_t lowest_limit(const char *mount, char *group, const char *file)
+{
+    uint64_t lowest = UINT64_MAX;
+
+    for (char *end = group + strlen(group); end; end = strrchr(group, '/')) {
+        *end = '\0';
+
+        _cleanup_free_ char *path = xasprintf("%s%s/%s", mount, group, file);
+        uint64_t limit = read_limit(path);
+        lowest = MIN(lowest, limit);
+    }
+    return lowest;
+}
+
+uint64_t machine_memory(void)
+{
+    uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    _cleanup_(fclosep) FILE *groups = fopen("/proc/self/cgroup", "re");
+    _cleanup_free_ char *line = NULL;
+    size_t capacity = 0;
+
+    while (groups && getline(&line, &capacity, groups) > 0) {
+        char *version_1 = strstr(line, ":memory:");
+        uint64_t limit = UINT64_MAX;
+
+        line[strcspn(line, "\n")] = '\0';
+        if (startswith(line, "0::"))
+            limit = lowest_limit("/sys/fs/cgroup", line + strlen("0::"), "memory.max");
+        else if (version_1)
+            limit = lowest_limit("/sys/fs/cgroup/memory", version_1 + strlen(":memory:"), "memory.limit_in_bytes");
+        memory = MIN(memory, limit);
+    }
+    return memory;
+}
+
+unsigned machine_cpus(void)
+{
+    cpu_set_t allowed;
+    long count =
+        sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
+
+    return (unsigned)MAX(count, 1);
+}
+
+char *machine_home(void)
+{
+    const char *home = getenv("HOME");
+
+    if (isempty(home)) {
+        const struct passwd *user = getpwuid(geteuid());
+        home = user ? user->pw_dir : NULL;
+    }
+    return home && home[0] == '/' ? xstrdup(home) : NULL;
+}

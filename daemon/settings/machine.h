@@ -1,0 +1,12 @@
+/* What the defaults depend on. */
+#pragma once
+#include "base/util.h"
+
+/* RAM, or the cgroup's limit if that is lower. */
+uint64_t machine_memory(void);
+
+/* The CPUs that this process may run on. */
+unsigned machine_cpus(void);
+
+/* The user's home directory, or NULL. The caller frees it. */
+char *machine_home(void);

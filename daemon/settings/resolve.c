@@ -1,0 +1,103 @@
+/* The defaults that depend on the machine or on other settings, and the checks that span several settings. */
+#include "daemon/settings/loader.h"
+#include "daemon/settings/machine.h"
+
+#define DEFAULT_MEMORY_MIN (256 * MIB)
+#define DEFAULT_MEMORY_PERCENT 5
+#define DEFAULT_WORKERS_MAX 16
+#define NAMED_DISK_PERCENT 90
+#define SHARED_DISK_PERCENT 10
+
+#define fail(loader, field, ...) loader_fail(loader, (loader)->places[SETTING_##field], #field, __VA_ARGS__)
+
+/* By the XDG base directory rules. Returns NULL for a user without a home. */
+static char *user_directory(const char *variable, const char *under_home)
+{
+    const char *base = getenv(variable);
+    _cleanup_free_ char *home = machine_home();
+
+    if (base && base[0] == '/')
+        return xasprintf("%s/gcscache", base);
+    return home ? xasprintf("%s/%s/gcscache", home, under_home) : NULL;
+}
+
+static int resolve_storage(Loader *loader)
+{
+    Settings *settings = loader->settings;
+    Amount *size = &settings->cache_size;
+
+    if (settings->cache_dir.count == 0) {
+        char *directory = user_directory("XDG_CACHE_HOME", ".cache");
+
+        if (!directory)
+            return fail(loader, cache_dir, "this user has no home directory; name a place with --cache-dir");
+        ARRAY_APPEND(&settings->cache_dir, directory);
+        settings->cache_dir_is_default = true;
+    }
+    if (!settings->state_dir)
+        settings->state_dir = user_directory("XDG_STATE_HOME", ".local/state");
+
+    uint64_t least = settings->cache_dir.count * CACHE_SIZE_PER_DIR_MIN;
+    if (size->bytes == 0 && size->percent == 0)
+        size->percent = settings->cache_dir_is_default ? SHARED_DISK_PERCENT : NAMED_DISK_PERCENT;
+    else if (size->percent == 0 && size->bytes < least)
+        return fail(loader, cache_size, "too small; give at least %dM, which is %dM for each cache-dir",
+                    (int)(least / MIB), (int)(CACHE_SIZE_PER_DIR_MIN / MIB));
+    return 0;
+}
+
+static bool is_same_address(const SocketAddress *a, const SocketAddress *b)
+{
+    Network single = {.address = address_ip(a), .bits = 128};
+
+    return address_port(a) == address_port(b) && network_contains(&single, b);
+}
+
+static int resolve_listen(Loader *loader)
+{
+    Settings *settings = loader->settings;
+    ListenList *list = &settings->listen;
+    ListenAddress upstream;
+    bool upstream_is_address = listen_address_parse(startswith(settings->upstream, "http://") ?: "", &upstream);
+
+    if (list->count == 0) {
+        if (loader_set(loader, (Place){0}, &setting_table[SETTING_listen], DEFAULT_PORT ",[::1]:" DEFAULT_PORT) < 0)
+            return -EINVAL;
+        list->items[1].optional = true;
+    }
+
+    for (size_t i = 0; i < list->count; i++) {
+        const SocketAddress *address = &list->items[i].address;
+        _cleanup_free_ char *text = address_format(address);
+
+        if (!address_is_loopback(address) && settings->allow_from.count == 0)
+            return fail(loader, listen,
+                        "%s would lend the daemon's credentials to other machines; name those that may connect with "
+                        "allow-from (such as 10.0.0.0/8), or listen on 127.0.0.1",
+                        text);
+        if (address_port(address) == 0)
+            continue;
+        if (upstream_is_address && is_same_address(address, &upstream.address))
+            return fail(loader, upstream, "%s is the daemon's own address; name the service behind it", text);
+        for (size_t j = 0; j < i; j++)
+            if (is_same_address(address, &list->items[j].address))
+                return fail(loader, listen, "%s is given twice; name each address once", text);
+    }
+    return 0;
+}
+
+int loader_resolve(Loader *loader)
+{
+    Settings *settings = loader->settings;
+
+    if (settings->memory == 0) {
+        uint64_t share = machine_memory() / 100 * DEFAULT_MEMORY_PERCENT;
+        settings->memory = MAX(share, DEFAULT_MEMORY_MIN);
+    }
+    if (settings->workers == 0) {
+        unsigned cpus = machine_cpus();
+        settings->workers = MIN(cpus, DEFAULT_WORKERS_MAX);
+    }
+    rules_link(settings);
+    return resolve_listen(loader) < 0 ? -EINVAL : resolve_storage(loader);
+}

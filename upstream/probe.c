@@ -1,0 +1,61 @@
+#include "upstream/probe.h"
+
+#include <curl/curl.h>
+#include <stdio.h>
+
+#define BODY_BYTES_MAX (4 * MIB)
+
+static size_t on_body(const char *data, size_t size, size_t count, void *context)
+{
+    Buffer *body = context;
+
+    if (body->size + size * count > BODY_BYTES_MAX)
+        return 0;
+    buffer_append(body, data, size * count);
+    return size * count;
+}
+
+static int perform(CURL *easy, const char *method, const char *url, nsec_t timeout, ProbeReply *reply)
+{
+    long system_error = 0;
+
+    curl_easy_setopt(easy, CURLOPT_URL, url);
+    curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, method);
+    curl_easy_setopt(easy, CURLOPT_PROXY, "");
+    curl_easy_setopt(easy, CURLOPT_USERAGENT, "gcscache/" GCSCACHE_VERSION);
+    curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)MAX(timeout / MILLISECOND, 1));
+    curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
+    curl_easy_setopt(easy, CURLOPT_WRITEDATA, &reply->body);
+    if (streq(method, "POST"))
+        curl_easy_setopt(easy, CURLOPT_POSTFIELDS, "");
+
+    CURLcode result = curl_easy_perform(easy);
+    if (result == CURLE_OK) {
+        curl_easy_getinfo(easy, CURLINFO_RESPONSE_CODE, &reply->status);
+        return 0;
+    }
+    if (result == CURLE_COULDNT_CONNECT)
+        curl_easy_getinfo(easy, CURLINFO_OS_ERRNO, &system_error);
+    snprintf(reply->failure, sizeof(reply->failure), "%s",
+             system_error ? strerror((int)system_error) : curl_easy_strerror(result));
+    return -EIO;
+}
+
+int probe_call(const char *method, const char *url, nsec_t timeout, ProbeReply *reply)
+{
+    CURL *easy = curl_easy_init();
+
+    if (!easy) {
+        snprintf(reply->failure, sizeof(reply->failure), "libcurl cannot start");
+        return -EIO;
+    }
+
+    int result = perform(easy, method, url, timeout, reply);
+    curl_easy_cleanup(easy);
+    return result;
+}
+
+void probe_reply_clear(ProbeReply *reply)
+{
+    buffer_clear(&reply->body);
+}
