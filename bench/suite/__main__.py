@@ -24,7 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
         description=__doc__,
-        epilog="rows:\n" + "\n".join(f"  {row.name:17}{row.title}" for row in ROWS).replace("%", "%%"),
+        epilog="rows:\n" + "\n".join(f"  {row.name:17}{row.title}" for row in ROWS),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
