@@ -10,6 +10,7 @@
 #include "daemon/handlers/forward_reply.h"
 #include "daemon/worker.h"
 #include "protocol/links.h"
+#include "protocol/object.h"
 #include "protocol/text.h"
 #include "upstream/retry.h"
 
@@ -173,6 +174,27 @@ static bool try_again_as_client(Forward *forward)
     return true;
 }
 
+static void on_broken(Forward *forward, int error, const char *cause)
+{
+    const Request *request = forward->exchange->request;
+
+    /* The target stays out of the log, since it may hold a signature or an upload id. */
+    if (error != -ECANCELED)
+        log_warning_limited("forwarding %s gs://%s: %s", request->method, request->key ?: request->bucket ?: "", cause);
+    forward->distrusts_connections = true;
+
+    if (forward->phase == PHASE_RELAYING) {
+        metric_count(reads_cut_total);
+        forward->reply.is_broken = true;
+        exchange_wake(forward->exchange);
+    } else if (error == -ECANCELED) {
+        fail(forward, 503, "gcscache is stopping.");
+    } else if (!(error == -ENOKEY && try_again_as_client(forward)) && !try_again_after_failure(forward)) {
+        fail(forward, 503,
+             error == -ENOKEY ? "gcscache has no access token. See its log." : "gcscache got no whole reply from GCS.");
+    }
+}
+
 static ssize_t on_send(void *owner, char *buffer, size_t size)
 {
     Forward *forward = owner;
@@ -185,6 +207,20 @@ static ssize_t on_send(void *owner, char *buffer, size_t size)
     return (ssize_t)count;
 }
 
+/* Clients take whatever comes for the range that they asked for. */
+static bool holds_wrong_range(const Request *request, const TransferState *reply)
+{
+    ObjectReply object;
+    uint64_t offset, length;
+
+    if (request->kind != REQUEST_MEDIA || reply->status >= 300 ||
+        object_reply_parse(reply->status, &reply->headers, &object) < 0 || !object.is_stored_bytes ||
+        object.facts.is_rapid)
+        return false;
+    range_resolve(&request->range, request->api, object.facts.size, &offset, &length);
+    return object.offset != offset || object.length != length;
+}
+
 static void on_replied(void *owner)
 {
     Forward *forward = owner;
@@ -195,6 +231,10 @@ static void on_replied(void *owner)
         return;
     if (status_is_transient(state->status) && try_again_after_failure(forward))
         return;
+    if (holds_wrong_range(forward->exchange->request, state)) {
+        on_broken(forward, -EIO, "the reply was not what was asked for");
+        return;
+    }
 
     /* The client cannot mend a 401 that was meant for us, but it will repeat its request after a 503. */
     if (state->token_was_rejected && !forward->upload_is_at_hand)
@@ -224,25 +264,15 @@ static bool on_received(void *owner, const char *data, size_t size)
     return is_taken;
 }
 
-static void on_broken(Forward *forward, int error, const char *cause)
+/* Without the daemon, gcsfs would have made this write by gRPC. */
+static bool is_gcsfs_refused_by_rapid_bucket(const Forward *forward)
 {
-    const Request *request = forward->exchange->request;
+    static const char refusal[] = "appendable objects";
+    const Spool *body = &forward->reply.body;
 
-    /* The target stays out of the log, since it may hold a signature or an upload id. */
-    if (error != -ECANCELED)
-        log_warning_limited("forwarding %s gs://%s: %s", request->method, request->key ?: request->bucket ?: "", cause);
-    forward->distrusts_connections = true;
-
-    if (forward->phase == PHASE_RELAYING) {
-        metric_count(reads_cut_total);
-        forward->reply.is_broken = true;
-        exchange_wake(forward->exchange);
-    } else if (error == -ECANCELED) {
-        fail(forward, 503, "gcscache is stopping.");
-    } else if (!(error == -ENOKEY && try_again_as_client(forward)) && !try_again_after_failure(forward)) {
-        fail(forward, 503,
-             error == -ENOKEY ? "gcscache has no access token. See its log." : "gcscache got no whole reply from GCS.");
-    }
+    return forward->phase == PHASE_ASKING && forward->reply.status == 400 && body->size > 0 &&
+           strstr(request_header(forward->exchange->request, "User-Agent") ?: "", "gcsfs") &&
+           memmem(body->data, body->size, refusal, strlen(refusal));
 }
 
 static void on_done(void *owner, int error)
@@ -255,6 +285,10 @@ static void on_done(void *owner, int error)
     } else if (reply->size != BODY_SIZE_UNKNOWN && reply->received != reply->size && reply->status != 304 &&
                !forward->exchange->request->is_head) {
         on_broken(forward, -EIO, "the reply was not of the announced length");
+    } else if (is_gcsfs_refused_by_rapid_bucket(forward)) {
+        fail(forward, 400,
+             "This bucket requires appendable objects, which gcsfs cannot write through gcscache. "
+             "Start the job with 'gcscache run --except gcsfs'.");
     } else {
         reply->is_whole = true;
         notice_reply(forward);
