@@ -64,10 +64,21 @@ static char *copy_as_utf8(const char *text)
     return copy;
 }
 
+/* Returns the length of the character if XML cannot express it at all, else 0. */
+static size_t inexpressible_length(const char *text)
+{
+    if ((unsigned char)*text < ' ')
+        return *text != '\t' && *text != '\n';
+    return startswith(text, "\uFFFE") || startswith(text, "\uFFFF") ? 3 : 0;
+}
+
 static void append_markup(Buffer *out, const char *text, ErrorFormat format)
 {
-    for (; *text; text++)
-        if (*text == '&')
+    for (size_t lost; *text; text += MAX(lost, 1)) {
+        lost = format == FORMAT_XML ? inexpressible_length(text) : 0;
+        if (lost > 0)
+            buffer_append_char(out, '?');
+        else if (*text == '&')
             buffer_append_text(out, "&amp;");
         else if (*text == '<')
             buffer_append_text(out, "&lt;");
@@ -75,10 +86,9 @@ static void append_markup(Buffer *out, const char *text, ErrorFormat format)
             buffer_append_text(out, "&gt;");
         else if (format == FORMAT_HTML && (*text == '"' || *text == '\''))
             buffer_append_text(out, *text == '"' ? "&quot;" : "&#x27;");
-        else if (format == FORMAT_XML && (unsigned char)*text < ' ' && *text != '\t' && *text != '\n')
-            buffer_append_char(out, '?'); /* XML cannot express these at all. */
         else
             buffer_append_char(out, *text);
+    }
 }
 
 static void append_element(Buffer *out, const char *name, const char *text)
