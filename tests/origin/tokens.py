@@ -143,6 +143,7 @@ class TokenServer(Service):
             return Response.json(200, {"aliases": ["default"], "email": self.vm_identity, "scopes": scopes}, _FLAVOR)
         text = {
             "/": "computeMetadata/\n",
+            "/instance": "service-accounts/\n",
             "/project/project-id": PROJECT,
             "/instance/service-accounts/default/email": self.vm_identity,
         }.get(path)

@@ -30,7 +30,7 @@ def update(gcs: Backend, request: Request) -> Response:
 def delete(gcs: Backend, request: Request) -> Response:
     with gcs.store.lock:
         version = _target(gcs, request, "write")
-        gcs.store.delete(gcs.store.bucket(request.bucket), version, bool(request.query.get("generation")))
+        gcs.store.delete(gcs.store.bucket(request.bucket), version, bool(_generation(request)))
     return Response(204, [])
 
 
@@ -96,7 +96,7 @@ def touch(gcs: Backend, request: Request) -> Response:
 
 
 def _target(gcs: Backend, request: Request, permission: str) -> Version:
-    version = gcs.authorize(request, permission).find(request.name, integer(request.query.get("generation")))
+    version = gcs.authorize(request, permission).find(request.name, _generation(request))
     Conditions.of(request).check(version)
     return version
 
@@ -115,3 +115,8 @@ def _acl_entry_reply(request: Request, version: Version, entity: str) -> Respons
         if entry["entity"] == entity:
             return json_reply(request, entry)
     raise GcsError(404)
+
+
+def _generation(request: Request) -> int | None:
+    """gcsfuse deletes the live version by asking for generation 0."""
+    return integer(request.query.get("generation")) or None

@@ -38,7 +38,7 @@ def decoded_body(request: Request) -> bytes:
 
 def json_object(data: bytes) -> dict[str, Any]:
     try:
-        value = json.loads(data) if data.strip() else {}
+        value = {} if data.strip() in (b"", b"null") else json.loads(data)  # rclone sends null with a rewrite
     except (ValueError, RecursionError):
         value = None
     if not isinstance(value, dict):

@@ -130,5 +130,7 @@ def object_reply(url: str, request: Request, version: Version) -> Response:
 
 
 def xml_reply(tag: str, inner: str, headers: Iterable[tuple[str, str]] = ()) -> Response:
-    text = f"{XML_DECLARATION}<{tag} xmlns='http://doc.s3.amazonaws.com/2006-03-01'>{inner}</{tag}>"
+    is_multipart = "Multipart" in tag or tag == "ListPartsResult"
+    namespace = "http://s3.amazonaws.com/doc/2006-03-01/" if is_multipart else "http://doc.s3.amazonaws.com/2006-03-01"
+    text = f"{XML_DECLARATION}<{tag} xmlns='{namespace}'>{inner}</{tag}>"
     return Response.of(200, XML_TYPE, text.encode(), headers)
