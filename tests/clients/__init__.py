@@ -1,0 +1,1 @@
+"""Real GCS clients, run through the daemon."""

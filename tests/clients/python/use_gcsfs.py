@@ -1,0 +1,59 @@
+"""gcsfs. It finds credentials here, without which its gRPC probe would fail at once and hide a stall."""
+
+from pathlib import Path
+
+import gcsfs
+
+fs = gcsfs.GCSFileSystem(token="google_default", use_listings_cache=False)
+
+
+def download(prefix, directory):
+    for path, data in fs.cat(fs.find(f"data/{prefix}")).items():
+        Path(directory, path.removeprefix(f"data/{prefix}")).write_bytes(data)
+
+
+def read(name, start, end, file):
+    with fs.open(f"data/{name}") as reader:
+        reader.seek(int(start))
+        Path(file).write_bytes(reader.read(int(end) - int(start)))
+
+
+def upload(file, name):
+    write(file, f"data/{name}")
+
+
+def copy(source, name):
+    fs.cp_file(f"data/{source}", f"data/{name}")
+
+
+def delete(name):
+    fs.rm(f"data/{name}")
+
+
+def write(file, path):
+    data = Path(file).read_bytes()
+    with fs.open(path, "wb", block_size=5 * 1024 * 1024) as writer:
+        for offset in range(0, len(data), 1024 * 1024):
+            writer.write(data[offset : offset + 1024 * 1024])
+
+
+def pipe(path, text):
+    fs.pipe(path, text.encode())
+
+
+def move(source, name):
+    fs.mv(f"data/{source}", f"data/{name}")
+
+
+def read_texts(*paths):
+    def read_text(path):
+        with fs.open(path, "rt") as reader:
+            return reader.read()
+
+    return [read_text(path) for path in paths]
+
+
+def read_in_small_steps(name, file):
+    with fs.open(f"data/{name}") as reader, open(file, "wb") as saved:
+        while piece := reader.read(64 * 1024):
+            saved.write(piece)

@@ -1,0 +1,56 @@
+import pytest
+
+from tests.clients import story
+from tests.clients.driver import ClientError
+from tests.support import MIB
+
+
+@pytest.fixture
+def client(job):
+    return job.python("gcsfs", by_run=True)
+
+
+def test_everyday_work(client, job, gcs, cache):
+    story.everyday_work(client, job, gcs)
+
+    client.move("run/latest", "train/labels.txt")
+    assert client.read_texts("data/train/labels.txt") == ["step 2"]
+    with pytest.raises(ClientError, match="FileNotFoundError"):
+        client.read_texts("data/run/latest")
+    assert cache.metric("connections_tls_total") == 0, "the gRPC probe is on, and stalls every call"
+
+
+def test_warm_epoch_over_small_files_makes_no_request_per_file(client, gcs, cache):
+    texts = {f"data/train/{number * 7919 % 1000}.txt": f"sample {number}" for number in range(40)}
+    for path, text in texts.items():
+        gcs.put(path, text.encode())
+    assert client.read_texts(*texts) == list(texts.values())
+
+    with story.served_from_cache(gcs, cache):
+        assert client.read_texts(*texts) == list(texts.values())
+        assert gcs.requests() == []
+
+
+def test_many_small_reads_out_of_order_fetch_each_byte_once(client, gcs, cache, tmp_path):
+    data = story.noise(24 * MIB, "shard")
+    gcs.put("data/shard", data)
+
+    client.read_in_small_steps("shard", tmp_path / "saved")
+
+    assert (tmp_path / "saved").read_bytes() == data
+    cache.wait_for_upstream()
+    assert gcs.data_bytes_sent() <= len(data) * 1.25
+
+
+def test_rapid_bucket_can_be_read_and_a_write_names_the_way_out(client, job, gcs):
+    gcs.create_bucket("rapid", rapid=True)
+    gcs.put("rapid/labels", b"cat")
+    assert client.read_texts("rapid/labels") == ["cat"]
+
+    with pytest.raises(ClientError, match="--except gcsfs"):
+        client.pipe("rapid/labels", "dog")
+    with pytest.raises(ClientError, match="--except gcsfs"):
+        client.write(story.local_file(job, bytes(6 * MIB)), "rapid/model")
+
+    assert gcs.paths("rapid") == ["rapid/labels"]
+    assert client.read_texts("rapid/labels") == ["cat"]
