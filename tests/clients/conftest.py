@@ -20,6 +20,13 @@ def cache(make_cache):
 
 
 @pytest.fixture
-def job(gcscache, cache, tmp_path):
-    with contextlib.closing(Job(gcscache, cache, tmp_path)) as job:
-        yield job
+def make_job(gcscache, make_cache, tmp_path):
+    """`make_job(daemon, *flags)`, with flags of `gcscache env` and `run`. It asks for `make_cache` so that the clients
+    end before the daemons do."""
+    with contextlib.ExitStack() as jobs:
+        yield lambda daemon, *flags: jobs.enter_context(contextlib.closing(Job(gcscache, daemon, tmp_path, *flags)))
+
+
+@pytest.fixture
+def job(cache, make_job):
+    return make_job(cache)

@@ -41,11 +41,10 @@ def installed(path: str) -> Path:
 class Job:
     """Starts programs with the variables of `gcscache env`, and with the origin's metadata server for credentials."""
 
-    def __init__(self, gcscache: Program, daemon: Daemon, scratch: Path) -> None:
-        printed = gcscache.run("env", "--daemon", daemon.url)
+    def __init__(self, gcscache: Program, daemon: Daemon, scratch: Path, *flags: str) -> None:
+        self._flags = ["--require", "--daemon", daemon.url, *flags]
+        printed = gcscache.run("env", *self._flags)
         assert printed.returncode == 0, printed.stderr
-        # Without it, the clients would go to Google.
-        assert daemon.url in printed.stdout, printed.stderr
         self.daemon = daemon
         self.scratch = scratch
         self.environment = gcscache.environment({"LANG": "C.UTF-8", "TMPDIR": str(scratch)})
@@ -72,20 +71,17 @@ class Job:
         self, *command: object, variables: Mapping[str, str] | None = None, by_run: bool = False
     ) -> subprocess.Popen[str]:
         """Starts a command that lasts until the test ends. `by_run` starts it with `gcscache run` instead."""
-        by_gcscache = self._gcscache.command("run", "--require", "--daemon", self.daemon.url, "--", *command)
+        by_gcscache = self._gcscache.command("run", *self._flags, "--", *command)
         arguments = by_gcscache if by_run else self._after_eval(command)
         return self._running.enter_context(running(arguments, self.environment | dict(variables or {})))
 
-    def python(self, program: str, *, by_run: bool = False) -> "Library":
-        """One of the programs in python/, with the packages of the default suite."""
-        return self._python(sys.executable, program, by_run)
+    def python(self, program: str, interpreter: object = sys.executable, **options: Any) -> "Library":
+        """One of the programs in python/, with the options of `start`."""
+        return Library(self.start(interpreter, SOURCES / "python/serve.py", f"use_{program}", **options))
 
-    def python_with_extras(self, program: str, *, by_run: bool = False) -> "Library":
-        """The same, with the packages that tests/clients/install brings."""
-        return self._python(installed("python/bin/python"), program, by_run)
-
-    def _python(self, interpreter: object, program: str, by_run: bool) -> "Library":
-        return Library(self.start(interpreter, SOURCES / "python/serve.py", f"use_{program}", by_run=by_run))
+    def python_with_extras(self, program: str, **options: Any) -> "Library":
+        """The same, with the packages that tests/clients/install brings in place of the default suite's."""
+        return self.python(program, installed("python/bin/python"), **options)
 
     def _after_eval(self, command: Sequence[object]) -> list[str]:
         return ["sh", "-ec", f"{self._exports}\nexec {shlex.join(map(str, command))}"]

@@ -1,7 +1,9 @@
+import json
+
 import pytest
 
 from tests.clients import story
-from tests.clients.driver import ClientError
+from tests.clients.driver import ClientError, installed
 from tests.support import MIB
 
 
@@ -10,14 +12,23 @@ def client(job):
     return job.python("gcsfs", by_run=True)
 
 
-def test_everyday_work(client, job, gcs, cache):
+def test_everyday_work(client, job, gcs):
     story.everyday_work(client, job, gcs)
 
     client.move("run/latest", "train/labels.txt")
     assert client.read_texts("data/train/labels.txt") == ["step 2"]
     with pytest.raises(ClientError, match="FileNotFoundError"):
         client.read_texts("data/run/latest")
-    assert cache.metric("connections_tls_total") == 0, "the gRPC probe is on, and stalls every call"
+
+
+@pytest.mark.slow
+def test_release_with_a_grpc_probe_does_not_stall(job, gcs, cache):
+    client = job.python("gcsfs", variables={"PYTHONPATH": str(installed("old-gcsfs"))})
+    assert client.version() == "2026.8.0"
+
+    story.everyday_work(client, job, gcs)
+
+    assert cache.metric("connections_tls_total") == 0
 
 
 def test_warm_epoch_over_small_files_makes_no_request_per_file(client, gcs, cache):
@@ -54,3 +65,22 @@ def test_rapid_bucket_can_be_read_and_a_write_names_the_way_out(client, job, gcs
 
     assert gcs.paths("rapid") == ["rapid/labels"]
     assert client.read_texts("rapid/labels") == ["cat"]
+
+
+def test_except_parts_gcsfs_from_the_client_whose_variable_it_shares(make_job, cache):
+    """Only asks each client where it would go."""
+    google = "https://storage.googleapis.com"
+    without_gcsfs = make_job(cache, "--except", "gcsfs")
+    assert without_gcsfs.python("gcsfs").route() == {"endpoint": f"{google}/storage/v1/", "grpc": True}
+    assert without_gcsfs.python("storage").endpoint() == cache.url
+
+    only_gcsfs = make_job(cache, "--except", "google-cloud-storage")
+    assert only_gcsfs.python("gcsfs").route() == {"endpoint": f"{cache.url}/storage/v1/", "grpc": False}
+    assert only_gcsfs.python("storage").endpoint() == google
+
+
+def test_signing_urls_while_the_variable_is_set(client, gcs):
+    url = client.sign("data/report", json.dumps(gcs.tokens.service_account_key()))
+
+    assert url.startswith("https://storage.googleapis.com/data/report?")
+    assert "Signature=" in url

@@ -49,8 +49,9 @@ def test_obstore(job, gcs):
 
 
 @pytest.mark.slow
-def test_polars(job, gcs, cache):
-    parquet_round_trip(job.python_with_extras("obstore"), gcs, cache)
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_data_frames(library, job, gcs, cache):
+    parquet_round_trip(job.python_with_extras(library), gcs, cache)
 
 
 @pytest.mark.slow

@@ -1,12 +1,10 @@
 """The libraries that load samples and save checkpoints."""
 
-import contextlib
 import hashlib
 
 import pytest
 
 from tests.clients import story
-from tests.clients.driver import Job
 from tests.support import KIB
 
 
@@ -29,15 +27,14 @@ def test_tensorstore_updates_a_sharded_array_under_conditions(job, gcs, cache):
     assert client.read_row(url, 701) == [value + 1024 for value in row]
 
 
-def test_tensorstore_does_not_lose_an_update_made_on_another_node(gcscache, job, make_cache, tmp_path):
+def test_tensorstore_does_not_lose_an_update_made_on_another_node(job, make_job, make_cache):
     url = "gs://data/weights/"
     here = job.python("tensorstore")
     here.create_array(url)
     here.fill_row(url, 0, 1)
     assert here.read_row_afresh(url, 0) == [1] * 1024
 
-    with contextlib.closing(Job(gcscache, make_cache(), tmp_path)) as other_node:
-        other_node.python("tensorstore").fill_row(url, 1, 2)
+    make_job(make_cache()).python("tensorstore").fill_row(url, 1, 2)
 
     # This starts from a stale shard. GCS refuses the write, and the read that follows must be fresh.
     here.fill_row(url, 2, 3)

@@ -1,5 +1,6 @@
-"""gcsfs. It finds credentials here, without which its gRPC probe would fail at once and hide a stall."""
+"""gcsfs. It finds credentials here, without which a gRPC probe would fail at once and hide a stall."""
 
+import json
 from pathlib import Path
 
 import gcsfs
@@ -57,3 +58,16 @@ def read_in_small_steps(name, file):
     with fs.open(f"data/{name}") as reader, open(file, "wb") as saved:
         while piece := reader.read(64 * 1024):
             saved.write(piece)
+
+
+def version():
+    return gcsfs.__version__
+
+
+def route():
+    return {"endpoint": fs.base, "grpc": type(fs) is not gcsfs.core.GCSFileSystem}
+
+
+def sign(path, key):
+    signer = gcsfs.GCSFileSystem(token=json.loads(key), endpoint_url="https://storage.googleapis.com")
+    return signer.sign(path, expiration=3600)

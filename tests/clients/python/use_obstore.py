@@ -1,9 +1,8 @@
-"""obstore and polars, which are both built on Rust's object_store and speak only the XML API."""
+"""obstore, which is built on Rust's object_store and speaks only the XML API."""
 
 from pathlib import Path
 
 import obstore
-import polars as pl
 from obstore.store import GCSStore
 
 store = GCSStore("data")
@@ -28,12 +27,3 @@ def copy(source, name):
 
 def delete(name):
     obstore.delete(store, name)
-
-
-def write_table(url, rows, label):
-    pl.DataFrame({"id": range(int(rows))}).with_columns(label=pl.lit(label)).write_parquet(url, row_group_size=50_000)
-
-
-def summarise(url, first_id):
-    table = pl.scan_parquet(f"{url}*.parquet").filter(pl.col("id") >= int(first_id)).collect()
-    return {"id_sum": table["id"].sum(), "labels": sorted(table["label"].unique())}

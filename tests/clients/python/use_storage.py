@@ -111,3 +111,7 @@ def sign(name, key, endpoint=None):
         credentials=service_account.Credentials.from_service_account_info(json.loads(key)),
         api_access_endpoint=endpoint,
     )
+
+
+def endpoint():
+    return client.api_endpoint
