@@ -146,7 +146,7 @@ static void describe_run(Buffer *out)
 static int run_job(char **arguments)
 {
     _cleanup_(variables_clear) Variables changes = {0};
-    Options options = {0};
+    Options options = {.job = arguments};
     int status = parse_options(&command_run, arguments, &options);
 
     if (status != PROCEED)
@@ -205,7 +205,7 @@ static int print_env(char **arguments)
 {
     _cleanup_(variables_clear) Variables changes = {0};
     _cleanup_(buffer_clear) Buffer text = {0};
-    Options options = {0};
+    Options options = {.job = arguments};
     int status = parse_options(&command_env, arguments, &options);
 
     if (status != PROCEED)

@@ -186,7 +186,7 @@ static char *parse_directories(Value value, void *field)
     _cleanup_free_ char *path = NULL;
     char *problem = parse_path(value, &path);
 
-    if (problem)
+    if (!path)
         return problem;
     if (strstr(value.text, ":/") || strstr(value.text, " /") || strstr(value.text, ";/"))
         return fault(value, "looks like several directories; separate them with commas");

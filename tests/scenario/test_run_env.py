@@ -1,0 +1,173 @@
+"""`gcscache run` and `gcscache env`. tests/clients shows that real clients obey the variables."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.origin import Status
+from tests.support import wait_until
+
+ADDRESS_VARIABLES = {
+    "STORAGE_EMULATOR_HOST": "",
+    "CLOUD_STORAGE_EMULATOR_ENDPOINT": "",
+    "TENSORSTORE_GCS_HTTP_URL": "",
+    "GOOGLE_BASE_URL": "",
+    "CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE": "/storage/v1/",
+    "RCLONE_GCS_ENDPOINT": "/storage/v1/",
+}
+SWITCHES = {
+    "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false",
+    "DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA": "true",
+    "LITDATA_ASYNC_CHUNK_PREFETCH": "0",
+    "EPATH_USE_TF": "0",
+}
+
+
+def redirections(url):
+    return {name: url + path for name, path in ADDRESS_VARIABLES.items()} | SWITCHES
+
+
+def ours(output):
+    """Our variables among lines of NAME=VALUE."""
+    variables = dict(line.partition("=")[::2] for line in output.splitlines())
+    return {name: variables[name] for name in [*redirections(""), "FSSPEC_GCS_ENDPOINT_URL"] if name in variables}
+
+
+def evaluated(script, environment):
+    """The environment of a shell after it has evaluated the script."""
+    command = ["sh", "-ec", 'eval "$1"; env', "sh", script]
+    return subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
+
+
+@pytest.fixture
+def stopped(make_cache):
+    """A daemon that does not run, and whose port nobody else can take."""
+    return make_cache(start=False)
+
+
+def test_run_and_every_format_of_env_give_the_same_variables(gcscache, cache):
+    def output(*arguments):
+        result = gcscache.run(arguments[0], "--daemon", cache.url, *arguments[1:])
+        assert (result.returncode, result.stderr) == (0, "")
+        return result.stdout
+
+    wanted = redirections(cache.url)
+    assert ours(output("run", "--", "env")) == wanted
+    assert ours(evaluated(output("env"), gcscache.environment())) == wanted
+    assert ours(output("env", "--format", "docker")) == wanted
+    assert ours(output("env", "--format=systemd")) == {name: f'"{value}"' for name, value in wanted.items()}
+
+
+@pytest.mark.parametrize("spelling", ["http://127.0.0.1:{}/", "127.0.0.1:{}", "HTTP://127.0.0.1:{}"])
+def test_daemon_is_found_by_the_variable_in_any_spelling(gcscache, cache, spelling):
+    result = gcscache.run("run", "env", environment={"STORAGE_EMULATOR_HOST": spelling.format(cache.address[1])})
+
+    assert ours(result.stdout) == redirections(cache.url)
+
+
+def test_job_keeps_its_arguments_input_and_exit_status(cache):
+    script = 'cat; printf "%s|" "$@"; exit 7'
+    result = cache.command("run", "--", "sh", "-c", script, "sh", "--help", "two words", "", stdin="in:")
+
+    assert (result.returncode, result.stdout) == (7, "in:--help|two words||")
+    assert cache.command("run", "sh", "-c", "kill -TERM $$").returncode == -signal.SIGTERM
+
+
+def test_job_that_cannot_start_is_reported_as_a_shell_would(cache, tmp_path):
+    missing = cache.command("run", "--", "no-such-job")
+
+    assert missing.returncode == 127 and "cannot run no-such-job" in missing.stderr
+    assert cache.command("run", "--", tmp_path).returncode == 126
+
+
+def test_run_ends_earlier_trust_and_env_does_not(gcs, cache):
+    old = gcs.put("data/labels", b"old")
+    cache.verify(old)
+    new = gcs.put("data/labels", b"new")
+
+    assert cache.command("env").returncode == 0
+    cache.verify(old)
+    assert cache.command("run", "--", "true").returncode == 0
+    cache.verify(new)
+
+
+def test_without_a_daemon_the_job_is_left_on_gcs(gcscache, stopped):
+    inherited = redirections(stopped.url) | {"TENSORSTORE_GCS_HTTP_URL": "http://mine.invalid"}
+
+    job = stopped.command("run", "--", "env", environment=inherited)
+    script = stopped.command("env", environment=inherited)
+
+    for result, output in [(job, job.stdout), (script, evaluated(script.stdout, gcscache.environment(inherited)))]:
+        assert result.returncode == 0
+        assert f"does not answer at {stopped.url}" in result.stderr and "use GCS directly" in result.stderr
+        assert ours(output) == {"TENSORSTORE_GCS_HTTP_URL": "http://mine.invalid"}
+
+
+@pytest.mark.parametrize("arguments", [["run", "--require", "--wait=200ms", "--", "echo", "ran"], ["env", "--require"]])
+def test_require_fails_without_a_daemon(stopped, arguments):
+    result = stopped.command(*arguments)
+
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "gcscache serve" in result.stderr
+
+
+def test_wait_outlasts_the_start_of_the_daemon(gcscache, stopped, tmp_path):
+    command = gcscache.command("run", "--wait", "60s", "--require", "--daemon", stopped.url, "--", "env")
+    log = tmp_path / "run.log"
+    with (
+        log.open("w") as stderr,
+        subprocess.Popen(command, env=gcscache.environment(), stdout=subprocess.PIPE, stderr=stderr, text=True) as job,
+    ):
+        wait_until(lambda: "waiting for the daemon" in log.read_text(), "the job waits")
+        stopped.start()
+        output, _ = job.communicate()
+
+    assert job.returncode == 0
+    assert ours(output) == redirections(stopped.url)
+
+
+def test_job_meant_for_an_emulator_is_not_sent_to_gcs(gcscache, gcs):
+    gcs.inject(Status(404), times=None)
+    result = gcscache.run("run", "--", "env", environment={"STORAGE_EMULATOR_HOST": gcs.url})
+
+    assert "is not gcscache" in result.stderr
+    assert ours(result.stdout) == {"STORAGE_EMULATOR_HOST": gcs.url}
+    assert [request.method for request in gcs.requests()] == ["GET"]
+
+
+def test_except_leaves_libraries_out_even_in_a_shell_that_is_set_up(cache):
+    flags = ["--except", "pyarrow,rclone", "--except=tensorstore"]
+    result = cache.command("run", *flags, "--", "env", environment=redirections(cache.url))
+
+    left_out = redirections(cache.url).keys() - ours(result.stdout).keys()
+    assert left_out == {"CLOUD_STORAGE_EMULATOR_ENDPOINT", "RCLONE_GCS_ENDPOINT", "TENSORSTORE_GCS_HTTP_URL"}
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("library", ["gcsfs", "google-cloud-storage"])
+def test_except_parts_the_two_libraries_that_share_a_variable(cache, library):
+    where = """
+import gcsfs
+from google.cloud import storage
+print(gcsfs.GCSFileSystem(token="anon").base, storage.Client.create_anonymous_client().api_endpoint)
+"""
+    result = cache.command("run", "--except", library, "--", sys.executable, "-c", where)
+
+    google = "https://storage.googleapis.com"
+    of_gcsfs, of_storage = (google, cache.url) if library == "gcsfs" else (cache.url, google)
+    assert result.stdout.split() == [f"{of_gcsfs}/storage/v1/", of_storage], result.stderr
+
+
+def test_proxy_is_bypassed_for_the_daemon_and_the_users_list_stays_text(gcscache, cache, make_origin):
+    proxy = make_origin()
+    mine = "a.invalid,$(false)`false`'\"\\"
+    environment = {"http_proxy": proxy.url, "no_proxy": f"{mine}\n"}
+
+    script = cache.command("env", environment=environment).stdout
+    unit = cache.command("env", "--format=systemd", environment=environment).stdout
+
+    assert f"no_proxy={mine},127.0.0.1" in evaluated(script, gcscache.environment(environment)).splitlines()
+    assert r"""no_proxy="a.invalid,\$(false)\`false\`'\"\\,127.0.0.1""" + '"' in unit.splitlines()
+    assert not proxy.requests()
