@@ -12,9 +12,11 @@ typedef struct Budget {
 /* Takes all of the amount or none of it. */
 static inline bool budget_take(Budget *budget, uint64_t amount)
 {
-    if (atomic_fetch_add(&budget->used, amount) + amount <= budget->limit)
-        return true;
-    budget->used -= amount;
+    uint64_t used = budget->used;
+
+    while (amount <= budget->limit && used <= budget->limit - amount)
+        if (atomic_compare_exchange_weak(&budget->used, &used, used + amount))
+            return true;
     return false;
 }
 

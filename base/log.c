@@ -37,6 +37,7 @@ void log_line(int priority, const char *format, ...)
 {
     _cleanup_(buffer_clear) Buffer line = {0};
     char message[4096];
+    int saved_errno = errno;
     va_list arguments;
 
     va_start(arguments, format);
@@ -50,6 +51,7 @@ void log_line(int priority, const char *format, ...)
     append_escaped(&line, message);
     buffer_append_char(&line, '\n');
     fwrite(line.data, 1, line.size, stderr);
+    errno = saved_errno;
 }
 
 bool log_is_due(_Atomic nsec_t *last, nsec_t interval)

@@ -20,7 +20,7 @@ void condition_wait_for(pthread_cond_t *condition, Lock *lock, nsec_t longest)
     struct timespec deadline;
 
     clock_gettime(CLOCK_MONOTONIC, &deadline);
-    nsec_t nanoseconds = (nsec_t)deadline.tv_nsec + longest;
+    nsec_t nanoseconds = (nsec_t)deadline.tv_nsec + MIN(longest, FOREVER - SECOND);
     deadline.tv_sec += (time_t)(nanoseconds / SECOND);
     deadline.tv_nsec = (long)(nanoseconds % SECOND);
     pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &deadline);

@@ -1,51 +1,71 @@
 #include "cache/index/database.h"
 
-#include <fcntl.h>
 #include <lmdb.h>
-#include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/checksum.h"
+#include "cache/index/audit.h"
 
-#define LONGEST_VALUE MIB
+typedef uint32_t Seal;
 
 struct Database {
     MDB_env *environment;
     MDB_dbi table;
+    int fd;
+    uint64_t largest_size;
     uint64_t file_size;
     uint64_t live_size;
     _Atomic bool has_faulted;
+    bool faulted_while_writing;
+    struct Database *next_abandoned;
 };
 
-typedef int (*Operation)(Database *database, MDB_txn *transaction, void *arguments);
+/* Whatever must be released is kept here, where it can still be found after a fault. */
+typedef struct Transaction {
+    Database *database;
+    MDB_txn *handle;
+    MDB_cursor *cursor;
+    Buffer record;
+} Transaction;
+
+typedef int (*Operation)(Transaction *transaction, void *arguments);
 
 static _Thread_local sigjmp_buf *volatile escape;
 static struct sigaction earlier_actions[NSIG];
 
-static void on_fault(int signal_number)
+static void on_fault(int signal_number, siginfo_t *info, void *context)
 {
-    if (escape)
+    /* Restoring the signal mask here spares every transaction the system call that would save it. */
+    if (escape) {
+        pthread_sigmask(SIG_SETMASK, &((ucontext_t *)context)->uc_sigmask, NULL);
         siglongjmp(*escape, 1);
+    }
+
+    /* Not ours. A real fault comes again by itself, with its address, when this returns. */
     sigaction(signal_number, &earlier_actions[signal_number], NULL);
-    raise(signal_number);
+    if (info->si_code <= 0)
+        raise(signal_number);
 }
 
 static void on_failed_assertion(MDB_env *environment, const char *message)
 {
-    on_fault(SIGSEGV);
+    if (escape)
+        siglongjmp(*escape, 1);
 }
 
 static void catch_faults(void)
 {
     static const int signals[] = {SIGBUS, SIGSEGV, SIGFPE};
-    struct sigaction action = {.sa_handler = on_fault, .sa_flags = SA_NODEFER};
+    struct sigaction action = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO}, earlier;
 
     for (size_t i = 0; i < ELEMENTSOF(signals); i++)
-        sigaction(signals[i], &action, &earlier_actions[signals[i]]);
+        if (sigaction(signals[i], &action, &earlier) == 0 && earlier.sa_sigaction != on_fault)
+            earlier_actions[signals[i]] = earlier;
 }
 
 static int to_errno(int code)
@@ -57,96 +77,136 @@ static int to_errno(int code)
     return code == MDB_MAP_FULL ? -ENOSPC : -EUCLEAN;
 }
 
-static int measure(Database *database, MDB_txn *transaction)
+/* Returns -EFAULT if the operation faults. */
+static int guard(Operation operation, Transaction *transaction, void *arguments)
 {
-    MDB_stat pages;
+    sigjmp_buf here, *outer = escape;
 
-    int r = to_errno(mdb_stat(transaction, database->table, &pages));
-    if (r == 0)
-        database->live_size = (pages.ms_branch_pages + pages.ms_leaf_pages + pages.ms_overflow_pages) * pages.ms_psize;
+    if (sigsetjmp(here, 0) != 0) {
+        escape = outer;
+        return -EFAULT;
+    }
+    escape = &here;
+    int r = operation(transaction, arguments);
+    escape = outer;
     return r;
 }
 
-static int run_transaction(Database *database, unsigned flags, Operation operation, void *arguments)
+static int begin(Transaction *transaction, void *flags)
 {
-    MDB_txn *transaction;
+    MDB_env *environment = transaction->database->environment;
 
-    int r = to_errno(mdb_txn_begin(database->environment, NULL, flags, &transaction));
-    if (r < 0)
-        return r;
-
-    r = operation(database, transaction, arguments);
-    if (r < 0 || flags == MDB_RDONLY) {
-        mdb_txn_abort(transaction);
-        return r;
-    }
-    return to_errno(mdb_txn_commit(transaction));
+    /* If the file's header is gone, fault here, where nothing has been allocated or locked yet. */
+    mdb_env_info(environment, &(MDB_envinfo){0});
+    return to_errno(mdb_txn_begin(environment, NULL, *(unsigned *)flags, &transaction->handle));
 }
 
 static int transact(Database *database, unsigned flags, Operation operation, void *arguments)
 {
-    sigjmp_buf here, *outer = escape;
+    Transaction transaction = {.database = database};
 
     if (database->has_faulted)
         return -EUCLEAN;
-    if (sigsetjmp(here, 0) != 0) {
-        escape = outer;
+
+    int r = guard(begin, &transaction, &flags);
+    if (r == 0)
+        r = guard(operation, &transaction, arguments);
+    buffer_clear(&transaction.record);
+    if (r == -EFAULT)
         database->has_faulted = true;
+    if (r == -EFAULT && flags != MDB_RDONLY) {
+        database->faulted_while_writing = true;
         return -EUCLEAN;
     }
-    escape = &here;
-    int r = run_transaction(database, flags, operation, arguments);
-    escape = outer;
+
+    if (transaction.cursor)
+        mdb_cursor_close(transaction.cursor);
+    if (transaction.handle)
+        mdb_txn_abort(transaction.handle);
+    return r == -EFAULT ? -EUCLEAN : r;
+}
+
+static int measure(Transaction *transaction, uint64_t *ret)
+{
+    MDB_stat pages;
+
+    int r = to_errno(mdb_stat(transaction->handle, transaction->database->table, &pages));
+    if (r == 0)
+        *ret = (pages.ms_branch_pages + pages.ms_leaf_pages + pages.ms_overflow_pages) * pages.ms_psize;
     return r;
 }
 
 static void measure_file(Database *database)
 {
     struct stat status;
-    int fd;
 
-    if (mdb_env_get_fd(database->environment, &fd) == 0 && fstat(fd, &status) == 0)
+    if (fstat(database->fd, &status) == 0)
         database->file_size = (uint64_t)status.st_size;
 }
 
-static int open_table(Database *database, MDB_txn *transaction, void *arguments)
+typedef struct Commit {
+    const DatabaseChange *changes;
+    size_t count;
+} Commit;
+
+static int audit(Transaction *transaction, void *arguments)
 {
-    int r = to_errno(mdb_dbi_open(transaction, NULL, 0, &database->table));
-    return r < 0 ? r : measure(database, transaction);
+    const Database *database = transaction->database;
+    const Commit *request = arguments;
+    Snapshot snapshot = {database->fd, mdb_txn_id(transaction->handle), database->largest_size};
+
+    return audit_passes(&snapshot, request->changes, request->count) ? 0 : -EUCLEAN;
 }
 
-static int open_environment(Database *database, const char *path)
+static int open_table(Transaction *transaction, void *arguments)
 {
-    sigjmp_buf here;
+    Database *database = transaction->database;
 
-    if (sigsetjmp(here, 0) != 0) {
-        escape = NULL;
-        return -EUCLEAN;
-    }
-    escape = &here;
-    int r = to_errno(
-        mdb_env_open(database->environment, path, MDB_NOSUBDIR | MDB_NOSYNC | MDB_NORDAHEAD | MDB_NOTLS, 0600));
-    escape = NULL;
-    return r;
+    int r = audit(transaction, &(Commit){0});
+    if (r == 0)
+        r = to_errno(mdb_dbi_open(transaction->handle, NULL, 0, &database->table));
+    return r < 0 ? r : measure(transaction, &database->live_size);
+}
+
+static int open_environment(Transaction *transaction, void *path)
+{
+    Database *database = transaction->database;
+    unsigned flags = MDB_NOSUBDIR | MDB_NOSYNC | MDB_NORDAHEAD | MDB_NOTLS;
+
+    int r = to_errno(mdb_env_open(database->environment, path, flags, 0600));
+    return r < 0 ? r : to_errno(mdb_env_get_fd(database->environment, &database->fd));
+}
+
+/* LMDB keeps its mutexes in a mapped file, where a failing disk would fault a thread that holds one and so hang the
+ * others. The directory's lock keeps other processes out, so that file can be in RAM, and needs no name once open. */
+static int open_with_locks_in_ram(Database *database, const char *path)
+{
+    _cleanup_(closep) int fd = memfd_create("gcscache-index-locks", MFD_CLOEXEC);
+    _cleanup_free_ char *target = xasprintf("/proc/self/fd/%d", fd);
+    _cleanup_free_ char *lock_path = xasprintf("%s-lock", path);
+
+    unlink(lock_path);
+    if (access(target, W_OK) == 0 && symlink(target, lock_path) < 0 && errno != EPERM && errno != EOPNOTSUPP)
+        return -errno;
+
+    int r = guard(open_environment, &(Transaction){.database = database}, (void *)path);
+    unlink(lock_path);
+    return r == -EFAULT ? -EUCLEAN : r;
 }
 
 int database_open(const char *path, uint64_t largest_size, unsigned reader_count, Database **ret)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    _cleanup_free_ char *lock_path = xasprintf("%s-lock", path);
     Database *database = xnew(Database);
 
-    pthread_once(&once, catch_faults);
+    catch_faults();
+    database->largest_size = largest_size;
     int r = to_errno(mdb_env_create(&database->environment));
     if (r == 0) {
         mdb_env_set_assert(database->environment, on_failed_assertion);
         mdb_env_set_mapsize(database->environment, largest_size);
         mdb_env_set_maxreaders(database->environment, reader_count);
-        r = open_environment(database, path);
+        r = open_with_locks_in_ram(database, path);
     }
-
-    /* The directory's lock keeps other processes out, and a file without a name cannot be damaged. */
-    unlink(lock_path);
     if (r == 0)
         r = transact(database, MDB_RDONLY, open_table, NULL);
     if (r < 0) {
@@ -160,41 +220,44 @@ int database_open(const char *path, uint64_t largest_size, unsigned reader_count
 
 void database_close(Database *database)
 {
+    static Database *_Atomic abandoned;
+
     if (!database)
         return;
-
-    /* After a fault a transaction may still hold LMDB's robust mutex, which must stay mapped: keep the environment
-     * for ever, and give only the disk space back. */
-    int fd;
-    if (!database->has_faulted) {
+    if (!database->faulted_while_writing) {
         mdb_env_close(database->environment);
         free(database);
-    } else if (mdb_env_get_fd(database->environment, &fd) == 0) {
-        static void *_Atomic abandoned;
-        void **link = xcalloc(2, sizeof(void *));
-
-        link[0] = database;
-        link[1] = atomic_exchange(&abandoned, link);
-        while (ftruncate(fd, 0) < 0 && errno == EINTR)
-            ;
+        return;
     }
+
+    /* The writer still holds LMDB's robust mutex, which must stay mapped: give only the disk space back. */
+    while (ftruncate(database->fd, 0) < 0 && errno == EINTR)
+        ;
+    database->next_abandoned = atomic_exchange(&abandoned, database);
 }
 
-static uint32_t checksum(Slice key, Slice value)
+static Seal seal_of(Slice key, Slice value)
 {
     return crc32c(crc32c(0, key.data, key.size), value.data, value.size);
 }
 
-static Slice unseal(Slice key, MDB_val stored)
+/* Appends the value, and checks the copy, since the file can change at any time. */
+static bool unseal(Slice key, MDB_val stored, Buffer *out)
 {
-    uint32_t expected;
+    size_t start = out->size;
+    Seal seal;
 
-    if (stored.mv_size < sizeof(expected) || stored.mv_size > LONGEST_VALUE || key.size > DATABASE_LONGEST_KEY)
-        return (Slice){0};
+    if (stored.mv_size < sizeof(seal) || stored.mv_size > DATABASE_LONGEST_VALUE + sizeof(seal))
+        return false;
 
-    Slice value = {stored.mv_data, stored.mv_size - sizeof(expected)};
-    memcpy(&expected, (const char *)value.data + value.size, sizeof(expected));
-    return checksum(key, value) == expected ? value : (Slice){0};
+    size_t size = stored.mv_size - sizeof(seal);
+    memcpy(&seal, (const char *)stored.mv_data + size, sizeof(seal));
+    buffer_append(out, stored.mv_data, size);
+    if (seal_of(key, (Slice){out->data + start, size}) == seal)
+        return true;
+    out->size = start;
+    out->data[start] = '\0';
+    return false;
 }
 
 typedef struct Get {
@@ -202,20 +265,13 @@ typedef struct Get {
     Buffer *value;
 } Get;
 
-static int get(Database *database, MDB_txn *transaction, void *arguments)
+static int get(Transaction *transaction, void *arguments)
 {
     const Get *request = arguments;
-    MDB_val key = {request->key.size, (void *)request->key.data}, stored;
+    MDB_val key = {request->key.size, (void *)request->key.data}, stored = {0};
 
-    int r = to_errno(mdb_get(transaction, database->table, &key, &stored));
-    if (r < 0)
-        return r;
-
-    Slice value = unseal(request->key, stored);
-    if (!value.data)
-        return -EBADMSG;
-    buffer_append(request->value, value.data, value.size);
-    return 0;
+    int r = to_errno(mdb_get(transaction->handle, transaction->database->table, &key, &stored));
+    return r == 0 && !unseal(request->key, stored, request->value) ? -EBADMSG : r;
 }
 
 int database_get(Database *database, Slice key, Buffer *value)
@@ -230,31 +286,45 @@ typedef struct Scan {
     void *context;
 } Scan;
 
-static int scan(Database *database, MDB_txn *transaction, void *arguments)
+static int seek(MDB_cursor *cursor, const Scan *request, MDB_val *key, MDB_val *stored)
+{
+    *key = (MDB_val){request->from.size, (void *)request->from.data};
+
+    int code = mdb_cursor_get(cursor, key, stored, key->mv_size > 0 ? MDB_SET_RANGE : MDB_FIRST);
+    if (request->backwards && (code == 0 || code == MDB_NOTFOUND))
+        code = mdb_cursor_get(cursor, key, stored, code == 0 ? MDB_PREV : MDB_LAST);
+    return code;
+}
+
+static int scan(Transaction *transaction, void *arguments)
 {
     const Scan *request = arguments;
-    MDB_val key = {request->from.size, (void *)request->from.data}, stored;
-    MDB_cursor *cursor;
+    char keys[2][DATABASE_LONGEST_KEY];
+    Slice previous = request->from.size > 0 ? request->from : (Slice){"", 0};
+    Buffer *record = &transaction->record;
+    MDB_val key, stored = {0};
 
-    int code = mdb_cursor_open(transaction, database->table, &cursor);
-    if (code != 0)
-        return to_errno(code);
+    int code = mdb_cursor_open(transaction->handle, transaction->database->table, &transaction->cursor);
+    if (code == 0)
+        code = seek(transaction->cursor, request, &key, &stored);
 
-    code = mdb_cursor_get(cursor, &key, &stored, MDB_SET_RANGE);
-    if (request->backwards && (code == 0 || code == MDB_NOTFOUND))
-        code = mdb_cursor_get(cursor, &key, &stored, code == 0 ? MDB_PREV : MDB_LAST);
+    for (size_t count = 0; code == 0; count++) {
+        if (key.mv_size == 0 || key.mv_size > DATABASE_LONGEST_KEY)
+            return -EUCLEAN;
 
-    while (code == 0) {
-        Slice found = {key.mv_data, key.mv_size};
+        /* A damaged branch can lead back to earlier keys, and whoever scans in steps would then never finish. */
+        Slice found = {memcpy(keys[count % 2], key.mv_data, key.mv_size), key.mv_size};
+        int order = compare_keys(found, previous);
+        if (request->backwards ? order >= 0 : order < 0 || (order == 0 && count > 0))
+            return -EUCLEAN;
+        previous = found;
 
-        if (found.size == 0 || found.size > DATABASE_LONGEST_KEY)
-            code = MDB_CORRUPTED;
-        else if (request->visit(found, unseal(found, stored), request->context))
-            code = mdb_cursor_get(cursor, &key, &stored, request->backwards ? MDB_PREV : MDB_NEXT);
-        else
-            break;
+        record->size = 0;
+        bool is_whole = unseal(found, stored, record);
+        if (!request->visit(found, (Slice){is_whole ? record->data : NULL, record->size}, request->context))
+            return 0;
+        code = mdb_cursor_get(transaction->cursor, &key, &stored, request->backwards ? MDB_PREV : MDB_NEXT);
     }
-    mdb_cursor_close(cursor);
     return code == MDB_NOTFOUND ? 0 : to_errno(code);
 }
 
@@ -263,44 +333,48 @@ int database_scan(Database *database, Slice from, bool backwards, DatabaseVisito
     return transact(database, MDB_RDONLY, scan, &(Scan){from, backwards, visit, context});
 }
 
-typedef struct Commit {
-    const DatabaseChange *changes;
-    size_t count;
-} Commit;
-
-static int apply(Database *database, MDB_txn *transaction, const DatabaseChange *change)
+static int apply(Transaction *transaction, const DatabaseChange *change)
 {
+    MDB_dbi table = transaction->database->table;
     MDB_val key = {change->key.size, (void *)change->key.data};
 
     if (!change->value.data) {
-        int code = mdb_del(transaction, database->table, &key, NULL);
+        int code = mdb_del(transaction->handle, table, &key, NULL);
         return code == MDB_NOTFOUND ? 0 : to_errno(code);
     }
 
-    uint32_t seal = checksum(change->key, change->value);
+    Seal seal = seal_of(change->key, change->value);
     MDB_val stored = {change->value.size + sizeof(seal), NULL};
-    int r = to_errno(mdb_put(transaction, database->table, &key, &stored, MDB_RESERVE));
+    int r = to_errno(mdb_put(transaction->handle, table, &key, &stored, MDB_RESERVE));
     if (r == 0)
         memcpy(mempcpy(stored.mv_data, change->value.data, change->value.size), &seal, sizeof(seal));
     return r;
 }
 
-static int commit(Database *database, MDB_txn *transaction, void *arguments)
+static int commit(Transaction *transaction, void *arguments)
 {
     const Commit *request = arguments;
+    uint64_t live_size = 0;
+    int r = 0;
 
-    for (size_t i = 0; i < request->count; i++) {
-        int r = apply(database, transaction, &request->changes[i]);
-        if (r < 0)
-            return r;
-    }
-    return measure(database, transaction);
+    for (size_t i = 0; i < request->count && r == 0; i++)
+        r = apply(transaction, &request->changes[i]);
+    if (r == 0)
+        r = measure(transaction, &live_size);
+    if (r == 0)
+        r = to_errno(mdb_txn_commit(TAKE_PTR(transaction->handle)));
+    if (r == 0)
+        transaction->database->live_size = live_size;
+    return r;
 }
 
 int database_commit(Database *database, const DatabaseChange *changes, size_t count)
 {
-    int r = transact(database, 0, commit, &(Commit){changes, count});
+    Commit request = {changes, count};
 
+    int r = transact(database, MDB_RDONLY, audit, &request);
+    if (r == 0)
+        r = transact(database, 0, commit, &request);
     measure_file(database);
     return r;
 }

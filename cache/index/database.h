@@ -6,6 +6,7 @@
 #include "base/buffer.h"
 
 #define DATABASE_LONGEST_KEY 511
+#define DATABASE_LONGEST_VALUE MIB
 
 typedef struct Database Database;
 

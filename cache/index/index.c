@@ -21,7 +21,8 @@
 typedef struct Change {
     DatabaseChange change;
     uint64_t hash;
-    _Atomic bool is_superseded;
+    bool is_essential;
+    bool is_superseded; /* Under the shard's lock. */
     STAILQ_ENTRY(Change) link;
     UT_hash_handle hh;
     char bytes[];
@@ -32,7 +33,7 @@ typedef STAILQ_HEAD(ChangeList, Change) ChangeList;
 /* Reads of the database hold a shard's lock too, so that holding all of them allows it to be replaced. */
 typedef struct Shard {
     _Alignas(64) Lock lock;
-    Database *database;
+    Database *database; /* NULL while there is none, and changes are dropped. */
     Change *overlay;
 } Shard;
 
@@ -52,10 +53,12 @@ struct Index {
 
     /* The thread's own. */
     pthread_t thread;
+    bool is_started;
     Database *database;
     uint64_t reported_size;
     Buffer sweep_position; /* Empty between sweeps. */
     nsec_t last_sweep;
+    nsec_t reopen_at;
 };
 
 /* What a commit may add to the file, and so also bounds LMDB's dirty pages. */
@@ -78,12 +81,16 @@ uint64_t index_initial_size(const IndexOptions *options)
     return size_to_keep(options) + 2 * headroom(options);
 }
 
+/* Dooms the database. That counts as a pending change until its file is gone. */
 static void fail(Index *index, int error)
 {
     int none = 0;
-    atomic_compare_exchange_strong(&index->failure, &none, error);
+
+    if (atomic_compare_exchange_strong(&index->failure, &none, error))
+        metric_count(index_pending_changes);
 }
 
+/* Returns once every reader that began before has finished. */
 static void share_database(Index *index, Database *database)
 {
     for (Shard *shard = index->shards; shard < index->shards + SHARD_COUNT; shard++) {
@@ -92,24 +99,28 @@ static void share_database(Index *index, Database *database)
     }
 }
 
-static void open_database(Index *index)
+static int remove_file(const Index *index)
 {
-    int r = database_open(index->path, index->options.largest_size, index->options.reader_count, &index->database);
-
-    index->failure = r;
-    share_database(index, index->database);
+    return unlink(index->path) < 0 && errno != ENOENT ? -errno : 0;
 }
 
-static void discard_database(Index *index)
+static int open_database(Index *index, bool keep_contents)
+{
+    /* One for each shard, and two for the sweep. */
+    unsigned reader_count = MAX(index->options.reader_count, SHARD_COUNT + 2);
+
+    int r = keep_contents ? 0 : remove_file(index);
+    if (r == 0)
+        r = database_open(index->path, index->options.largest_size, reader_count, &index->database);
+    share_database(index, index->database);
+    return r;
+}
+
+static void report_loss(const Index *index, int error)
 {
     metric_count(index_errors_total);
     log_warning_limited("discarding the index %s: %s; what was cached will be fetched again", index->path,
-                        index->failure == -EUCLEAN ? "it is damaged" : strerror(-index->failure));
-    unlink(index->path);
-    share_database(index, NULL);
-    database_close(TAKE_PTR(index->database));
-    buffer_clear(&index->sweep_position);
-    index->is_full = false;
+                        error == -EUCLEAN ? "it is damaged" : strerror(-error));
 }
 
 static size_t cost_of(const Change *change)
@@ -117,31 +128,29 @@ static size_t cost_of(const Change *change)
     return sizeof(*change) + change->change.key.size + change->change.value.size;
 }
 
-static void enqueue(Index *index, Slice key, Slice value)
+static void enqueue(Index *index, Shard *shard, uint64_t hash, DatabaseChange wanted, bool is_essential)
 {
+    Slice key = wanted.key, value = wanted.value;
     Change *change = xmalloc(sizeof(Change) + key.size + value.size), *earlier;
 
-    *change = (Change){.change.key = {change->bytes, key.size}, .hash = hash64(key.data, key.size, 0)};
+    *change = (Change){.change.key = {change->bytes, key.size}, .hash = hash, .is_essential = is_essential};
     memcpy(change->bytes, key.data, key.size);
     if (value.data)
         change->change.value = (Slice){memcpy(change->bytes + key.size, value.data, value.size), value.size};
     index->pending_bytes += cost_of(change);
     metric_count(index_pending_changes);
 
-    Shard *shard = &index->shards[shard_of(change->hash)];
-    LOCK_SCOPE(&shard->lock);
-    HASH_FIND_BYHASHVALUE(hh, shard->overlay, key.data, key.size, (unsigned)change->hash, earlier);
+    HASH_FIND_BYHASHVALUE(hh, shard->overlay, key.data, key.size, (unsigned)hash, earlier);
     if (earlier) {
         HASH_DELETE(hh, shard->overlay, earlier);
         earlier->is_superseded = true;
     }
-    HASH_ADD_KEYPTR_BYHASHVALUE(hh, shard->overlay, change->bytes, key.size, (unsigned)change->hash, change);
-    {
-        LOCK_SCOPE(&index->lock);
-        if (STAILQ_EMPTY(&index->queue))
-            pthread_cond_signal(&index->changed);
-        STAILQ_INSERT_TAIL(&index->queue, change, link);
-    }
+    HASH_ADD_KEYPTR_BYHASHVALUE(hh, shard->overlay, change->bytes, key.size, (unsigned)hash, change);
+
+    LOCK_SCOPE(&index->lock);
+    if (STAILQ_EMPTY(&index->queue))
+        pthread_cond_signal(&index->changed);
+    STAILQ_INSERT_TAIL(&index->queue, change, link);
 }
 
 static void retire(Index *index, Change *change)
@@ -157,21 +166,20 @@ static void retire(Index *index, Change *change)
     free(change);
 }
 
-bool index_get(Index *index, Slice key, Buffer *value)
+static bool is_in_service(const Index *index, const Shard *shard)
 {
-    uint64_t hash = hash64(key.data, key.size, 0);
-    Shard *shard = &index->shards[shard_of(hash)];
-    Change *change;
-    LOCK_SCOPE(&shard->lock);
+    return shard->database && index->failure == 0;
+}
 
-    if (index->failure < 0 || !shard->database)
-        return false;
+static bool look_up(Index *index, Shard *shard, uint64_t hash, Slice key, Buffer *value)
+{
+    Change *change;
 
     HASH_FIND_BYHASHVALUE(hh, shard->overlay, key.data, key.size, (unsigned)hash, change);
-    if (change) {
+    if (change && change->change.value.data)
         buffer_append(value, change->change.value.data, change->change.value.size);
+    if (change)
         return change->change.value.data;
-    }
 
     /* One bad record means that others may be misplaced, and so hidden from a delete: trust none. */
     int r = database_get(shard->database, key, value);
@@ -180,27 +188,44 @@ bool index_get(Index *index, Slice key, Buffer *value)
     return r == 0;
 }
 
-/* A change that cannot even be queued would leave an old record in force, so the whole database has to go. */
-static void enqueue_or_fail(Index *index, Slice key, Slice value)
+bool index_get(Index *index, Slice key, Buffer *value)
 {
+    uint64_t hash = hash64(key.data, key.size, 0);
+    Shard *shard = &index->shards[shard_of(hash)];
+    LOCK_SCOPE(&shard->lock);
+
+    return is_in_service(index, shard) && look_up(index, shard, hash, key, value);
+}
+
+static void submit(Index *index, DatabaseChange change, bool is_essential)
+{
+    _cleanup_(buffer_clear) Buffer old_value = {0};
+    uint64_t hash = hash64(change.key.data, change.key.size, 0);
+    Shard *shard = &index->shards[shard_of(hash)];
+    LOCK_SCOPE(&shard->lock);
+
+    assert(change.key.size > 0 && change.key.size <= DATABASE_LONGEST_KEY);
+    if (!is_in_service(index, shard) || (!change.value.data && !look_up(index, shard, hash, change.key, &old_value)))
+        return;
+
+    /* A change that cannot even be queued would leave an old record in force, so the whole database has to go. */
     if (index->pending_bytes > 2 * index->options.memory)
         fail(index, -ENOBUFS);
     else
-        enqueue(index, key, value);
+        enqueue(index, shard, hash, change, is_essential);
 }
 
 void index_delete(Index *index, Slice key)
 {
-    _cleanup_(buffer_clear) Buffer value = {0};
-
-    if (index_get(index, key, &value) || index->failure < 0)
-        enqueue_or_fail(index, key, (Slice){0});
+    submit(index, (DatabaseChange){.key = key}, true);
 }
 
 void index_put(Index *index, Slice key, Slice value, bool is_essential)
 {
-    if (is_essential || (!index->is_full && index->pending_bytes < index->options.memory))
-        enqueue_or_fail(index, key, value);
+    bool has_room = is_essential || (!index->is_full && index->pending_bytes < index->options.memory);
+
+    if (has_room && value.size <= DATABASE_LONGEST_VALUE)
+        submit(index, (DatabaseChange){key, value.size > 0 ? value : (Slice){"", 0}}, is_essential);
     else
         index_delete(index, key);
 }
@@ -223,7 +248,7 @@ void index_scan(Index *index, Slice from, bool backwards, DatabaseVisitor visit,
     Shard *shard = &index->shards[shard_of(hash64(from.data, from.size, 0))];
     LOCK_SCOPE(&shard->lock);
 
-    if (shard->database && database_scan(shard->database, from, backwards, visit, context) < 0)
+    if (is_in_service(index, shard) && database_scan(shard->database, from, backwards, visit, context) < 0)
         fail(index, -EUCLEAN);
 }
 
@@ -253,9 +278,15 @@ static int secure_headroom(Index *index)
     return 0;
 }
 
+/* Copying on write needs free pages even to delete. */
+static bool is_short_of_space(const Index *index)
+{
+    return database_live_size(index->database) > index->options.largest_size / 4 * 3;
+}
+
 static void commit(Index *index, const DatabaseChange *changes, size_t count)
 {
-    if (count == 0 || index->failure < 0)
+    if (count == 0 || !index->database || index->failure < 0)
         return;
 
     int r = secure_headroom(index);
@@ -264,11 +295,12 @@ static void commit(Index *index, const DatabaseChange *changes, size_t count)
     if (r < 0)
         fail(index, r);
 
-    /* Copying on write needs free pages even to delete. */
-    index->is_full = database_live_size(index->database) > index->options.largest_size / 4 * 3;
+    /* LMDB reuses no page that a reader may see, so one that is descheduled would make the file balloon. */
+    share_database(index, index->database);
+    index->is_full = is_short_of_space(index);
 }
 
-/* Returns whether the group was full. */
+/* Returns whether more changes are waiting. */
 static bool commit_group(Index *index)
 {
     Change *taken[LARGEST_GROUP];
@@ -289,11 +321,11 @@ static bool commit_group(Index *index)
         has_more = !STAILQ_EMPTY(&index->queue);
     }
 
-    size_t current_count = 0;
+    /* Superseded changes go in too: a kill may come before their successors do. */
     for (size_t i = 0; i < count; i++)
-        if (!taken[i]->is_superseded)
-            changes[current_count++] = taken[i]->change;
-    commit(index, changes, current_count);
+        changes[i] = index->is_full && !taken[i]->is_essential ? (DatabaseChange){.key = taken[i]->change.key}
+                                                               : taken[i]->change;
+    commit(index, changes, count);
     for (size_t i = 0; i < count; i++)
         retire(index, taken[i]);
     return has_more;
@@ -368,14 +400,34 @@ static bool rest(Index *index, nsec_t longest)
     return !index->stopping || !STAILQ_EMPTY(&index->queue);
 }
 
-static void replace_database(Index *index)
+/* Afterwards nothing is queued and nothing can be, so that the next database starts with no memory of this one. */
+static void discard_database(Index *index)
 {
-    discard_database(index);
+    report_loss(index, index->failure);
+    remove_file(index);
+    share_database(index, NULL);
+    database_close(TAKE_PTR(index->database));
     while (commit_group(index))
         ;
-    open_database(index);
-    if (index->failure == 0)
+    buffer_clear(&index->sweep_position);
+    index->is_full = false;
+    index->failure = 0;
+    metric_subtract(index_pending_changes, 1);
+}
+
+static void recover(Index *index)
+{
+    if (index->failure < 0)
+        discard_database(index);
+    if (index->database || clock_now() < index->reopen_at)
+        return;
+
+    index->reopen_at = clock_now() + REOPEN_INTERVAL;
+    int r = open_database(index, false);
+    if (r == 0)
         index->options.hooks.emptied(index->options.hooks.context);
+    else
+        log_every(MINUTE, LOG_WARNING, "cannot make the index %s: %s", index->path, strerror(-r));
 }
 
 static void report_size(Index *index)
@@ -390,14 +442,11 @@ static void *run(void *context)
 {
     Index *index = context;
 
-    for (nsec_t reopen_at = 0;;) {
-        if (index->failure < 0 && clock_now() >= reopen_at) {
-            replace_database(index);
-            reopen_at = clock_now() + REOPEN_INTERVAL;
-        }
+    for (;;) {
+        recover(index);
 
         bool has_more = commit_group(index);
-        bool is_sweeping = index->failure == 0 && sweep_some(index);
+        bool is_sweeping = index->database && index->failure == 0 && sweep_some(index);
         report_size(index);
         if (!has_more && !rest(index, is_sweeping ? MILLISECOND : 100 * MILLISECOND))
             return NULL;
@@ -411,16 +460,19 @@ Index *index_new(const IndexOptions *options)
     index->options = *options;
     index->path = xstrdup(options->path);
     STAILQ_INIT(&index->queue);
-    if (size_to_keep(options) == 0)
-        unlink(index->path);
-    open_database(index);
+
+    int r = open_database(index, size_to_keep(options) > 0);
+    if (r < 0)
+        report_loss(index, r);
+    else
+        index->is_full = is_short_of_space(index);
     return index;
 }
 
 void index_start(Index *index)
 {
-    if (index->failure < 0)
-        replace_database(index);
+    recover(index);
+    index->is_started = true;
     index->thread = thread_start("index", run, index);
 }
 
@@ -431,12 +483,20 @@ bool index_free(Index *index)
         index->stopping = true;
         pthread_cond_signal(&index->changed);
     }
-    pthread_join(index->thread, NULL);
+    if (index->is_started)
+        pthread_join(index->thread, NULL);
+    else if (!STAILQ_EMPTY(&index->queue))
+        fail(index, -ECANCELED);
 
-    bool is_whole = index->failure == 0 && database_sync(index->database) == 0;
-    if (!is_whole)
-        unlink(index->path);
-    database_close(index->database);
+    int r = index->database && index->failure == 0 ? database_sync(index->database) : 0;
+    if (r < 0)
+        fail(index, r);
+    if (index->failure < 0)
+        discard_database(index);
+
+    bool is_whole = index->database;
+    database_close(TAKE_PTR(index->database));
+    report_size(index);
     buffer_clear(&index->sweep_position);
     free(index->path);
     free(index);

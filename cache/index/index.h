@@ -3,7 +3,7 @@
  * database with an empty one.
  *
  * It is a cache too: any record may vanish. But a record that was replaced or deleted never comes back while the
- * process lives. Thread-safe. */
+ * process lives, nor after a kill once that change or any later one has been committed. Thread-safe. */
 #pragma once
 #include "cache/index/database.h"
 
@@ -46,7 +46,8 @@ bool index_free(Index *index);
 /* Appends the value to the buffer. */
 bool index_get(Index *index, Slice key, Buffer *value);
 
-/* Short of memory or space, a put that is not essential deletes the key instead. */
+/* Short of memory or space, a put that is not essential deletes the key instead. Keys are 1 to DATABASE_LONGEST_KEY
+ * bytes long. */
 void index_put(Index *index, Slice key, Slice value, bool is_essential);
 void index_delete(Index *index, Slice key);
 

@@ -70,8 +70,10 @@ BlockPool *pool_new(uint64_t capacity)
 
 void pool_free(BlockPool *pool)
 {
-    for (size_t i = 0; i < pool->page_count; i++)
+    for (size_t i = 0; i < pool->page_count; i++) {
         assert(pool->pages[i].pins == 0);
+        metric_subtract(pool_bytes, pool->pages[i].data_end + pool->pages[i].headers_size);
+    }
     for (size_t i = 0; i < SHARE_COUNT; i++)
         assert(pool->shares[i] == 0);
     for (size_t i = 0; i < SHARD_COUNT; i++)
@@ -88,9 +90,11 @@ size_t pool_share_limit(const BlockPool *pool, Share share)
 
 bool pool_share_take(BlockPool *pool, Share share, size_t pages)
 {
-    if (atomic_fetch_add(&pool->shares[share], pages) + pages <= pool_share_limit(pool, share))
-        return true;
-    pool->shares[share] -= pages;
+    size_t taken = pool->shares[share];
+
+    while (taken + pages <= pool_share_limit(pool, share))
+        if (atomic_compare_exchange_weak(&pool->shares[share], &taken, taken + pages))
+            return true;
     return false;
 }
 
@@ -141,6 +145,7 @@ static bool evict(BlockPool *pool, Page *page)
     metric_subtract(pool_bytes, page->data_end + page->headers_size);
     page->blocks = NULL;
     page->data_end = page->headers_size = 0;
+    page->chances = 0;
     page->pins = 0;
     if (pool->open_page == page)
         pool->open_page = NULL;

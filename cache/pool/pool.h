@@ -99,5 +99,6 @@ bool block_note_read(Block *block);
 void block_advance(BlockPool *pool, Block *block, uint32_t watermark);
 void block_finish(BlockPool *pool, Block *block, int error);
 
-/* Posts the waiter once the watermark is that high or the block is finished. */
+/* Posts the waiter once the watermark is that high or the block is finished; sooner if another waiter asked for less.
+ */
 void block_await(BlockPool *pool, Block *block, uint32_t watermark, Task *waiter);

@@ -285,7 +285,8 @@ void shelves_free(Shelves *shelves)
 
 void shelves_note_sent(Shelves *shelves, Block *block, uint64_t object_size, uint32_t bytes)
 {
-    if ((block->bytes_resent += bytes) < SENDS_TO_BREAK_EVEN * block->size || object_size > LARGEST_OBJECT)
+    if (block->is_fragment || object_size > LARGEST_OBJECT ||
+        (block->bytes_resent += bytes) < SENDS_TO_BREAK_EVEN * block->size)
         return;
 
     LOCK_SCOPE(&shelves->lock);

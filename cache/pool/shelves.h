@@ -18,7 +18,7 @@ typedef struct ShelvedRange {
 
 /* Returns NULL if the pool is too small to share. */
 Shelves *shelves_new(BlockPool *pool, uint64_t pool_capacity);
-void shelves_free(Shelves *shelves); /* Accepts NULL. */
+void shelves_free(Shelves *shelves); /* No shelf may be referenced. Accepts NULL. */
 
 /* Counts bytes of a ready block that were sent by copying, and has the block shelved once that would pay. */
 void shelves_note_sent(Shelves *shelves, Block *block, uint64_t object_size, uint32_t bytes);

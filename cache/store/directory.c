@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "cache/key.h"
 
 #define STATE_FILE_NAME "state"
 #define SEGMENTS_FILE_NAME "segments"
@@ -29,7 +30,7 @@ static int make_directories(const char *path)
 
 static void read_text(int directory_fd, const char *path, char *text, size_t size)
 {
-    _cleanup_(closep) int fd = openat(directory_fd, path, O_RDONLY | O_CLOEXEC);
+    _cleanup_(closep) int fd = openat(directory_fd, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     ssize_t length = fd < 0 ? 0 : read(fd, text, size - 1);
 
     text[MAX(length, 0)] = '\0';
@@ -129,9 +130,21 @@ int directory_save_state(Directory *directory, bool is_open)
 
     _cleanup_(closep) int fd =
         openat(directory->fd, STATE_FILE_NAME, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
-    if (fd < 0 || write(fd, text, sizeof(text)) < 0 || fsync(fd) < 0)
+    ssize_t written = fd < 0 ? -1 : pwrite(fd, text, sizeof(text), 0);
+    if (written < 0 || fsync(fd) < 0 || (fsync(directory->fd) < 0 && errno != EINVAL))
         return -errno;
-    return 0;
+    return written == sizeof(text) ? 0 : -ENOSPC;
+}
+
+/* Some file systems accept the flag and then refuse the reads. */
+static bool enable_direct_io(int fd)
+{
+    _cleanup_free_ void *sector = xaligned_alloc(IO_ALIGNMENT, IO_ALIGNMENT);
+
+    if (fcntl(fd, F_SETFL, O_DIRECT) == 0 && (pread(fd, sector, IO_ALIGNMENT, 0) >= 0 || errno != EINVAL))
+        return true;
+    fcntl(fd, F_SETFL, 0);
+    return false;
 }
 
 int directory_open_segments(Directory *directory, uint64_t size)
@@ -144,7 +157,7 @@ int directory_open_segments(Directory *directory, uint64_t size)
     /* Claim the space now, so that a disk that others fill does not stop the cache during a training run. */
     if (fallocate(fd, 0, 0, (off_t)size) < 0 && errno != EOPNOTSUPP)
         log_warning("cannot reserve space in %s: %s", directory->path, strerror(errno));
-    if (fcntl(fd, F_SETFL, O_DIRECT) < 0)
+    if (!enable_direct_io(fd))
         log_once(LOG_INFO, "%s does not support O_DIRECT: using buffered I/O", directory->path);
 
     directory->segments_fd = fd;

@@ -8,12 +8,23 @@
 
 #define RING_DEPTH 256
 #define THREAD_COUNT 12
-#define MOST_WRITES 4
+#define MOST_FILES 32
+#define MOST_WRITES_PER_FILE 4
+
+/* Each file has its own line of writes, so that a hung disk holds up only its own. */
+typedef struct WriteLine {
+    int fd;
+    size_t in_flight;
+    TaskList waiting;
+} WriteLine;
 
 struct IoQueue {
     Loop *loop;
     TaskList reads;
-    TaskList writes;
+    WriteLine lines[MOST_FILES];
+    size_t line_count;
+    size_t next_line;
+    size_t waiting_count;
     size_t in_flight;
     size_t writes_in_flight;
     Task dispatch;
@@ -68,20 +79,48 @@ static void submit_ring(Timer *timer)
         timer_start(queue->loop, timer, MILLISECOND, submit_ring);
 }
 
+static WriteLine *line_for(IoQueue *queue, int fd)
+{
+    for (WriteLine *line = queue->lines; line < queue->lines + queue->line_count; line++)
+        if (line->fd == fd)
+            return line;
+
+    assert(queue->line_count < MOST_FILES);
+    WriteLine *line = &queue->lines[queue->line_count++];
+    line->fd = fd;
+    STAILQ_INIT(&line->waiting);
+    return line;
+}
+
+static IoOperation *pop_write(IoQueue *queue)
+{
+    for (size_t tries = 0; tries < queue->line_count; tries++) {
+        WriteLine *line = &queue->lines[queue->next_line++ % queue->line_count];
+
+        if (line->in_flight < MOST_WRITES_PER_FILE && !STAILQ_EMPTY(&line->waiting)) {
+            line->in_flight++;
+            queue->writes_in_flight++;
+            return pop(&line->waiting);
+        }
+    }
+    return NULL;
+}
+
 static void dispatch(Task *task)
 {
     IoQueue *queue = CONTAINER_OF(task, IoQueue, dispatch);
+    size_t depth = queue->has_ring ? RING_DEPTH : THREAD_COUNT;
 
     queue->dispatch_is_posted = false;
-    while (queue->in_flight < (queue->has_ring ? RING_DEPTH : THREAD_COUNT)) {
+    while (queue->in_flight < depth) {
         IoOperation *operation = pop(&queue->reads);
-        if (!operation && queue->writes_in_flight < MOST_WRITES)
-            operation = pop(&queue->writes);
+        if (!operation && queue->writes_in_flight < depth / 3 * 2)
+            operation = pop_write(queue);
         if (!operation)
             break;
 
+        queue->waiting_count--;
         queue->in_flight++;
-        queue->writes_in_flight += operation->is_write;
         (queue->has_ring ? hand_to_ring : hand_to_threads)(queue, operation);
     }
     if (queue->has_ring)
@@ -91,7 +130,7 @@ static void dispatch(Task *task)
 /* Waiting for the end of the loop's turn lets one system call carry all of its operations. */
 static void post_dispatch(IoQueue *queue)
 {
-    if (queue->dispatch_is_posted || (STAILQ_EMPTY(&queue->reads) && STAILQ_EMPTY(&queue->writes)))
+    if (queue->dispatch_is_posted || queue->waiting_count == 0)
         return;
     queue->dispatch_is_posted = true;
     loop_post(queue->loop, &queue->dispatch, dispatch);
@@ -103,7 +142,10 @@ static void complete(Task *task)
     IoQueue *queue = operation->queue;
 
     queue->in_flight--;
-    queue->writes_in_flight -= operation->is_write;
+    if (operation->is_write) {
+        queue->writes_in_flight--;
+        line_for(queue, operation->fd)->in_flight--;
+    }
     post_dispatch(queue);
     operation->done(operation, operation->result);
 }
@@ -168,7 +210,6 @@ int io_queue_new(Loop *loop, IoEngine engine, IoQueue **ret)
 
     queue->loop = loop;
     STAILQ_INIT(&queue->reads);
-    STAILQ_INIT(&queue->writes);
     STAILQ_INIT(&queue->for_threads);
 
     int r = engine == IO_ENGINE_THREADS ? 0 : open_ring(queue);
@@ -188,8 +229,9 @@ void io_queue_free(IoQueue *queue)
     if (!queue)
         return;
 
-    assert(queue->in_flight == 0);
+    assert(queue->in_flight == 0 && queue->waiting_count == 0);
     if (queue->has_ring) {
+        timer_stop(queue->loop, &queue->resubmit);
         loop_unwatch(queue->loop, &queue->completions);
         io_uring_queue_exit(&queue->ring);
     } else {
@@ -206,8 +248,9 @@ void io_queue_free(IoQueue *queue)
 
 void io_submit(IoQueue *queue, IoOperation *operation)
 {
-    TaskList *list = operation->is_write ? &queue->writes : &queue->reads;
+    TaskList *list = operation->is_write ? &line_for(queue, operation->fd)->waiting : &queue->reads;
 
+    queue->waiting_count++;
     operation->queue = queue;
     STAILQ_INSERT_TAIL(list, &operation->task, link);
     post_dispatch(queue);

@@ -1,5 +1,5 @@
-/* Disk reads and writes for one event loop, through io_uring or else on threads. Reads go before writes.
- * The only user of liburing. */
+/* Disk reads and writes for one event loop, through io_uring or else on threads. Reads go before writes,
+ * and the writes to one file do not wait for those to another. The only user of liburing. */
 #pragma once
 #include "base/loop.h"
 

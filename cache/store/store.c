@@ -35,7 +35,7 @@ typedef struct Disk {
 
     Health reading;
     Health writing;
-    _Atomic unsigned overdue_reads;
+    _Atomic unsigned overdue_count;
     _Atomic bool is_degraded;
 } Disk;
 
@@ -180,17 +180,23 @@ static bool is_worth_trying(const Health *health)
     return !is_failing(health) || clock_now() >= health->retry_at;
 }
 
+static bool should_be_degraded(const Disk *disk)
+{
+    return is_failing(&disk->reading) || is_failing(&disk->writing) || disk->overdue_count > 0;
+}
+
+/* Looks again after each report, since another thread may have changed the facts meanwhile. */
 static void report_health(Disk *disk)
 {
-    bool is_degraded = is_failing(&disk->reading) || is_failing(&disk->writing) || disk->overdue_reads > 0;
-
-    if (disk->is_degraded == is_degraded || atomic_exchange(&disk->is_degraded, is_degraded) == is_degraded)
-        return;
-    metric_add(disks_degraded, is_degraded ? 1 : -1);
-    if (is_degraded)
-        log_warning_limited("cache disk %s is degraded: GCS serves its share", disk->directory->path);
-    else
-        log_every(10 * SECOND, LOG_INFO, "cache disk %s is back in service", disk->directory->path);
+    for (bool is_degraded; (is_degraded = should_be_degraded(disk)) != disk->is_degraded;) {
+        if (atomic_exchange(&disk->is_degraded, is_degraded) == is_degraded)
+            continue;
+        metric_add(disks_degraded, is_degraded ? 1 : -1);
+        if (is_degraded)
+            log_warning_limited("cache disk %s is degraded: GCS serves its share", disk->directory->path);
+        else
+            log_every(10 * SECOND, LOG_INFO, "cache disk %s is back in service", disk->directory->path);
+    }
 }
 
 static void note_outcome(Disk *disk, Health *health, int error)
@@ -246,7 +252,7 @@ bool store_begin_write(Store *store, SegmentClass class, uint32_t size, Extent *
         Disk *disk = &store->disks[store->next_disk++ % store->disk_count];
         Slot **open = &disk->open[class];
 
-        if (disk->usable_slots == 0 || !is_worth_trying(&disk->writing))
+        if (disk->usable_slots == 0 || disk->overdue_count > 0 || !is_worth_trying(&disk->writing))
             continue;
         if (!*open || (*open)->filled + size > store->segment_size)
             *open = open_segment(store, disk);
@@ -279,7 +285,7 @@ bool store_is_live(const Store *store, SegmentId segment)
 bool store_is_readable(const Store *store, SegmentId segment)
 {
     const Disk *disk = disk_of(store, segment);
-    return store_is_live(store, segment) && disk->overdue_reads == 0 && is_worth_trying(&disk->reading);
+    return store_is_live(store, segment) && disk->overdue_count == 0 && is_worth_trying(&disk->reading);
 }
 
 Extent store_locate(const Store *store, SegmentId segment, uint32_t offset)
@@ -299,9 +305,9 @@ void store_note_overdue(Store *store, SegmentId segment, bool is_overdue)
     Disk *disk = disk_of(store, segment);
 
     if (is_overdue)
-        disk->overdue_reads++;
+        disk->overdue_count++;
     else
-        disk->overdue_reads--;
+        disk->overdue_count--;
     report_health(disk);
 }
 

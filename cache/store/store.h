@@ -62,7 +62,7 @@ bool store_is_readable(const Store *store, SegmentId segment);
 Extent store_locate(const Store *store, SegmentId segment, uint32_t offset);
 void store_note_read(Store *store, SegmentId segment, int error);
 
-/* A disk takes no reads while any is past its deadline, so that a hung one cannot soak up the pool. */
+/* A disk takes no work while a read or write of it is past its deadline, so that a hung one cannot soak up the pool. */
 void store_note_overdue(Store *store, SegmentId segment, bool is_overdue);
 
 /* Tells eviction that a client used a block, which lies in that segment or was missed: SEGMENT_NONE. */
