@@ -2,7 +2,6 @@
  *
  * Reads go through a Lane, of which each event loop has one: see read/resolve.h and read/reader.h. */
 #pragma once
-#include "base/budget.h"
 #include "base/lock.h"
 #include "base/loop.h"
 #include "cache/origin.h"
@@ -17,7 +16,6 @@ typedef struct CacheOptions {
     uint64_t size;       /* Over all directories; or 0 and: */
     double size_percent; /* of the space available. */
     uint64_t memory;
-    Budget *buffers;
     size_t lane_count;
     IoEngine io_engine;
     nsec_t disk_timeout;

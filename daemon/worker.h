@@ -22,11 +22,14 @@ typedef struct Worker {
     Lane *lane;
     struct Server *server;
     pthread_t thread;
-    _Atomic bool stopping;
+    Task drain, abandon, stop;
+    bool is_stopping;
 } Worker;
 
 /* Logs why it fails. */
-int worker_start(Worker *worker, Service *service, size_t number);
+int worker_prepare(Worker *worker, Service *service, size_t number);
+void worker_start(Worker *worker);   /* Once all are prepared. */
+void worker_release(Worker *worker); /* Once all are stopped, or none was started. Accepts a zeroed one. */
 
 /* Stopping takes three steps, each for all workers before the next. */
 void worker_drain(Worker *worker);   /* Connections close after their present request. */

@@ -2,9 +2,9 @@
 #pragma once
 #include "base/util.h"
 
-#define LIMIT_TARGET_BYTES (32 * KIB)
-#define LIMIT_HEADER_BYTES (48 * KIB) /* Names and values together. */
-#define LIMIT_HEADER_COUNT 4096
+#define LIMIT_TARGET_BYTES (20 * KIB)
+#define LIMIT_HEADER_BYTES (20 * KIB) /* Names and values together. */
+#define LIMIT_HEADER_COUNT 400
 #define LIMIT_METADATA_BYTES (256 * KIB) /* A compose request, or what precedes the data in an upload. */
 #define LIMIT_BATCH_BYTES (12 * MIB)
 #define LIMIT_BATCH_CALLS 1024

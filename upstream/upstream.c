@@ -70,6 +70,11 @@ static int set_curl_timer(CURLM *multi, long milliseconds, void *context)
     return 0;
 }
 
+void upstream_initialize(void)
+{
+    curl_global_init(CURL_GLOBAL_DEFAULT);
+}
+
 Upstream *upstream_new(Loop *loop, const UpstreamOptions *options)
 {
     Upstream *upstream = xnew(Upstream);

@@ -13,7 +13,10 @@ typedef struct UpstreamOptions {
     bool hedge;
 } UpstreamOptions;
 
-/* Call curl_global_init() first, and ignore SIGPIPE. */
+/* Once, before any thread starts. */
+void upstream_initialize(void);
+
+/* SIGPIPE must be ignored. */
 Upstream *upstream_new(Loop *loop, const UpstreamOptions *options);
 
 /* Everything under way, and everything started later, ends with -ECANCELED as the loop runs on. */

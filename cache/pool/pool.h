@@ -43,7 +43,7 @@ typedef struct Block {
     uint8_t *data;
     uint32_t start; /* Where data begins within the block: 0 unless this is a fragment. */
     uint32_t size;
-    Source source;
+    _Atomic Source source;
     bool is_fragment;
 
     _Atomic BlockState state;

@@ -94,12 +94,17 @@ static uint64_t space_taken(const Directory *directory, const char *name)
     return fstatat(directory->fd, name, &status, 0) == 0 ? (uint64_t)status.st_blocks * 512 : 0;
 }
 
+uint64_t directory_space_taken(const Directory *directory)
+{
+    return space_taken(directory, SEGMENTS_FILE_NAME) + space_taken(directory, INDEX_FILE_NAME);
+}
+
 uint64_t directory_space(const Directory *directory)
 {
     struct statvfs status;
     uint64_t available = fstatvfs(directory->fd, &status) == 0 ? (uint64_t)status.f_bavail * status.f_frsize : 0;
 
-    return available + space_taken(directory, SEGMENTS_FILE_NAME) + space_taken(directory, INDEX_FILE_NAME);
+    return available + directory_space_taken(directory);
 }
 
 bool directory_is_intact(const Directory *directory)

@@ -23,6 +23,8 @@ typedef struct Directory {
 int directory_open(const char *path, Directory *ret);
 void directory_close(Directory *directory);
 
+uint64_t directory_space_taken(const Directory *directory);
+
 /* Free space, plus what our files already take. */
 uint64_t directory_space(const Directory *directory);
 

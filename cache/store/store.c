@@ -311,6 +311,11 @@ void store_note_overdue(Store *store, SegmentId segment, bool is_overdue)
     report_health(disk);
 }
 
+bool store_is_degraded(const Store *store, size_t disk_number)
+{
+    return store->disks[disk_number].is_degraded;
+}
+
 void store_note_visit(Store *store, uint64_t block_hash, uint32_t block_size, SegmentId segment)
 {
     if (segment == SEGMENT_PENDING)

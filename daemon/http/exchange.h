@@ -14,7 +14,11 @@ typedef struct Worker Worker;
 #define BODY_SIZE_UNKNOWN UINT64_MAX
 
 /* What a streamed body's read() returns besides a count of bytes. */
-enum { BODY_WAIT = 0, BODY_END = -1, BODY_CUT = -2 };
+enum {
+    BODY_WAIT = 0,
+    BODY_END = -1,
+    BODY_CUT = -2
+};
 
 typedef struct Handler {
     /* Takes a piece of the request's body and returns how much it took; 0 waits. If NULL, the body is discarded. */

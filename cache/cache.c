@@ -1,0 +1,126 @@
+#include "base/log.h"
+#include "cache/names/survey.h"
+#include "cache/parts.h"
+#include "cache/read/ahead.h"
+#include "cache/read/lookup.h"
+#include "cache/read/quarantine.h"
+#include "cache/read/series.h"
+#include "cache/read/spill.h"
+
+/* Of the memory setting, in 96ths. The daemon's buffers take 12, and 4 are left for stacks and libraries. */
+#define POOL_PARTS 64
+#define NAMES_PARTS 8
+#define VOUCHERS_PARTS 4
+#define INDEX_PARTS 3
+#define SURVEYS_PARTS 1
+
+int cache_open(const CacheOptions *options, Cache **ret)
+{
+    uint64_t part = options->memory / 96;
+    Disks *disks;
+
+    int r = disks_open(options, INDEX_PARTS * part, &disks);
+    if (r < 0)
+        return r;
+
+    Cache *cache = xnew(Cache);
+    cache->disks = disks;
+    cache->store = disks_store(disks);
+    cache->index = disks_index(disks);
+    cache->pool = pool_new(POOL_PARTS * part);
+    cache->shelves = options->zero_copy ? shelves_new(cache->pool, POOL_PARTS * part) : NULL;
+    cache->trust = trust_new(disks_earlier_trust(disks), options->identity);
+    cache->names = names_new(cache->index, cache->trust, NAMES_PARTS * part);
+    cache->vouchers = vouchers_new(VOUCHERS_PARTS * part);
+    cache->lookups = lookups_new();
+    cache->surveys = surveys_new(SURVEYS_PARTS * part);
+    cache->streams = streams_new();
+    cache->series = series_table_new();
+    cache->quarantine = quarantine_new();
+    cache->lanes = xcalloc(options->lane_count, sizeof(Lane *));
+    cache->lane_count = options->lane_count;
+    cache->io_engine = options->io_engine;
+    cache->disk_timeout = options->disk_timeout;
+    *ret = cache;
+    return 0;
+}
+
+void cache_close(Cache *cache)
+{
+    free(cache->quarantine);
+    free(cache->series);
+    free(cache->streams);
+    free(cache->lookups);
+    surveys_free(cache->surveys);
+    vouchers_free(cache->vouchers);
+    names_free(cache->names);
+    shelves_free(cache->shelves);
+    pool_free(cache->pool);
+
+    TrustRecord trust = trust_free(cache->trust);
+    disks_close(cache->disks, &trust);
+    free(cache->lanes);
+    free(cache);
+}
+
+int lane_new(Cache *cache, size_t number, Loop *loop, Origin *origin, Lane **ret)
+{
+    IoQueue *io;
+
+    int r = io_queue_new(loop, cache->io_engine, &io);
+    if (r < 0)
+        return r;
+
+    Lane *lane = xnew(Lane);
+    *lane = (Lane){.cache = cache, .loop = loop, .origin = origin, .io = io, .next_helper = number};
+    lane->spill = spill_new(lane);
+    *ret = cache->lanes[number] = lane;
+    return 0;
+}
+
+void lane_free(Lane *lane)
+{
+    if (!lane)
+        return;
+    spill_free(lane->spill);
+    io_queue_free(lane->io);
+    free(lane);
+}
+
+void cache_drain(Cache *cache)
+{
+    cache->is_draining = true;
+}
+
+bool cache_is_idle(const Cache *cache)
+{
+    for (size_t i = 0; i < cache->lane_count; i++)
+        if (cache->lanes[i] && cache->lanes[i]->operations > 0)
+            return false;
+    return true;
+}
+
+DiskStatus cache_disk_status(const Cache *cache, size_t number)
+{
+    return disks_status(cache->disks, number);
+}
+
+void cache_write_begin(Cache *cache, const char *key, bool is_prefix)
+{
+    trust_begin_write(cache->trust, key, is_prefix);
+}
+
+/* In this order there is no moment at which an older belief passes: first it is refused as being written, then it is
+ * expired, and the stamp keeps a look-up that is still on its way from bringing it back. */
+void cache_write_end(Cache *cache, const char *key, bool is_prefix, bool is_outcome_known)
+{
+    trust_stamp_write(cache->trust, key, is_prefix, is_outcome_known);
+    if (!is_prefix)
+        names_expire(cache->names, key, 0);
+    trust_end_write(cache->trust, key, is_prefix);
+}
+
+void cache_expire(Cache *cache)
+{
+    trust_expire(cache->trust);
+}

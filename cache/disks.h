@@ -1,0 +1,20 @@
+/* The cache directories, opened: shares out the space, and ties the store and the index together. */
+#pragma once
+#include "cache/cache.h"
+#include "cache/index/index.h"
+#include "cache/index/records.h"
+#include "cache/store/store.h"
+
+typedef struct Disks Disks;
+
+/* Logs why it fails. A directory that cannot be used is no failure: it gets no segments. */
+int disks_open(const CacheOptions *options, uint64_t index_memory, Disks **ret);
+void disks_close(Disks *disks, const TrustRecord *trust);
+
+Store *disks_store(const Disks *disks);
+Index *disks_index(const Disks *disks); /* NULL if the first directory cannot be used. */
+
+/* What the last run left, or NULL unless it closed cleanly. */
+const TrustRecord *disks_earlier_trust(const Disks *disks);
+
+DiskStatus disks_status(const Disks *disks, size_t number);

@@ -1,0 +1,42 @@
+/* The table behind names.h: entries in RAM, read from the index on demand and written through to it.
+ * An entry may be used only while the lock that entries_lock() returned for its key is held. */
+#pragma once
+#include <sys/queue.h>
+
+#include "base/table.h"
+#include "cache/index/index.h"
+#include "cache/names/trust.h"
+#include "cache/names/version.h"
+
+typedef struct Entries Entries;
+
+typedef struct Entry {
+    Version *version; /* NULL if there is no such object, or nothing is known. */
+    Ticket heard_at;  /* Of the latest news. Nothing older replaces it. */
+    Ticket live_at;   /* When this was the live version, or there was none; 0 if that is not trusted. */
+    bool exists;      /* Whether the version is trusted to have existed at heard_at. */
+    bool is_volatile; /* The name has been seen to change. */
+
+    /* The table's own. */
+    bool was_used;
+    TAILQ_ENTRY(Entry) link;
+    UT_hash_handle hh;
+    char key[];
+} Entry;
+
+/* The key of an entry for an older generation has this between name and generation. No name can hold it. */
+#define GENERATION_SEPARATOR '\n'
+
+/* The key of a listing, which is kept in RAM only, begins with this. No bucket's name can. */
+#define LISTING_MARK '?'
+
+Entries *entries_new(Index *index, uint64_t epoch, uint64_t memory);
+void entries_free(Entries *entries);
+
+Lock *entries_lock(Entries *entries, const char *key);
+Entry *entries_find(Entries *entries, const char *key);
+Entry *entries_find_or_add(Entries *entries, const char *key);
+
+/* Takes a reference unless the version is NULL. */
+void entry_set_version(Entries *entries, Entry *entry, Version *version);
+void entry_save(Entries *entries, const Entry *entry);

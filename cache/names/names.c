@@ -1,0 +1,247 @@
+#include "cache/names/names.h"
+
+#include <inttypes.h>
+
+#include "base/metrics.h"
+#include "cache/names/entries.h"
+
+struct Names {
+    Entries *entries;
+    const Trust *trust;
+    uint64_t largest_listing;
+    uint64_t run;
+    _Atomic uint64_t last_serial;
+};
+
+Names *names_new(Index *index, const Trust *trust, uint64_t memory)
+{
+    Names *names = xnew(Names);
+
+    *names = (Names){entries_new(index, trust_epoch(trust), memory), trust, memory / 4, .run = random_u64()};
+    return names;
+}
+
+void names_free(Names *names)
+{
+    entries_free(names->entries);
+    free(names);
+}
+
+static char *older_key(const char *key, uint64_t generation)
+{
+    return xasprintf("%s%c%" PRIu64, key, GENERATION_SEPARATOR, generation);
+}
+
+static bool has_generation(const Entry *entry, uint64_t generation)
+{
+    return entry && entry->version && entry->version->info.generation == generation;
+}
+
+static Belief belief_of(const Entry *entry, Ticket checked_at)
+{
+    return (Belief){entry->version ? version_ref(entry->version) : NULL, checked_at, entry->heard_at,
+                    entry->is_volatile};
+}
+
+static Belief find_older(Names *names, const char *key, uint64_t generation)
+{
+    _cleanup_free_ char *entry_key = older_key(key, generation);
+    LOCK_SCOPE(entries_lock(names->entries, entry_key));
+    const Entry *entry = entries_find(names->entries, entry_key);
+
+    if (!entry)
+        return (Belief){0};
+    return belief_of(entry,
+                     entry->exists && trust_is_unwritten(names->trust, key, entry->heard_at) ? entry->heard_at : 0);
+}
+
+Belief names_find(Names *names, const char *key, uint64_t generation, Ticket now)
+{
+    {
+        LOCK_SCOPE(entries_lock(names->entries, key));
+        const Entry *entry = entries_find(names->entries, key);
+
+        if (entry && (generation == 0 || has_generation(entry, generation))) {
+            Ticket existed_at = entry->exists ? entry->heard_at : 0;
+            Ticket checked_at = generation == 0 ? entry->live_at : existed_at;
+
+            return belief_of(entry, trust_is_undisturbed(names->trust, key, checked_at, now) ? checked_at : 0);
+        }
+    }
+    return generation == 0 ? (Belief){0} : find_older(names, key, generation);
+}
+
+static bool has_same_bytes(const ObjectInfo *a, const ObjectInfo *b)
+{
+    return a->generation == b->generation && a->size == b->size &&
+           (!a->has_crc32c || !b->has_crc32c || a->crc32c == b->crc32c);
+}
+
+/* The version that a finding describes, with all of the known one that still applies. */
+static Version *merge(Names *names, Version *known, const Finding *finding)
+{
+    ObjectInfo info = *finding->info;
+    Slice project = slice_of_text(finding->project), media = finding->media, resource = finding->resource;
+
+    if (!known || !has_same_bytes(&known->info, &info) || (info.has_crc32c && !known->info.has_crc32c)) {
+        _cleanup_(content_unrefp) Content *content =
+            content_new((ContentId){names->run, ++names->last_serial}, finding->key, &info);
+        return version_new(finding->key, &info, content, project, media, resource);
+    }
+
+    info.may_grow = info.may_grow && known->info.may_grow;
+    if (finding->is_from_listing)
+        project = slice_of_text(known->project);
+    if (info.metageneration == known->info.metageneration) {
+        media = media.size > 0 ? media : known->media;
+        resource = resource.size > 0 ? resource : known->resource;
+        if (info.may_grow == known->info.may_grow && slice_equal(media, known->media) &&
+            slice_equal(resource, known->resource) && slice_equal(project, slice_of_text(known->project)))
+            return version_ref(known);
+    }
+    return version_new(finding->key, &info, known->content, project, media, resource);
+}
+
+static Version *update(Names *names, Entry *entry, const Finding *finding, bool is_newest)
+{
+    Version *version = finding->info ? merge(names, entry->version, finding) : NULL;
+    bool is_unwritten = trust_is_unwritten(names->trust, finding->key, finding->ticket);
+
+    if (!is_unwritten && !finding->is_from_listing)
+        metric_count(lookups_discarded_total);
+    if (finding->ticket < entry->heard_at)
+        return version;
+
+    bool is_same = version && has_generation(entry, version->info.generation);
+    if (entry->version && !is_same && is_newest)
+        entry->is_volatile = true;
+    if (!finding->is_from_listing || !is_same) {
+        entry->heard_at = finding->ticket;
+        entry->exists = version && is_unwritten;
+        if (finding->generation == 0 || !is_same)
+            entry->live_at = finding->generation == 0 && is_unwritten ? finding->ticket : 0;
+    }
+    entry_set_version(names->entries, entry, version);
+    entry_save(names->entries, entry);
+    return version;
+}
+
+/* Generations are not promised to rise. Where they do not, this costs a check, since no trust comes with it. */
+static bool belongs_in_newest(const Entry *newest, const Finding *finding)
+{
+    if (finding->generation == 0 || has_generation(newest, finding->generation))
+        return true;
+    return finding->info && (!newest->version || newest->version->info.generation < finding->generation);
+}
+
+Version *names_install(Names *names, const Finding *finding)
+{
+    {
+        LOCK_SCOPE(entries_lock(names->entries, finding->key));
+        Entry *newest = entries_find_or_add(names->entries, finding->key);
+
+        if (belongs_in_newest(newest, finding))
+            return update(names, newest, finding, true);
+    }
+
+    _cleanup_free_ char *entry_key = older_key(finding->key, finding->generation);
+    LOCK_SCOPE(entries_lock(names->entries, entry_key));
+    return update(names, entries_find_or_add(names->entries, entry_key), finding, false);
+}
+
+typedef void (*EntryAction)(Names *names, Entry *entry, const Version *version);
+
+static void act_on_entry(Names *names, const char *key, uint64_t generation, EntryAction act, const Version *version)
+{
+    {
+        LOCK_SCOPE(entries_lock(names->entries, key));
+        Entry *entry = entries_find(names->entries, key);
+
+        if (entry && (generation == 0 || has_generation(entry, generation))) {
+            act(names, entry, version);
+            return;
+        }
+    }
+    if (generation == 0)
+        return;
+
+    _cleanup_free_ char *entry_key = older_key(key, generation);
+    LOCK_SCOPE(entries_lock(names->entries, entry_key));
+    Entry *entry = entries_find(names->entries, entry_key);
+    if (has_generation(entry, generation))
+        act(names, entry, version);
+}
+
+static void expire(Names *names, Entry *entry, const Version *unused)
+{
+    entry->heard_at = trust_now(names->trust);
+    entry->live_at = 0;
+    entry->exists = false;
+    entry_save(names->entries, entry);
+}
+
+void names_expire(Names *names, const char *key, uint64_t generation)
+{
+    act_on_entry(names, key, generation, expire, NULL);
+}
+
+bool names_confirm(Names *names, const char *key, const ObjectInfo *live, Ticket ticket)
+{
+    LOCK_SCOPE(entries_lock(names->entries, key));
+    Entry *entry = entries_find(names->entries, key);
+
+    if (!entry)
+        return false;
+
+    const Version *known = entry->version;
+    if (known && has_same_bytes(&known->info, live) && known->info.metageneration == live->metageneration)
+        return true;
+    if (entry->live_at != 0 && entry->live_at < ticket)
+        expire(names, entry, NULL);
+    return false;
+}
+
+static void save(Names *names, Entry *entry, const Version *version)
+{
+    if (entry->version->content == version->content)
+        entry_save(names->entries, entry);
+}
+
+void names_save(Names *names, const Version *version)
+{
+    act_on_entry(names, version->key, version->info.generation, save, version);
+}
+
+static void drop(Names *names, Entry *entry, const Version *version)
+{
+    if (entry->version->content != version->content)
+        return;
+    entry_set_version(names->entries, entry, NULL);
+    expire(names, entry, NULL);
+}
+
+void names_drop(Names *names, const Version *version)
+{
+    act_on_entry(names, version->key, version->info.generation, drop, version);
+}
+
+Belief names_find_listing(Names *names, const char *key)
+{
+    _cleanup_free_ char *entry_key = xasprintf("%c%s", LISTING_MARK, key);
+    LOCK_SCOPE(entries_lock(names->entries, entry_key));
+    const Entry *entry = entries_find(names->entries, entry_key);
+
+    return entry ? belief_of(entry, entry->heard_at) : (Belief){0};
+}
+
+void names_keep_listing(Names *names, const char *key, Version *listing, Ticket ticket)
+{
+    _cleanup_free_ char *entry_key = xasprintf("%c%s", LISTING_MARK, key);
+    LOCK_SCOPE(entries_lock(names->entries, entry_key));
+    Entry *entry = entries_find_or_add(names->entries, entry_key);
+
+    if (ticket >= entry->heard_at) {
+        entry->heard_at = ticket;
+        entry_set_version(names->entries, entry, listing->cost <= names->largest_listing ? listing : NULL);
+    }
+}

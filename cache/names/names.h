@@ -1,0 +1,49 @@
+/* Names: which version each "bucket/name" was last found to have, and when. Thread-safe.
+ *
+ * A name has one entry for its newest known generation, and one more for each older one that is read by number. */
+#pragma once
+#include "cache/index/index.h"
+#include "cache/names/trust.h"
+#include "cache/names/version.h"
+
+typedef struct Names Names;
+
+typedef struct Belief {
+    Version *version;  /* A reference, or NULL. */
+    Ticket checked_at; /* When it was true; 0 if a write may have changed it. Without a version: when there was none. */
+    Ticket heard_at;   /* Older news does not count. */
+    bool is_volatile;
+} Belief;
+
+/* What one request to the origin found. */
+typedef struct Finding {
+    const char *key;
+    const char *project;
+    uint64_t generation; /* As asked for: 0 for the live one. */
+    Ticket ticket;
+    const ObjectInfo *info; /* NULL if there is no such object. */
+    Slice media, resource;
+    bool is_from_listing; /* Which proves no right to read, and so renews nothing. */
+} Finding;
+
+Names *names_new(Index *index, const Trust *trust, uint64_t memory);
+void names_free(Names *names);
+
+Belief names_find(Names *names, const char *key, uint64_t generation, Ticket now);
+
+/* Returns a reference to the version found, if any, even if newer news keeps it out of the table. */
+Version *names_install(Names *names, const Finding *finding);
+
+/* Ends the trust in what names_find() would return. */
+void names_expire(Names *names, const char *key, uint64_t generation);
+
+/* Returns whether the name has that version. If it has another, that is expired. */
+bool names_confirm(Names *names, const char *key, const ObjectInfo *live, Ticket ticket);
+
+/* Both do nothing if the name has moved on to other bytes. */
+void names_save(Names *names, const Version *version);
+void names_drop(Names *names, const Version *version);
+
+/* Listings, by a key of the caller's choice. The ticket does not take writes into account. */
+Belief names_find_listing(Names *names, const char *key);
+void names_keep_listing(Names *names, const char *key, Version *listing, Ticket ticket);

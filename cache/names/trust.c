@@ -1,0 +1,167 @@
+#include "cache/names/trust.h"
+
+#include <stdatomic.h>
+
+#include "base/checksum.h"
+
+#define NAME_STAMPS 16384
+#define FOLDER_STAMPS 4096
+
+/* How long the origin might still carry out a write whose reply never came. */
+#define DOUBT (5 * MINUTE)
+
+typedef struct Stamp {
+    _Atomic Ticket ended_at; /* In the future while the outcome is in doubt. */
+    _Atomic unsigned under_way;
+} Stamp;
+
+struct Trust {
+    uint64_t epoch;
+    uint64_t identity;
+    uint64_t clock_offset;
+    Ticket forever_floor;
+    _Atomic Ticket floor;
+    _Atomic Ticket doubt_ends_at;
+
+    Stamp any_tree;
+    Stamp trees[FOLDER_STAMPS];   /* Writes to all that is in a folder. */
+    Stamp folders[FOLDER_STAMPS]; /* Writes to anything in a folder, at any depth. */
+    Stamp names[NAME_STAMPS];
+};
+
+Trust *trust_new(const TrustRecord *earlier, const char *identity)
+{
+    Trust *trust = xnew(Trust);
+    TrustRecord start = {.epoch = random_u64(), .closed_at = SECOND};
+
+    trust->identity = hash64(identity, strlen(identity), 0);
+    if (earlier && earlier->identity == trust->identity)
+        start = *earlier;
+    trust->epoch = start.epoch;
+    trust->forever_floor = start.forever_floor;
+    trust->floor = start.closed_at;
+    trust->clock_offset = start.closed_at + 1 - clock_now();
+    return trust;
+}
+
+TrustRecord trust_free(Trust *trust)
+{
+    Ticket now = trust_now(trust);
+
+    /* The stamps are about to be lost, so those that were not applied to names must hold for all. */
+    Ticket floor = trust->doubt_ends_at > now ? now : MAX(trust->forever_floor, trust->any_tree.ended_at);
+    TrustRecord record = {trust->epoch, now, floor, trust->identity};
+    free(trust);
+    return record;
+}
+
+uint64_t trust_epoch(const Trust *trust)
+{
+    return trust->epoch;
+}
+
+Ticket trust_now(const Trust *trust)
+{
+    return clock_now() + trust->clock_offset;
+}
+
+static void raise_to(_Atomic Ticket *ticket, Ticket least)
+{
+    for (Ticket seen = *ticket; seen < least && !atomic_compare_exchange_weak(ticket, &seen, least);)
+        ;
+}
+
+static size_t folder_slot(const char *key, const char *slash)
+{
+    return hash64(key, (size_t)(slash - key), 0) % FOLDER_STAMPS;
+}
+
+static size_t name_slot(const char *key)
+{
+    return hash64(key, strlen(key), 0) % NAME_STAMPS;
+}
+
+static void mark(Stamp *stamp, int change, Ticket ended_at)
+{
+    raise_to(&stamp->ended_at, ended_at);
+    stamp->under_way += change;
+}
+
+static void mark_all(Trust *trust, const char *key, bool is_prefix, int change, Ticket ended_at)
+{
+    const char *last_slash = strrchr(key, '/');
+
+    assert(last_slash);
+    for (const char *slash = key; (slash = strchr(slash, '/')); slash++)
+        mark(&trust->folders[folder_slot(key, slash)], change, ended_at);
+    if (is_prefix) {
+        mark(&trust->trees[folder_slot(key, last_slash)], change, ended_at);
+        mark(&trust->any_tree, change, ended_at);
+    } else
+        mark(&trust->names[name_slot(key)], change, ended_at);
+}
+
+void trust_begin_write(Trust *trust, const char *key, bool is_prefix)
+{
+    mark_all(trust, key, is_prefix, 1, 0);
+}
+
+void trust_stamp_write(Trust *trust, const char *key, bool is_prefix, bool is_outcome_known)
+{
+    Ticket ended_at = trust_now(trust) + (is_outcome_known ? 0 : DOUBT);
+
+    if (!is_outcome_known)
+        raise_to(&trust->doubt_ends_at, ended_at);
+    mark_all(trust, key, is_prefix, 0, ended_at);
+}
+
+void trust_end_write(Trust *trust, const char *key, bool is_prefix)
+{
+    mark_all(trust, key, is_prefix, -1, 0);
+}
+
+void trust_expire(Trust *trust)
+{
+    raise_to(&trust->floor, trust_now(trust));
+}
+
+bool trust_is_recent(const Trust *trust, Ticket ticket, nsec_t ttl, Ticket now)
+{
+    if (ttl == FOREVER)
+        return ticket > trust->forever_floor;
+    return ticket > trust->floor && now - MIN(ticket, now) < ttl;
+}
+
+static bool is_before(const Stamp *stamp, Ticket ticket)
+{
+    return stamp->under_way == 0 && stamp->ended_at < ticket;
+}
+
+static bool trees_are_unwritten(const Trust *trust, const char *key, Ticket ticket)
+{
+    if (is_before(&trust->any_tree, ticket))
+        return true;
+    for (const char *slash = key; (slash = strchr(slash, '/')); slash++)
+        if (!is_before(&trust->trees[folder_slot(key, slash)], ticket))
+            return false;
+    return true;
+}
+
+bool trust_is_unwritten(const Trust *trust, const char *key, Ticket ticket)
+{
+    return is_before(&trust->names[name_slot(key)], ticket) && trees_are_unwritten(trust, key, ticket);
+}
+
+bool trust_is_undisturbed(const Trust *trust, const char *key, Ticket ticket, Ticket now)
+{
+    return is_before(&trust->names[name_slot(key)], now) && trees_are_unwritten(trust, key, ticket);
+}
+
+bool trust_is_unwritten_below(const Trust *trust, const char *prefix, Ticket ticket)
+{
+    const char *last_slash = strrchr(prefix, '/');
+
+    assert(last_slash);
+    return is_before(&trust->folders[folder_slot(prefix, last_slash)], ticket) &&
+           trees_are_unwritten(trust, prefix, ticket);
+}

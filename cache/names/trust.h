@@ -1,0 +1,36 @@
+/* Trust: whether something that the origin once said may still be believed.
+ *
+ * Every request to the origin gets a ticket when it is sent, and every write through the daemon a stamp when it ends.
+ * Stamps are kept in fixed tables by hash, so a collision costs one needless check. Thread-safe and lock-free. */
+#pragma once
+#include "base/clock.h"
+#include "cache/index/records.h"
+
+/* A time that keeps rising from one run to the next within an epoch. 0 is before everything. */
+typedef uint64_t Ticket;
+
+typedef struct Trust Trust;
+
+/* Carries on from an earlier run's record, unless that is NULL or was made under another identity. */
+Trust *trust_new(const TrustRecord *earlier, const char *identity);
+TrustRecord trust_free(Trust *trust);
+
+uint64_t trust_epoch(const Trust *trust);
+Ticket trust_now(const Trust *trust);
+
+void trust_begin_write(Trust *trust, const char *key, bool is_prefix);
+void trust_stamp_write(Trust *trust, const char *key, bool is_prefix, bool is_outcome_known);
+void trust_end_write(Trust *trust, const char *key, bool is_prefix);
+void trust_expire(Trust *trust);
+
+/* Whether the ticket is within the TTL, and later than the start and the last trust_expire() where those count. */
+bool trust_is_recent(const Trust *trust, Ticket ticket, nsec_t ttl, Ticket now);
+
+/* Whether no write to the key is under way or has ended since the ticket. */
+bool trust_is_unwritten(const Trust *trust, const char *key, Ticket ticket);
+
+/* The same, for a belief that is expired by name whenever a write to that name ends. */
+bool trust_is_undisturbed(const Trust *trust, const char *key, Ticket ticket, Ticket now);
+
+/* The same for every key that begins with the prefix. */
+bool trust_is_unwritten_below(const Trust *trust, const char *prefix, Ticket ticket);

@@ -1,0 +1,50 @@
+/* What a Cache and a Lane are made of. For cache/ only. */
+#pragma once
+#include "cache/cache.h"
+#include "cache/disks.h"
+#include "cache/names/names.h"
+#include "cache/names/vouchers.h"
+#include "cache/pool/shelves.h"
+
+#define RECENT_FRAGMENTS 256
+
+/* How many small parts of one block have lately been read from disk. */
+typedef struct RecentFragments {
+    uint64_t hash;
+    unsigned count;
+} RecentFragments;
+
+struct Cache {
+    Disks *disks;
+    Store *store;
+    Index *index; /* Or NULL. */
+    BlockPool *pool;
+    Shelves *shelves; /* Or NULL. */
+    Trust *trust;
+    Names *names;
+    Vouchers *vouchers;
+    struct Lookups *lookups;
+    struct Surveys *surveys;
+    struct Streams *streams;
+    struct SeriesTable *series;
+    struct Quarantine *quarantine;
+
+    Lane **lanes;
+    size_t lane_count;
+    IoEngine io_engine;
+    nsec_t disk_timeout;
+    _Atomic bool is_draining;
+};
+
+struct Lane {
+    Cache *cache;
+    Loop *loop;
+    Origin *origin;
+    IoQueue *io;
+    struct Spill *spill;
+    size_t next_helper; /* The lane that gets the next fetch that this one shares out. */
+
+    RecentFragments recent_fragments[RECENT_FRAGMENTS];
+
+    _Atomic size_t operations; /* Under way here. Another lane counts one before it posts it. */
+};

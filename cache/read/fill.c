@@ -1,0 +1,74 @@
+#include "cache/read/fill.h"
+
+#include "base/metrics.h"
+
+typedef struct Fill {
+    Lane *lane;
+    Run run;
+    Call call;
+    Task start;
+    bool is_other_object;
+} Fill;
+
+static uint64_t on_answer(Call *call, const Answer *answer)
+{
+    Fill *fill = CONTAINER_OF(call, Fill, call);
+    const ObjectInfo *expected = &fill->run.version->info;
+
+    fill->is_other_object = answer->info.generation != expected->generation || answer->info.size != expected->size ||
+                            answer->offset != call->offset;
+    return fill->is_other_object ? 0 : answer->length;
+}
+
+static void on_data(Call *call, const void *data, size_t size)
+{
+    Fill *fill = CONTAINER_OF(call, Fill, call);
+
+    run_receive(&fill->run, fill->lane, data, size);
+}
+
+static void on_done(Call *call, int error)
+{
+    Fill *fill = CONTAINER_OF(call, Fill, call);
+    Lane *lane = fill->lane;
+
+    if (fill->is_other_object)
+        error = -ESTALE;
+    run_end(&fill->run, lane, error == -EAGAIN && call->is_speculative ? -EINTR : error);
+    free(fill);
+    lane->operations--;
+}
+
+static void begin(Task *task)
+{
+    Fill *fill = CONTAINER_OF(task, Fill, start);
+
+    fill->lane->origin->start(fill->lane->origin, &fill->call);
+}
+
+void fill_start(Lane *lane, Run *run, FillKind kind)
+{
+    Cache *cache = lane->cache;
+    const Version *version = run->version;
+    Fill *fill = xnew(Fill);
+
+    assert(run->count > 0);
+    fill->lane =
+        kind == FILL_DEMANDED || cache->is_draining ? lane : cache->lanes[++lane->next_helper % cache->lane_count];
+    fill->run = *run;
+    fill->call = (Call){.kind = CALL_BYTES,
+                        .key = version->key,
+                        .project = version->project,
+                        .generation = version->info.generation,
+                        .offset = run->position,
+                        .length = run_end_offset(run) - run->position,
+                        .is_speculative = kind == FILL_GUESSED,
+                        .answered = on_answer,
+                        .received = on_data,
+                        .done = on_done};
+    *run = (Run){0};
+    if (kind != FILL_DEMANDED)
+        metric_add(read_ahead_bytes_total, fill->call.length);
+    fill->lane->operations++;
+    loop_post(fill->lane->loop, &fill->start, begin);
+}

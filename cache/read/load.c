@@ -1,0 +1,128 @@
+#include "cache/read/load.h"
+
+#include "base/log.h"
+#include "base/metrics.h"
+#include "cache/read/fill.h"
+#include "cache/read/locations.h"
+
+typedef struct Load {
+    Lane *lane;
+    Version *version;
+    Block *block;
+    Location location;
+    bool holds_share;
+    bool is_overdue;
+    uint8_t *scratch; /* For a block that is not aligned, on disk or in RAM. */
+    uint32_t lead;    /* What the read holds before the block. */
+    Timer deadline;
+    IoOperation operation;
+} Load;
+
+/* The kernel keeps the buffer, so the block cannot be filled in another way: its readers take a new one. */
+static void on_deadline(Timer *timer)
+{
+    Load *load = CONTAINER_OF(timer, Load, deadline);
+    Cache *cache = load->lane->cache;
+
+    load->is_overdue = true;
+    store_note_overdue(cache->store, load->location.segment, true);
+    store_note_read(cache->store, load->location.segment, -ETIMEDOUT);
+    block_finish(cache->pool, load->block, -EIO);
+}
+
+static bool matches_checksums(const Load *load)
+{
+    Block *block = load->block;
+    size_t first_chunk = block->start / CHUNK_BYTES;
+    const uint32_t *expected = load->location.chunk_crcs + first_chunk;
+
+    block->crc = chunks_checksum(block->data, block->size, first_chunk > 0 ? expected[-1] : 0, block->chunk_crcs);
+    return memcmp(block->chunk_crcs, expected, chunk_count(block->size) * sizeof(uint32_t)) == 0;
+}
+
+static bool is_good(Load *load, int result)
+{
+    Store *store = load->lane->cache->store;
+    Block *block = load->block;
+    SegmentId segment = load->location.segment;
+
+    if (!store_is_live(store, segment))
+        return false;
+    store_note_read(store, segment, MIN(result, 0));
+    if (result < 0)
+        return false;
+
+    metric_add(disk_read_bytes_total, result);
+    if (load->scratch)
+        memcpy(block->data, load->scratch + load->lead, block->size);
+    if ((uint32_t)result >= load->lead + block->size && matches_checksums(load))
+        return true;
+
+    metric_count(disk_checksum_errors_total);
+    log_warning_limited("the cached copy of gs://%s is damaged: fetching it again", load->version->key);
+    return false;
+}
+
+static void conclude(Load *load, int result)
+{
+    Cache *cache = load->lane->cache;
+    Block *block = load->block;
+
+    if (is_good(load, result)) {
+        int error = block->is_fragment ? 0 : block_verify(cache, load->version, block->key.index, block->crc);
+        block_finish(cache->pool, block, error);
+    } else if (block->is_fragment)
+        block_finish(cache->pool, block, -EIO);
+    else {
+        Run run;
+
+        block->source = SOURCE_UPSTREAM;
+        block->segment = SEGMENT_NONE;
+        run_begin_with(&run, load->version, block);
+        run.first_is_demanded = !load->holds_share;
+        load->holds_share = false;
+        fill_start(load->lane, &run, FILL_DEMANDED);
+    }
+}
+
+static void on_read(IoOperation *operation, int result)
+{
+    Load *load = CONTAINER_OF(operation, Load, operation);
+    Lane *lane = load->lane;
+
+    timer_stop(lane->loop, &load->deadline);
+    if (load->is_overdue)
+        store_note_overdue(lane->cache->store, load->location.segment, false);
+    else
+        conclude(load, result);
+
+    block_unref(load->block);
+    if (load->holds_share)
+        pool_share_give(lane->cache->pool, SHARE_READ_AHEAD, 1);
+    version_unref(load->version);
+    free(load->scratch);
+    free(load);
+    lane->operations--;
+}
+
+void load_start(Lane *lane, Version *version, Block *block, const Location *location, bool holds_share)
+{
+    Extent extent = store_locate(lane->cache->store, location->segment, location->offset + block->start);
+    Load *load = xmalloc(sizeof(Load));
+
+    *load = (Load){lane,      version_ref(version), block_ref(block),
+                   *location, holds_share,          .lead = extent.file_offset % IO_ALIGNMENT};
+    uint32_t length = ROUND_UP(load->lead + block->size, IO_ALIGNMENT);
+    if (load->lead > 0 || block->size < PACKED_BLOCK_LIMIT)
+        load->scratch = xaligned_alloc(IO_ALIGNMENT, length);
+
+    block->segment = location->segment;
+    load->operation = (IoOperation){.fd = extent.fd,
+                                    .buffer = load->scratch ? load->scratch : block->data,
+                                    .length = length,
+                                    .offset = extent.file_offset - load->lead,
+                                    .done = on_read};
+    lane->operations++;
+    timer_start(lane->loop, &load->deadline, lane->cache->disk_timeout, on_deadline);
+    io_submit(lane->io, &load->operation);
+}

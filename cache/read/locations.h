@@ -1,0 +1,17 @@
+/* Where each block lies on disk: in its name's record if it is the whole object, and otherwise in its own. */
+#pragma once
+#include "cache/parts.h"
+
+/* False unless the block is on a disk that can be read. */
+bool location_find(Cache *cache, Content *content, uint64_t index, Location *ret);
+void location_save(Cache *cache, const Version *version, uint64_t index, const Location *location);
+
+/* In RAM, on its way there, or on disk. */
+bool block_is_cached(Cache *cache, Content *content, uint64_t index);
+
+/* Fills in the CRCs of a block's chunks and returns the last. Each runs on from the one before, so that the last is
+ * the whole block's. */
+uint32_t chunks_checksum(const uint8_t *data, uint32_t size, uint32_t crc_before, uint32_t *chunk_crcs);
+
+/* Notes the CRC of a whole block. If that shows the object to be damaged, drops it and returns -EBADMSG. */
+int block_verify(Cache *cache, const Version *version, uint64_t index, uint32_t crc);

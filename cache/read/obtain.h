@@ -1,0 +1,13 @@
+/* Gets a block that a reader needs now: from RAM, from a fill under way, from disk, or from the origin. */
+#pragma once
+#include "cache/parts.h"
+
+typedef struct Demand {
+    uint64_t offset, length; /* Of the object, within one block. */
+    bool is_scattered;       /* The rest of the block is unlikely to be read. */
+    bool avoids_disk;
+} Demand;
+
+/* Stores a reference to a block or fragment, which may still be filling. Returns 1 if it started the fill, 0 if not,
+ * and -ENOBUFS if every page is pinned. */
+int block_obtain(Lane *lane, Version *version, const Demand *demand, Block **ret);

@@ -1,0 +1,303 @@
+#include "cache/read/reader.h"
+
+#include "base/metrics.h"
+#include "cache/read/ahead.h"
+#include "cache/read/obtain.h"
+#include "cache/read/quarantine.h"
+#include "cache/read/series.h"
+#include "cache/read/spill.h"
+
+#define LARGEST_COPY (16 * KIB)
+#define SMALLEST_FILE (96 * KIB) /* Below this, sendfile() costs more than it saves. */
+#define MOST_FAILURES 4
+#define MEMORY_PATIENCE (30 * SECOND)
+#define SERIES_LEAD (16 * MIB) /* The next shard is asked for when this much is left. */
+
+void reader_begin(Reader *reader, const Resolve *resolve, uint64_t offset, uint64_t length)
+{
+    assert(length > 0 && offset + length <= resolve->version->content->size);
+    *reader = (Reader){.lane = resolve->lane,
+                       .version = resolve->version,
+                       .ttl = resolve->query.freshness.ttl,
+                       .has_asked = resolve->has_asked,
+                       .start = offset,
+                       .offset = offset,
+                       .end = offset + length};
+}
+
+static void let_go(Reader *reader)
+{
+    for (Piece *piece = reader->pieces; piece < reader->pieces + MOST_PIECES; piece++)
+        piece->block = block_unref(piece->block);
+    if (reader->shares > 0)
+        pool_share_give(reader->lane->cache->pool, SHARE_RESPONSES, reader->shares);
+    reader->shares = 0;
+}
+
+void reader_end(Reader *reader)
+{
+    if (reader->version)
+        let_go(reader);
+    reader->version = NULL;
+}
+
+static size_t pieces_left(const Reader *reader)
+{
+    return (reader->end - 1) / BLOCK_BYTES - reader->offset / BLOCK_BYTES + 1;
+}
+
+/* What is left to send of the nth block from here. */
+static Demand demand_for(const Reader *reader, size_t n)
+{
+    uint64_t block_start = (reader->offset / BLOCK_BYTES + n) * BLOCK_BYTES, offset = MAX(reader->offset, block_start);
+
+    return (Demand){.offset = offset, .length = MIN(reader->end, block_start + BLOCK_BYTES) - offset};
+}
+
+static int take_block(Reader *reader, size_t n)
+{
+    Content *content = reader->version->content;
+    Demand demand = demand_for(reader, n);
+    uint64_t index = demand.offset / BLOCK_BYTES;
+    bool is_news = index >= reader->announced_to && !content_is_small(content);
+    Piece *piece = &reader->pieces[n];
+
+    if (is_news) {
+        reader->trail = cursors_follow(content, demand.offset, demand.length, demand.offset == reader->start);
+        reader->announced_to = index + 1;
+    }
+    demand.is_scattered = reader->trail.streak == 0;
+    demand.avoids_disk = reader->avoids_disk;
+
+    int r = block_obtain(reader->lane, reader->version, &demand, &piece->block);
+    if (r < 0)
+        return r;
+    piece->was_awaited |= r > 0 || piece->block->state == BLOCK_FILLING;
+    if (r == 0 && piece->was_awaited && demand.offset == reader->start && !reader->has_asked &&
+        piece->block->source == SOURCE_UPSTREAM)
+        metric_count(reads_coalesced_total);
+    if (is_news)
+        read_ahead(reader->lane, reader->version, reader->start, demand.offset, reader->end, &reader->frontier,
+                   &reader->trail);
+    reader->starved_since = 0;
+    return 0;
+}
+
+static void on_memory_timer(Timer *timer)
+{
+    task_post(CONTAINER_OF(timer, Reader, memory_timer)->waiter);
+}
+
+/* Nobody waits for memory while holding any. */
+static int await_memory(Reader *reader, Task *waiter)
+{
+    nsec_t now = clock_now();
+
+    let_go(reader);
+    if (reader->starved_since == 0) {
+        reader->starved_since = now;
+        metric_count(memory_waits_total);
+    }
+    if (now - reader->starved_since > MEMORY_PATIENCE)
+        return -ENOBUFS;
+    reader->waiter = waiter;
+    timer_start(reader->lane->loop, &reader->memory_timer,
+                CLAMP((now - reader->starved_since) / 8, MILLISECOND, 20 * MILLISECOND), on_memory_timer);
+    return 0;
+}
+
+/* Returns 1 once the nth block holds that many of the bytes that are left to send of it. */
+static int await_bytes(Reader *reader, size_t n, uint64_t count, Task *waiter)
+{
+    Piece *piece = &reader->pieces[n];
+
+    for (;;) {
+        if (reader->version->content->is_condemned)
+            return -EBADMSG;
+        if (!piece->block && take_block(reader, n) < 0)
+            return await_memory(reader, waiter);
+
+        Block *block = piece->block;
+        uint32_t needed = demand_for(reader, n).offset % BLOCK_BYTES - block->start + count;
+        BlockState state = block->state;
+        if (state == BLOCK_READY || (state == BLOCK_FILLING && block->watermark >= needed))
+            return 1;
+        if (state == BLOCK_FILLING) {
+            block_await(reader->lane->cache->pool, block, needed, waiter);
+            return 0;
+        }
+
+        int error = block->error;
+        piece->block = block_unref(block);
+        if ((error != -EIO && error != -EINTR) || ++reader->failures > MOST_FAILURES * pieces_left(reader))
+            return error;
+        reader->avoids_disk |= error == -EIO;
+    }
+}
+
+static void note_visit(Reader *reader, uint64_t index, SegmentId segment)
+{
+    Content *content = reader->version->content;
+
+    store_note_visit(reader->lane->cache->store, hash64(&index, sizeof(index), content->lasting_hash),
+                     content_block_size(content, index), segment);
+}
+
+static void tell_series(Reader *reader, uint64_t reached)
+{
+    uint64_t size = reader->version->content->size;
+    bool is_in_order = reader->end - reader->start == size || reader->trail.streak >= size / 2;
+
+    if (reader->is_cold && !reader->has_told_series && is_in_order && size > BLOCK_BYTES &&
+        size - reached <= MIN(size / 2, SERIES_LEAD)) {
+        reader->has_told_series = true;
+        series_note_read(reader->lane, reader->version, reader->ttl);
+    }
+}
+
+/* A block that was read ahead counts as coming from where it was read, for the first client to use it. */
+static void count_block(Reader *reader, Piece *piece)
+{
+    Block *block = piece->block;
+    bool is_first_use = block_note_read(block);
+
+    reader->counted_to = block->key.index + 1;
+    reader->source = is_first_use || piece->was_awaited ? block->source : SOURCE_RAM;
+    reader->is_cold |= reader->source == SOURCE_UPSTREAM;
+    piece->was_awaited = false;
+
+    if (reader->source != SOURCE_UPSTREAM)
+        note_visit(reader, block->key.index, block->segment);
+    else if (is_first_use)
+        note_visit(reader, block->key.index, SEGMENT_NONE);
+    if (reader->source == SOURCE_RAM && block->state == BLOCK_READY && !block->is_fragment)
+        spill_block(reader->lane->spill, reader->version, block);
+}
+
+/* At most that many of the bytes that the nth block has for us now. */
+static struct iovec serve(Reader *reader, size_t n, size_t most)
+{
+    static const Metric served[] = {[SOURCE_RAM] = METRIC_served_ram_bytes_total,
+                                    [SOURCE_DISK] = METRIC_served_disk_bytes_total,
+                                    [SOURCE_UPSTREAM] = METRIC_served_upstream_bytes_total};
+    Block *block = reader->pieces[n].block;
+    Shelves *shelves = reader->lane->cache->shelves;
+    Demand demand = demand_for(reader, n);
+    bool is_ready = block->state == BLOCK_READY;
+    uint32_t within = demand.offset % BLOCK_BYTES - block->start;
+    size_t length = MIN(MIN(demand.length, most), (is_ready ? block->size : block->watermark) - within);
+
+    if (block->key.index >= reader->counted_to)
+        count_block(reader, &reader->pieces[n]);
+    metric_add_to(served[reader->source], (int64_t)length);
+    tell_series(reader, demand.offset + length);
+    if (shelves && is_ready && reader->source == SOURCE_RAM && reader->end - reader->start >= SMALLEST_FILE)
+        shelves_note_sent(shelves, block, reader->version->content->size, length);
+    return (struct iovec){block->data + within, length};
+}
+
+static bool plan_file(Reader *reader, Plan *plan)
+{
+    Shelves *shelves = reader->lane->cache->shelves;
+    uint64_t length = reader->end - reader->start;
+
+    if (!shelves || length < SMALLEST_FILE || reader->has_offered_file ||
+        !shelves_find(shelves, &reader->version->content->id, reader->start, length, &plan->file))
+        return false;
+
+    for (uint64_t index = reader->start / BLOCK_BYTES; index * BLOCK_BYTES < reader->end; index++)
+        note_visit(reader, index, plan->file.segments[index]);
+    metric_add(served_ram_bytes_total, length);
+    metric_add(served_zero_copy_bytes_total, length);
+    reader->has_offered_file = true;
+    plan->kind = PLAN_FILE;
+    plan->source = SOURCE_RAM;
+    return true;
+}
+
+/* Pieces suit bytes that are at hand or nearly so. What the origin is still sending is streamed as it arrives. */
+static bool gather(Reader *reader)
+{
+    size_t count = pieces_left(reader);
+
+    if (count > MOST_PIECES || !pool_share_take(reader->lane->cache->pool, SHARE_RESPONSES, count))
+        return false;
+    reader->shares = count;
+    for (size_t n = 0; n < count; n++) {
+        const Block *block = take_block(reader, n) < 0 ? NULL : reader->pieces[n].block;
+
+        if (!block || (block->state == BLOCK_FILLING && block->source == SOURCE_UPSTREAM &&
+                       !content_is_small(reader->version->content))) {
+            let_go(reader);
+            return false;
+        }
+    }
+    return true;
+}
+
+static PlanKind choose_kind(Reader *reader)
+{
+    if (reader->end - reader->start <= LARGEST_COPY && pieces_left(reader) == 1)
+        return PLAN_COPY;
+    return gather(reader) ? PLAN_PIECES : PLAN_STREAM;
+}
+
+int reader_plan(Reader *reader, Task *waiter, Plan *ret)
+{
+    if (!reader->has_kind) {
+        if (reader->start > 0 && quarantine_holds(reader->lane->cache->quarantine, reader->version))
+            return -EILSEQ;
+        if (plan_file(reader, ret))
+            return 1;
+        reader->kind = choose_kind(reader);
+        reader->has_kind = true;
+    }
+
+    /* Waiting for memory has cost it its share. */
+    if (reader->kind == PLAN_PIECES && reader->shares == 0)
+        reader->kind = PLAN_STREAM;
+
+    bool is_stream = reader->kind == PLAN_STREAM;
+    size_t count = is_stream ? 1 : pieces_left(reader);
+    for (size_t n = 0; n < count; n++) {
+        int r = await_bytes(reader, n, is_stream ? 1 : demand_for(reader, n).length, waiter);
+        if (r <= 0)
+            return r;
+    }
+
+    ret->kind = reader->kind;
+    ret->piece_count = count;
+    for (size_t n = 0; n < count; n++) {
+        ret->pieces[n] = serve(reader, n, is_stream ? 0 : BLOCK_BYTES);
+        if (n == 0)
+            ret->source = reader->source;
+    }
+    if (is_stream)
+        let_go(reader);
+    return 1;
+}
+
+ssize_t reader_read(Reader *reader, void *buffer, size_t size, Task *waiter)
+{
+    assert(reader->kind == PLAN_STREAM && reader->offset < reader->end && size > 0);
+    int r = await_bytes(reader, 0, 1, waiter);
+    if (r == -EBADMSG)
+        quarantine_add(reader->lane->cache->quarantine, reader->version);
+    if (r <= 0)
+        return r;
+
+    struct iovec bytes = serve(reader, 0, size);
+    memcpy(buffer, bytes.iov_base, bytes.iov_len);
+    reader->offset += bytes.iov_len;
+    reader->failures = 0;
+
+    /* Past their share, responses copy and let go, so that stalled clients starve nobody. */
+    if (reader->offset % BLOCK_BYTES == 0 || reader->offset == reader->end) {
+        let_go(reader);
+        reader->avoids_disk = false;
+    } else if (reader->shares == 0 && pool_share_take(reader->lane->cache->pool, SHARE_RESPONSES, 1))
+        reader->shares = 1;
+    else if (reader->shares == 0)
+        let_go(reader);
+    return (ssize_t)bytes.iov_len;
+}

@@ -1,0 +1,74 @@
+/* Reader: from a range of a version to bytes that can be sent. It belongs to one lane.
+ *
+ * reader_plan() waits until the first bytes are in hand, so that a failure up to then can still be a clean error.
+ * Both steps return 0 when the waiter will be posted and should call again. Their errors are:
+ *   -ESTALE   the version is gone: resolve again
+ *   -EBADMSG  the object does not match the origin's checksum
+ *   -EILSEQ   it recently did not, and a range of it is refused
+ *   -ENOBUFS  no memory came free in time
+ *   and those of the origin. */
+#pragma once
+#include <sys/uio.h>
+
+#include "cache/pool/shelves.h"
+#include "cache/read/cursors.h"
+#include "cache/read/resolve.h"
+
+/* Enough for 8 MiB at any offset. */
+#define MOST_PIECES 9
+
+typedef enum PlanKind {
+    PLAN_COPY,   /* One small piece: copy it, then end the reader. */
+    PLAN_PIECES, /* They last until the reader ends. */
+    PLAN_FILE,   /* The caller takes over the shelf, or drops it and asks for another plan. */
+    PLAN_STREAM, /* Use reader_read(). */
+} PlanKind;
+
+typedef struct Plan {
+    PlanKind kind;
+    Source source; /* Of the first bytes. */
+    struct iovec pieces[MOST_PIECES];
+    size_t piece_count;
+    ShelvedRange file;
+} Plan;
+
+typedef struct Piece {
+    Block *block;
+    bool was_awaited;
+} Piece;
+
+typedef struct Reader {
+    Lane *lane;
+    Version *version; /* The Resolve's. */
+    nsec_t ttl;
+    bool has_asked;
+    uint64_t start, offset, end;
+
+    PlanKind kind;
+    bool has_kind;
+    bool has_offered_file;
+    Piece pieces[MOST_PIECES]; /* From the block at offset on. */
+    size_t shares;             /* Pages of SHARE_RESPONSES. */
+
+    uint64_t announced_to; /* Blocks before these have been told to read-ahead, */
+    uint64_t counted_to;   /* and to the counters and eviction. */
+    Source source;         /* Of the last one counted. */
+    bool is_cold;
+    bool has_told_series;
+    Trail trail;
+    Frontier frontier;
+
+    unsigned failures; /* Since the last progress. */
+    bool avoids_disk;
+    nsec_t starved_since;
+    Timer memory_timer;
+    Task *waiter;
+} Reader;
+
+/* The Resolve must have its version and outlast the reader. The length is not 0. */
+void reader_begin(Reader *reader, const Resolve *resolve, uint64_t offset, uint64_t length);
+int reader_plan(Reader *reader, Task *waiter, Plan *ret);
+ssize_t reader_read(Reader *reader, void *buffer, size_t size, Task *waiter);
+
+/* Not while it waits. Accepts a reader without a version, and leaves one. */
+void reader_end(Reader *reader);

@@ -1,0 +1,63 @@
+/* Resolve: from a name to the version that a request may be served, asking the origin only where trust has run out.
+ * A Resolve belongs to one lane. */
+#pragma once
+#include "cache/cache.h"
+#include "cache/names/trust.h"
+#include "cache/names/version.h"
+
+typedef enum Want {
+    WANT_BYTES,    /* A version with its media blob. */
+    WANT_HEAD,     /* The same, for a client that only looks: see stat_ttl() for the stricter rule. */
+    WANT_RESOURCE, /* A version with its resource blob, by that rule too. */
+    WANT_LISTING,  /* The reply's body as the resource blob, which is empty for a folder known to be empty. */
+} Want;
+
+typedef struct Freshness {
+    nsec_t ttl;
+    nsec_t negative_ttl;
+} Freshness;
+
+/* The strings must outlast the Resolve. */
+typedef struct Query {
+    Want want;
+    const char *key; /* "bucket/name"; for a listing, whatever tells it from all others. */
+    const char *project;
+    uint64_t generation; /* 0 for the live one. */
+    Freshness freshness;
+    bool is_speculative;
+
+    uint64_t offset, length; /* WANT_BYTES: what will be read, so that the first request can bring it. */
+    bool is_suffix;
+    bool full_projection; /* WANT_RESOURCE */
+
+    /* WANT_LISTING */
+    const char *target;
+    const char *prefix;     /* "bucket/" and the start of every name in it. */
+    const char *probed_key; /* If it only asks whether that object is a folder too. */
+    nsec_t object_ttl;      /* Of the objects in it. */
+} Query;
+
+typedef struct Resolve {
+    Query query;
+    Lane *lane;
+    Ticket arrived_at;
+    struct Lookup *lookup;
+    bool owns_lookup;
+    bool has_met_survey;
+
+    Version *version; /* The result. */
+    bool has_asked;   /* The origin was asked on the way. */
+    bool is_current;  /* The result is no older than the request. */
+} Resolve;
+
+void resolve_begin(Resolve *resolve, Lane *lane, const Query *query);
+
+/* Returns 1 with a version, 0 if the waiter will be posted and should step again, or an error of the origin's.
+ * -EACCES also stands for an object that is still growing. */
+int resolve_step(Resolve *resolve, Task *waiter);
+
+/* Forgets the result. The next one will be current. */
+void resolve_again(Resolve *resolve);
+
+/* Not while it waits. */
+void resolve_end(Resolve *resolve);

@@ -1,0 +1,33 @@
+/* A run: neighbouring blocks that one reply of the origin fills. It belongs to those blocks, not to any client. */
+#pragma once
+#include "cache/parts.h"
+
+#define LONGEST_RUN 16
+
+/* A zeroed Run is empty. */
+typedef struct Run {
+    Version *version;
+    uint64_t first;
+    size_t count;
+    Block *blocks[LONGEST_RUN]; /* NULL once finished, and for those that were cached already. */
+    bool first_is_demanded;     /* Every other block holds a page of SHARE_READ_AHEAD until it is finished. */
+    uint64_t position;          /* Of the next byte to arrive. */
+    unsigned damaged_tries;     /* Of an object of one block, which can be checked before anyone sees it. */
+} Run;
+
+/* Starts a run with a block that the caller has to fill. Takes a reference. */
+void run_begin_with(Run *run, Version *version, Block *block);
+
+/* Starts a run with no blocks yet. */
+void run_begin_at(Run *run, Version *version, uint64_t first, bool first_is_demanded);
+
+/* Adds the next block. Returns 0, -EEXIST if it is cached, or -ENOBUFS if the pool or the share is spent. */
+int run_extend(Run *run, Cache *cache);
+
+/* The object's offset at which the run ends. */
+uint64_t run_end_offset(const Run *run);
+
+void run_receive(Run *run, Lane *lane, const void *data, size_t size);
+
+/* Fails the blocks that are still missing, or has them fetched again, and leaves the run empty. */
+void run_end(Run *run, Lane *lane, int error);

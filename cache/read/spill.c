@@ -1,0 +1,272 @@
+#include "cache/read/spill.h"
+
+#include "base/metrics.h"
+#include "cache/read/locations.h"
+
+#define PACK_BYTES (256 * KIB)
+#define PACK_DELAY (50 * MILLISECOND)
+#define RETRY_DELAY (5 * MILLISECOND)
+#define MOST_WRITES 8
+#define MOST_WAITING 8192
+
+typedef struct Item {
+    Version *version;
+    uint64_t index;
+    uint32_t size;
+    uint32_t offset; /* Within its write. */
+    STAILQ_ENTRY(Item) link;
+    uint32_t chunk_crcs[];
+} Item;
+
+typedef STAILQ_HEAD(ItemList, Item) ItemList;
+
+/* Holds one page of SHARE_WRITES. */
+typedef struct Write {
+    Spill *spill;
+    Block *memory;
+    uint32_t size;
+    ItemList items;
+    Extent extent;
+    IoOperation operation;
+    Timer deadline;
+} Write;
+
+struct Spill {
+    Lane *lane;
+    ItemList waiting;
+    size_t waiting_count;
+    size_t writes_in_flight;
+    Write *pack; /* Being filled. */
+    Timer pack_timer;
+    Timer retry_timer;
+};
+
+static void pump(Spill *spill);
+
+Spill *spill_new(Lane *lane)
+{
+    Spill *spill = xnew(Spill);
+
+    spill->lane = lane;
+    STAILQ_INIT(&spill->waiting);
+    return spill;
+}
+
+void spill_free(Spill *spill)
+{
+    assert(spill->waiting_count == 0 && !spill->pack);
+    timer_stop(spill->lane->loop, &spill->retry_timer);
+    free(spill);
+}
+
+static Block *find_block(Spill *spill, const Item *item)
+{
+    BlockKey key = version_block_key(item->version, item->index);
+    return block_find(spill->lane->cache->pool, &key);
+}
+
+/* Without an extent, it was not written. */
+static void finish_item(Spill *spill, Item *item, const Extent *extent)
+{
+    Block *block = find_block(spill, item);
+
+    if (extent) {
+        Location location = {extent->segment, extent->offset + item->offset, {0}};
+
+        memcpy(location.chunk_crcs, item->chunk_crcs, chunk_count(item->size) * sizeof(uint32_t));
+        location_save(spill->lane->cache, item->version, item->index, &location);
+    } else
+        metric_add(disk_skipped_bytes_total, item->size);
+    if (block)
+        block->segment = extent ? extent->segment : SEGMENT_NONE;
+    block_unref(block);
+
+    metric_subtract(disk_write_queue_bytes, item->size);
+    version_unref(item->version);
+    free(item);
+}
+
+static Item *pop(ItemList *list)
+{
+    Item *item = STAILQ_FIRST(list);
+
+    if (item)
+        STAILQ_REMOVE_HEAD(list, link);
+    return item;
+}
+
+static void finish_write(Write *write, bool is_written)
+{
+    Spill *spill = write->spill;
+
+    for (Item *item; (item = pop(&write->items));)
+        finish_item(spill, item, is_written ? &write->extent : NULL);
+    block_unref(write->memory);
+    pool_share_give(spill->lane->cache->pool, SHARE_WRITES, 1);
+    free(write);
+    spill->lane->operations--;
+}
+
+static void on_deadline(Timer *timer)
+{
+    Write *write = CONTAINER_OF(timer, Write, deadline);
+
+    metric_count(disk_errors_total);
+    store_note_overdue(write->spill->lane->cache->store, write->extent.segment, true);
+}
+
+static void on_written(IoOperation *operation, int result)
+{
+    Write *write = CONTAINER_OF(operation, Write, operation);
+    Spill *spill = write->spill;
+    int error = result < 0 ? result : (uint32_t)result < operation->length ? -ENOSPC : 0;
+
+    if (!timer_is_running(&write->deadline))
+        store_note_overdue(spill->lane->cache->store, write->extent.segment, false);
+    timer_stop(spill->lane->loop, &write->deadline);
+    store_end_write(spill->lane->cache->store, write->extent.segment, error);
+    if (error == 0)
+        metric_add(disk_written_bytes_total, result);
+    spill->writes_in_flight--;
+    finish_write(write, error == 0);
+    pump(spill);
+}
+
+static void submit(Write *write, SegmentClass class)
+{
+    Spill *spill = write->spill;
+    uint32_t length = ROUND_UP(write->size, IO_ALIGNMENT);
+
+    if (!store_begin_write(spill->lane->cache->store, class, length, &write->extent)) {
+        finish_write(write, false);
+        return;
+    }
+
+    /* The pool's padding holds whatever was there before, which may be another object's bytes. */
+    memset(write->memory->data + write->size, 0, length - write->size);
+    write->operation = (IoOperation){.is_write = true,
+                                     .fd = write->extent.fd,
+                                     .buffer = write->memory->data,
+                                     .length = length,
+                                     .offset = write->extent.file_offset,
+                                     .done = on_written};
+    spill->writes_in_flight++;
+    timer_start(spill->lane->loop, &write->deadline, spill->lane->cache->disk_timeout, on_deadline);
+    io_submit(spill->lane->io, &write->operation);
+}
+
+static void submit_pack(Timer *timer)
+{
+    Spill *spill = CONTAINER_OF(timer, Spill, pack_timer);
+
+    timer_stop(spill->lane->loop, timer);
+    submit(TAKE_PTR(spill->pack), SEGMENT_PACKED);
+}
+
+/* Of that block, or else of a new pack. NULL if it has to wait. */
+static Write *new_write(Spill *spill, Block *block)
+{
+    BlockPool *pool = spill->lane->cache->pool;
+
+    if (spill->writes_in_flight >= MOST_WRITES || !pool_share_take(pool, SHARE_WRITES, 1))
+        return NULL;
+
+    Block *memory = block ? block_ref(block) : block_new_fragment(pool, &(BlockKey){0}, 0, PACK_BYTES);
+    if (!memory) {
+        pool_share_give(pool, SHARE_WRITES, 1);
+        return NULL;
+    }
+
+    Write *write = xnew(Write);
+    *write = (Write){.spill = spill, .memory = memory};
+    STAILQ_INIT(&write->items);
+    spill->lane->operations++;
+    return write;
+}
+
+static Write *pack_with_room(Spill *spill, uint32_t size)
+{
+    if (spill->pack && spill->pack->size + size > PACK_BYTES)
+        submit_pack(&spill->pack_timer);
+    if (!spill->pack && (spill->pack = new_write(spill, NULL)))
+        timer_start(spill->lane->loop, &spill->pack_timer, PACK_DELAY, submit_pack);
+    return spill->pack;
+}
+
+static Item *pop_waiting(Spill *spill)
+{
+    spill->waiting_count--;
+    return pop(&spill->waiting);
+}
+
+/* Skipping a long stretch, rather than whichever blocks have just left RAM, leaves whole runs to fetch next time. */
+static void skip_oldest(Spill *spill, size_t count)
+{
+    while (count-- > 0) {
+        finish_item(spill, pop_waiting(spill), NULL);
+        spill->lane->operations--;
+    }
+}
+
+/* Returns false if the oldest item has to wait. */
+static bool take_oldest(Spill *spill)
+{
+    Item *item = STAILQ_FIRST(&spill->waiting);
+    _cleanup_(block_unrefp) Block *block = find_block(spill, item);
+
+    if (!block || block->state != BLOCK_READY || item->version->content->is_condemned) {
+        skip_oldest(spill, content_is_small(item->version->content) ? 1 : DIV_ROUND_UP(spill->waiting_count, 4));
+        return true;
+    }
+
+    bool is_packed = item->size < PACKED_BLOCK_LIMIT;
+    Write *write = is_packed ? pack_with_room(spill, item->size) : new_write(spill, block);
+    if (!write)
+        return false;
+
+    pop_waiting(spill);
+    STAILQ_INSERT_TAIL(&write->items, item, link);
+    memcpy(item->chunk_crcs, block->chunk_crcs, chunk_count(item->size) * sizeof(uint32_t));
+    item->offset = write->size;
+    write->size += item->size;
+    if (is_packed)
+        memcpy(write->memory->data + item->offset, block->data, block->size);
+    else
+        submit(write, SEGMENT_ALIGNED);
+    spill->lane->operations--;
+    return true;
+}
+
+static void retry(Timer *timer)
+{
+    pump(CONTAINER_OF(timer, Spill, retry_timer));
+}
+
+static void pump(Spill *spill)
+{
+    while (spill->waiting_count > 0 && take_oldest(spill))
+        ;
+    if (spill->waiting_count > 0 && spill->writes_in_flight == 0 && !timer_is_running(&spill->retry_timer))
+        timer_start(spill->lane->loop, &spill->retry_timer, RETRY_DELAY, retry);
+}
+
+void spill_block(Spill *spill, Version *version, Block *block)
+{
+    Cache *cache = spill->lane->cache;
+    SegmentId segment = block->segment;
+
+    if (segment == SEGMENT_PENDING || store_is_live(cache->store, segment) || !cache->index ||
+        !atomic_compare_exchange_strong(&block->segment, &segment, SEGMENT_PENDING))
+        return;
+
+    if (spill->waiting_count == MOST_WAITING)
+        skip_oldest(spill, MOST_WAITING / 4);
+
+    Item *item = xmalloc(sizeof(Item) + chunk_count(block->size) * sizeof(uint32_t));
+    *item = (Item){.version = version_ref(version), .index = block->key.index, .size = block->size};
+    STAILQ_INSERT_TAIL(&spill->waiting, item, link);
+    spill->waiting_count++;
+    spill->lane->operations++;
+    metric_add(disk_write_queue_bytes, block->size);
+    pump(spill);
+}

@@ -1,0 +1,231 @@
+#include "daemon/acceptor.h"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/metrics.h"
+#include "daemon/access.h"
+#include "daemon/http/server.h"
+
+#define TLS_HANDSHAKE 0x16
+#define BACKLOG 8192
+#define ACCEPTS_PER_TURN 64
+#define PAUSE (20 * MILLISECOND)
+#define LONGEST_SILENCE (10 * SECOND)
+#define DESCRIPTORS_PER_WORKER 8
+
+typedef struct Listener {
+    Acceptor *acceptor;
+    Watch watch;
+} Listener;
+
+/* Accepted, and waiting for a first byte that tells HTTP from TLS. */
+typedef struct Newcomer {
+    Acceptor *acceptor;
+    SocketAddress peer;
+    Watch watch;
+    Timer silence;
+    LIST_ENTRY(Newcomer) link;
+} Newcomer;
+
+struct Acceptor {
+    Loop *loop;
+    const Settings *settings;
+    Worker *workers;
+    size_t worker_count;
+    size_t most_connections;
+    LIST_HEAD(, Newcomer) newcomers;
+    size_t newcomer_count;
+    Timer pause;
+    size_t listener_count;
+    Listener listeners[];
+};
+
+static Server *least_loaded(const Acceptor *acceptor)
+{
+    Server *best = acceptor->workers[0].server;
+
+    for (size_t i = 1; i < acceptor->worker_count; i++)
+        if (server_load(acceptor->workers[i].server) < server_load(best))
+            best = acceptor->workers[i].server;
+    return best;
+}
+
+static void pass_on(Newcomer *newcomer)
+{
+    Acceptor *acceptor = newcomer->acceptor;
+    int fd = newcomer->watch.fd;
+    uint8_t first;
+
+    loop_unwatch(acceptor->loop, &newcomer->watch);
+    timer_stop(acceptor->loop, &newcomer->silence);
+    if (recv(fd, &first, 1, MSG_PEEK) == 1 && first == TLS_HANDSHAKE) {
+        metric_count(connections_tls_total);
+        log_once(LOG_WARNING, "a client spoke TLS to this plain HTTP port. If it is gcsfs, every call will stall: set "
+                              "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT=false, as `gcscache run` and `gcscache env` do. "
+                              "Otherwise begin the address with http://");
+        close(fd);
+    } else
+        server_adopt(least_loaded(acceptor), fd, &newcomer->peer);
+    LIST_REMOVE(newcomer, link);
+    acceptor->newcomer_count--;
+    free(newcomer);
+}
+
+static void on_first_byte(Watch *watch, uint32_t events)
+{
+    pass_on(CONTAINER_OF(watch, Newcomer, watch));
+}
+
+static void on_silence(Timer *timer)
+{
+    pass_on(CONTAINER_OF(timer, Newcomer, silence));
+}
+
+static void admit(Acceptor *acceptor, int fd, const SocketAddress *peer)
+{
+    _cleanup_free_ char *reason = NULL;
+
+    if (!access_allows_connection(acceptor->settings, credentials_are_personal(acceptor->workers->service->credentials),
+                                  fd, &reason)) {
+        metric_count(connections_refused_total);
+        log_warning_limited("%s", reason);
+        close(fd);
+        return;
+    }
+
+    Newcomer *newcomer = xnew(Newcomer);
+    *newcomer = (Newcomer){acceptor, *peer, .watch = {on_first_byte, fd}};
+    LIST_INSERT_HEAD(&acceptor->newcomers, newcomer, link);
+    acceptor->newcomer_count++;
+    timer_start(acceptor->loop, &newcomer->silence, LONGEST_SILENCE, on_silence);
+    if (loop_watch(acceptor->loop, &newcomer->watch, EPOLLIN) < 0)
+        pass_on(newcomer);
+}
+
+static void set_listening(Acceptor *acceptor, bool is_listening)
+{
+    for (size_t i = 0; i < acceptor->listener_count; i++)
+        loop_watch(acceptor->loop, &acceptor->listeners[i].watch, is_listening ? EPOLLIN : 0);
+}
+
+static void resume(Timer *timer)
+{
+    set_listening(CONTAINER_OF(timer, Acceptor, pause), true);
+}
+
+static bool is_full(const Acceptor *acceptor)
+{
+    size_t count = acceptor->newcomer_count;
+
+    for (size_t i = 0; i < acceptor->worker_count; i++)
+        count += server_load(acceptor->workers[i].server);
+    return count >= acceptor->most_connections;
+}
+
+static void on_clients(Watch *watch, uint32_t events)
+{
+    Acceptor *acceptor = CONTAINER_OF(watch, Listener, watch)->acceptor;
+
+    for (size_t i = 0; i < ACCEPTS_PER_TURN; i++) {
+        SocketAddress peer;
+        socklen_t length = sizeof(peer);
+
+        errno = EMFILE;
+        int fd = is_full(acceptor) ? -1 : accept4(watch->fd, &peer.any, &length, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (fd >= 0) {
+            admit(acceptor, fd, &peer);
+            continue;
+        }
+        if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) {
+            log_warning_limited("new clients have to wait: %s; raise the limit on open files", strerror(errno));
+            set_listening(acceptor, false);
+            timer_start(acceptor->loop, &acceptor->pause, PAUSE, resume);
+        }
+        return;
+    }
+}
+
+static int listen_on(const ListenAddress *address)
+{
+    int family = address->address.any.sa_family, yes = 1;
+    _cleanup_(closep) int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof(yes)) < 0 ||
+        (family == AF_INET6 && setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &yes, sizeof(yes)) < 0) ||
+        bind(fd, &address->address.any, address->length) < 0 || listen(fd, BACKLOG) < 0)
+        return -errno;
+
+    int listening = fd;
+    fd = -1;
+    return listening;
+}
+
+int acceptor_open(Loop *loop, const Settings *settings, Acceptor **ret)
+{
+    _cleanup_(acceptor_closep) Acceptor *acceptor =
+        xcalloc(1, sizeof(Acceptor) + settings->listen.count * sizeof(Listener));
+
+    acceptor->loop = loop;
+    acceptor->settings = settings;
+    for (size_t i = 0; i < settings->listen.count; i++) {
+        const ListenAddress *address = &settings->listen.items[i];
+
+        int fd = listen_on(address);
+        if (fd >= 0)
+            acceptor->listeners[acceptor->listener_count++] = (Listener){acceptor, {on_clients, fd}};
+        else if (!address->optional || fd == -EADDRINUSE) {
+            _cleanup_free_ char *text = address_format(&address->address);
+            log_error("listen: cannot use %s: %s; %schoose another address", text, strerror(-fd),
+                      fd == -EADDRINUSE ? "stop what listens there, or " : "");
+            return fd;
+        }
+    }
+    *ret = TAKE_PTR(acceptor);
+    return 0;
+}
+
+/* A quarter of the descriptors stay for fetches, so that the clients that are let in can be served. */
+static size_t count_most_connections(size_t worker_count)
+{
+    struct rlimit limit = {0};
+    size_t fixed = DESCRIPTORS_PER_WORKER * (worker_count + 2);
+
+    getrlimit(RLIMIT_NOFILE, &limit);
+    return limit.rlim_cur > fixed + 4 ? (limit.rlim_cur - fixed) / 4 * 3 : 1;
+}
+
+void acceptor_start(Acceptor *acceptor, Worker *workers, size_t worker_count)
+{
+    acceptor->workers = workers;
+    acceptor->worker_count = worker_count;
+    acceptor->most_connections = count_most_connections(worker_count);
+    set_listening(acceptor, true);
+
+    for (size_t i = 0; i < acceptor->listener_count; i++) {
+        SocketAddress address = {0};
+        socklen_t length = sizeof(address);
+
+        getsockname(acceptor->listeners[i].watch.fd, &address.any, &length);
+        _cleanup_free_ char *text = address_format(&address);
+        log_info("listening on http://%s", text);
+    }
+}
+
+void acceptor_close(Acceptor *acceptor)
+{
+    if (!acceptor)
+        return;
+
+    timer_stop(acceptor->loop, &acceptor->pause);
+    for (size_t i = 0; i < acceptor->listener_count; i++) {
+        loop_unwatch(acceptor->loop, &acceptor->listeners[i].watch);
+        close(acceptor->listeners[i].watch.fd);
+    }
+    for (Newcomer *newcomer = LIST_FIRST(&acceptor->newcomers), *next; newcomer; newcomer = next) {
+        next = LIST_NEXT(newcomer, link);
+        pass_on(newcomer);
+    }
+    free(acceptor);
+}

@@ -1,0 +1,211 @@
+#include "daemon/daemon.h"
+
+#include <malloc.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "base/metrics.h"
+#include "daemon/acceptor.h"
+#include "daemon/http/server.h"
+#include "upstream/upstream.h"
+
+/* Of the memory setting. cache/cache.c shares out the rest. */
+#define BUFFERS_DIVISOR 8
+
+#define LARGEST_FROM_HEAP (512 * KIB)
+#define STOP_POLL (2 * MILLISECOND)
+#define DISK_PATIENCE (30 * SECOND)
+
+typedef struct Daemon {
+    Service service;
+    Loop *loop;
+    Watch signals;
+    unsigned signal_count;
+    Acceptor *acceptor;
+    Worker *workers;
+    size_t worker_count;
+} Daemon;
+
+static void on_signal(Watch *watch, uint32_t events)
+{
+    struct signalfd_siginfo info;
+
+    if (read(watch->fd, &info, sizeof(info)) == sizeof(info))
+        CONTAINER_OF(watch, Daemon, signals)->signal_count++;
+}
+
+/* Before any thread starts, so that all of them leave the signals to the descriptor. */
+static int watch_signals(Daemon *daemon)
+{
+    sigset_t stopping;
+
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    sigemptyset(&stopping);
+    sigaddset(&stopping, SIGTERM);
+    sigaddset(&stopping, SIGINT);
+    sigprocmask(SIG_BLOCK, &stopping, NULL);
+    daemon->signals = (Watch){on_signal, signalfd(-1, &stopping, SFD_CLOEXEC | SFD_NONBLOCK)};
+
+    int r = daemon->signals.fd < 0 ? -errno : loop_watch(daemon->loop, &daemon->signals, EPOLLIN);
+    if (r < 0)
+        log_error("cannot watch for signals: %s", strerror(-r));
+    return r;
+}
+
+static void prepare_process(void)
+{
+    struct rlimit files;
+
+    umask(0077);
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = files.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+
+    /* Left to itself, malloc raises these with every large buffer that is freed, and then keeps the memory. */
+    mallopt(M_MMAP_THRESHOLD, LARGEST_FROM_HEAP);
+    mallopt(M_TRIM_THRESHOLD, 4 * LARGEST_FROM_HEAP);
+}
+
+static int open_credentials(Service *service)
+{
+    const Settings *settings = service->settings;
+    _cleanup_free_ char *error = NULL;
+
+    int r = credentials_open(settings->credentials, settings->ca_file, &service->credentials, &error);
+    if (r < 0)
+        log_error("%s", error);
+    return r;
+}
+
+static int open_cache(Service *service)
+{
+    static const IoEngine engines[] = {
+        [ENGINE_AUTO] = IO_ENGINE_ANY, [ENGINE_IO_URING] = IO_ENGINE_URING, [ENGINE_THREADS] = IO_ENGINE_THREADS};
+    const Settings *settings = service->settings;
+    _cleanup_free_ char *identity = xasprintf("%s\n%s", settings->upstream, credentials_describe(service->credentials));
+    CacheOptions options = {.directories = settings->cache_dir.items,
+                            .directory_count = settings->cache_dir.count,
+                            .size = settings->cache_size.bytes,
+                            .size_percent = settings->cache_size.percent,
+                            .memory = settings->memory,
+                            .lane_count = settings->workers,
+                            .io_engine = engines[settings->io_engine],
+                            .disk_timeout = settings->disk_timeout,
+                            .zero_copy = settings->zero_copy,
+                            .identity = identity};
+
+    return cache_open(&options, &service->cache);
+}
+
+static int prepare(Daemon *daemon)
+{
+    Service *service = &daemon->service;
+
+    int r = watch_signals(daemon);
+    if (r == 0)
+        r = acceptor_open(daemon->loop, service->settings, &daemon->acceptor);
+    if (r == 0)
+        r = open_credentials(service);
+    if (r == 0)
+        r = open_cache(service);
+    for (size_t i = 0; i < daemon->worker_count && r == 0; i++)
+        r = worker_prepare(&daemon->workers[i], service, i);
+    return r;
+}
+
+static void release(Daemon *daemon)
+{
+    acceptor_close(daemon->acceptor);
+    for (size_t i = 0; i < daemon->worker_count; i++)
+        worker_release(&daemon->workers[i]);
+    if (daemon->service.cache)
+        cache_close(daemon->service.cache);
+    if (daemon->service.credentials)
+        credentials_free(daemon->service.credentials);
+    closep(&daemon->signals.fd);
+    loop_free(daemon->loop);
+    free(daemon->workers);
+}
+
+static void for_all_workers(Daemon *daemon, void (*act)(Worker *worker))
+{
+    for (size_t i = 0; i < daemon->worker_count; i++)
+        act(&daemon->workers[i]);
+}
+
+/* A second signal ends the wait. */
+static bool is_drained(const Daemon *daemon)
+{
+    return metric_read(METRIC_requests_active) == 0 || daemon->signal_count > 1;
+}
+
+static bool is_idle(const Daemon *daemon)
+{
+    for (size_t i = 0; i < daemon->worker_count; i++)
+        if (server_load(daemon->workers[i].server) > 0)
+            return false;
+    return cache_is_idle(daemon->service.cache);
+}
+
+static bool wait_until(Daemon *daemon, bool (*holds)(const Daemon *daemon), nsec_t longest)
+{
+    nsec_t deadline = clock_now() + longest;
+
+    do
+        loop_run_once(daemon->loop, STOP_POLL);
+    while (!holds(daemon) && clock_now() < deadline);
+    return holds(daemon);
+}
+
+static void stop(Daemon *daemon)
+{
+    Service *service = &daemon->service;
+
+    acceptor_close(TAKE_PTR(daemon->acceptor));
+    cache_drain(service->cache);
+    for_all_workers(daemon, worker_drain);
+    log_info("stopping");
+    if (!wait_until(daemon, is_drained, service->settings->drain_timeout))
+        log_warning("cutting the requests that are still under way after drain-timeout");
+
+    credentials_stop(service->credentials);
+    for_all_workers(daemon, worker_abandon);
+
+    /* The kernel still holds our buffers, so nothing can be freed. The cache survives as it does a kill. */
+    if (!wait_until(daemon, is_idle, DISK_PATIENCE)) {
+        log_error("a cache disk does not answer: exiting without closing the cache");
+        _exit(EXIT_FAILURE);
+    }
+    for_all_workers(daemon, worker_stop);
+}
+
+int daemon_serve(const Settings *settings)
+{
+    prepare_process();
+    upstream_initialize();
+
+    Daemon daemon = {
+        .service = {settings, .buffers.limit = settings->memory / BUFFERS_DIVISOR, .started_at = clock_now()},
+        .loop = loop_new(),
+        .workers = xcalloc(settings->workers, sizeof(Worker)),
+        .worker_count = settings->workers};
+
+    int r = prepare(&daemon);
+    if (r == 0) {
+        for_all_workers(&daemon, worker_start);
+        log_info("gcscache " GCSCACHE_VERSION " serves %s as %s", settings->upstream,
+                 credentials_describe(daemon.service.credentials));
+        acceptor_start(daemon.acceptor, daemon.workers, daemon.worker_count);
+        while (daemon.signal_count == 0)
+            loop_run_once(daemon.loop, FOREVER);
+        stop(&daemon);
+    }
+    release(&daemon);
+    return r == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}

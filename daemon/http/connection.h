@@ -1,0 +1,43 @@
+/* What server.c and response.c share. */
+#pragma once
+#include <microhttpd.h>
+
+#include "daemon/http/server.h"
+
+typedef struct Connection {
+    Exchange exchange;
+    Server *server;
+    struct MHD_Connection *handle;
+    LIST_ENTRY(Connection) link;
+    Buffer target;
+    Header *headers; /* Lent to the request. */
+    bool is_suspended;
+
+    /* The response. */
+    struct MHD_Response *response;
+    bool has_responded;
+    bool has_failed;
+    uint64_t buffer_charge;
+
+    void (*release_pages)(void *pages);
+    void *pages;
+} Connection;
+
+struct Server {
+    Worker *worker;
+    Router router;
+    struct MHD_Daemon *daemon;
+    Watch events;
+    bool has_work;
+    bool is_draining;
+    bool is_cut;
+    LIST_HEAD(, Connection) connections;
+    _Atomic size_t load;
+};
+
+static inline Connection *connection_of(Exchange *exchange)
+{
+    return CONTAINER_OF(exchange, Connection, exchange);
+}
+
+void connection_suspend(Connection *connection);

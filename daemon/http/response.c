@@ -1,0 +1,121 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "daemon/http/connection.h"
+#include "daemon/worker.h"
+
+/* libmicrohttpd allocates a buffer for each streamed response. The small one counts as part of its connection. */
+#define STREAM_BUFFER (256 * KIB)
+#define SMALL_STREAM_BUFFER (16 * KIB)
+
+static void set_body(Exchange *exchange, struct MHD_Response *response)
+{
+    Connection *connection = connection_of(exchange);
+
+    assert(!connection->response && !connection->has_responded);
+    connection->response = response;
+}
+
+void exchange_body_copy(Exchange *exchange, const void *data, size_t size)
+{
+    set_body(exchange, MHD_create_response_from_buffer(size, (void *)data,
+                                                       size > 0 ? MHD_RESPMEM_MUST_COPY : MHD_RESPMEM_PERSISTENT));
+}
+
+void exchange_body_pieces(Exchange *exchange, const struct iovec *pieces, size_t count)
+{
+    _Static_assert(sizeof(struct MHD_IoVec) == sizeof(struct iovec), "both are a pointer and a size");
+    set_body(exchange, MHD_create_response_from_iovec((const struct MHD_IoVec *)pieces, count, NULL, NULL));
+}
+
+static ssize_t read_body(void *context, uint64_t position, char *buffer, size_t size)
+{
+    Connection *connection = context;
+    Exchange *exchange = &connection->exchange;
+
+    if (connection->is_suspended)
+        return 0;
+
+    ssize_t count = exchange->handler->read(exchange, buffer, size);
+    if (count == BODY_WAIT)
+        connection_suspend(connection);
+    if (count >= 0)
+        return count;
+    return count == BODY_END ? MHD_CONTENT_READER_END_OF_STREAM : MHD_CONTENT_READER_END_WITH_ERROR;
+}
+
+void exchange_body_stream(Exchange *exchange, uint64_t size)
+{
+    Connection *connection = connection_of(exchange);
+    Budget *buffers = &exchange->worker->service->buffers;
+    uint64_t buffer_size = exchange->request->is_head ? 1 : CLAMP(size, 1, STREAM_BUFFER);
+
+    /* Speed is all that the large buffer buys, so half of the budget stays for what cannot do without. */
+    if (buffer_size > SMALL_STREAM_BUFFER) {
+        if (budget_left(buffers) > buffers->limit / 2 && budget_take(buffers, buffer_size))
+            connection->buffer_charge = buffer_size;
+        else
+            buffer_size = SMALL_STREAM_BUFFER;
+    }
+    set_body(exchange, MHD_create_response_from_callback(size == BODY_SIZE_UNKNOWN ? MHD_SIZE_UNKNOWN : size,
+                                                         buffer_size, read_body, connection, NULL));
+}
+
+bool exchange_body_file(Exchange *exchange, int fd, uint64_t offset, uint64_t size, void (*release)(void *pages),
+                        void *pages)
+{
+    Connection *connection = connection_of(exchange);
+    int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    struct MHD_Response *response = copy < 0 ? NULL : MHD_create_response_from_fd_at_offset64(size, copy, offset);
+
+    if (!response) {
+        closep(&copy);
+        return false;
+    }
+    set_body(exchange, response);
+    connection->release_pages = release;
+    connection->pages = pages;
+    return true;
+}
+
+void exchange_add_header(void *exchange, const char *name, const char *value)
+{
+    struct MHD_Response *response = connection_of(exchange)->response;
+
+    /* libmicrohttpd refuses an empty value, and clients trim the space. */
+    if (response)
+        MHD_add_response_header(response, name, *value ? value : " ");
+}
+
+void exchange_send(Exchange *exchange, int status)
+{
+    Connection *connection = connection_of(exchange);
+
+    if (connection->server->is_draining)
+        exchange_add_header(exchange, "Connection", "close");
+
+    struct MHD_Response *response = TAKE_PTR(connection->response);
+    connection->has_responded = true;
+    connection->has_failed = !response || MHD_queue_response(connection->handle, (unsigned)status, response) != MHD_YES;
+    if (response)
+        MHD_destroy_response(response);
+}
+
+void exchange_send_reply(Exchange *exchange, Reply *reply, const char *cache_status)
+{
+    exchange_body_copy(exchange, reply->body.data, reply->body.size);
+    for (size_t i = 0; i < reply->headers.count; i++)
+        exchange_add_header(exchange, reply->headers.items[i].name, reply->headers.items[i].value);
+    if (cache_status)
+        exchange_add_header(exchange, "Cache-Status", cache_status);
+    exchange_send(exchange, reply->status);
+    reply_clear(reply);
+}
+
+void exchange_send_error(Exchange *exchange, int status, const char *message)
+{
+    Reply reply = {0};
+
+    reply_error(exchange->request, status, message, &reply);
+    exchange_send_reply(exchange, &reply, NULL);
+}

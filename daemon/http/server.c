@@ -1,0 +1,292 @@
+#include <unistd.h>
+
+#include "base/metrics.h"
+#include "daemon/http/connection.h"
+#include "daemon/worker.h"
+
+/* Holds a request's head and a response's. libmicrohttpd zeroes all of it after every request, so more is slower. */
+#define CONNECTION_MEMORY (48 * KIB)
+#define IDLE_SECONDS 3600U
+
+typedef struct Arrival {
+    Server *server;
+    int fd;
+    SocketAddress peer;
+    Task task;
+} Arrival;
+
+static Connection *find_connection(struct MHD_Connection *handle)
+{
+    return MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
+
+static void release_pages(Connection *connection)
+{
+    if (connection->pages)
+        connection->release_pages(TAKE_PTR(connection->pages));
+}
+
+void connection_suspend(Connection *connection)
+{
+    if (!connection->is_suspended)
+        MHD_suspend_connection(connection->handle);
+    connection->is_suspended = true;
+}
+
+void exchange_wake(Exchange *exchange)
+{
+    Connection *connection = connection_of(exchange);
+
+    if (connection->is_suspended)
+        MHD_resume_connection(connection->handle);
+    connection->is_suspended = false;
+    connection->server->has_work = true;
+}
+
+void exchange_hand_over(Exchange *exchange, const Handler *handler, void *state)
+{
+    if (exchange->handler && exchange->handler->finish)
+        exchange->handler->finish(exchange);
+    exchange->handler = handler;
+    exchange->state = state;
+}
+
+/* The only place where the target is still as the client sent it. */
+static void *on_target(void *context, const char *target, struct MHD_Connection *handle)
+{
+    Connection *connection = find_connection(handle);
+
+    release_pages(connection);
+    connection->target.size = 0;
+    buffer_append_text(&connection->target, target);
+    return connection;
+}
+
+static size_t leave_escaped(void *context, struct MHD_Connection *handle, char *text)
+{
+    return strlen(text);
+}
+
+static enum MHD_Result collect_header(void *context, enum MHD_ValueKind kind, const char *name, const char *value)
+{
+    Header **next = context;
+
+    *(*next)++ = (Header){name, value ? value : ""};
+    return MHD_YES;
+}
+
+static void begin_exchange(Connection *connection, const char *method)
+{
+    size_t count = (size_t)MHD_get_connection_values(connection->handle, MHD_HEADER_KIND, NULL, NULL);
+    Header *headers = xmalloc((count + 1) * sizeof(Header)), *next = headers;
+
+    MHD_get_connection_values(connection->handle, MHD_HEADER_KIND, collect_header, &next);
+    connection->exchange = (Exchange){.worker = connection->server->worker,
+                                      .request = request_parse(method, connection->target.data, headers, count)};
+    connection->headers = headers;
+    connection->has_responded = connection->has_failed = false;
+    metric_count(requests_total);
+    metric_add(requests_active, 1);
+    connection->server->router(&connection->exchange);
+}
+
+/* libmicrohttpd does not offer what is left until more arrives, so all is taken or the connection sleeps. */
+static void offer_body(Connection *connection, const char *data, size_t *size)
+{
+    Exchange *exchange = &connection->exchange;
+
+    while (*size > 0) {
+        size_t taken = exchange->handler->take ? exchange->handler->take(exchange, data, *size) : *size;
+
+        if (taken == 0) {
+            connection_suspend(connection);
+            return;
+        }
+        data += taken;
+        *size -= taken;
+    }
+}
+
+static void ask_for_response(Connection *connection)
+{
+    Exchange *exchange = &connection->exchange;
+
+    for (const Handler *asked = NULL; exchange->handler != asked && !connection->has_responded;) {
+        asked = exchange->handler;
+        asked->respond(exchange);
+    }
+    if (!connection->has_responded)
+        connection_suspend(connection);
+}
+
+/* Called once for the head, then for each piece of the body, then without one until there is a response. A response
+ * in the first call closes the connection, and a suspension there repeats the call. */
+static enum MHD_Result on_request(void *context, struct MHD_Connection *handle, const char *path, const char *method,
+                                  const char *version, const char *data, size_t *size, void **request_context)
+{
+    Connection *connection = *request_context;
+
+    if (!connection->exchange.request)
+        begin_exchange(connection, method);
+    else if (connection->has_responded)
+        *size = 0;
+    else if (connection->is_suspended)
+        return MHD_YES;
+    else if (*size > 0)
+        offer_body(connection, data, size);
+    else
+        ask_for_response(connection);
+    return connection->has_failed ? MHD_NO : MHD_YES;
+}
+
+static void end_exchange(Connection *connection)
+{
+    Exchange *exchange = &connection->exchange;
+
+    if (!exchange->request)
+        return;
+    exchange_hand_over(exchange, NULL, NULL);
+    exchange->request = request_free(exchange->request);
+    free(TAKE_PTR(connection->headers));
+    if (connection->buffer_charge > 0)
+        budget_give(&exchange->worker->service->buffers, connection->buffer_charge);
+    connection->buffer_charge = 0;
+    metric_subtract(requests_active, 1);
+}
+
+static void on_request_end(void *context, struct MHD_Connection *handle, void **request_context,
+                           enum MHD_RequestTerminationCode reason)
+{
+    if (*request_context)
+        end_exchange(TAKE_PTR(*request_context));
+}
+
+static void on_connection(void *context, struct MHD_Connection *handle, void **socket_context,
+                          enum MHD_ConnectionNotificationCode event)
+{
+    Server *server = context;
+    Connection *connection = *socket_context;
+
+    if (event == MHD_CONNECTION_NOTIFY_STARTED) {
+        connection = *socket_context = xnew(Connection);
+        connection->server = server;
+        connection->handle = handle;
+        LIST_INSERT_HEAD(&server->connections, connection, link);
+        server->load++;
+        metric_add(connections_open, 1);
+    } else if (connection) {
+        end_exchange(connection);
+        release_pages(connection);
+        LIST_REMOVE(connection, link);
+        buffer_clear(&connection->target);
+        free(connection);
+        server->load--;
+        metric_subtract(connections_open, 1);
+    }
+}
+
+static void on_events(Watch *watch, uint32_t events)
+{
+    CONTAINER_OF(watch, Server, events)->has_work = true;
+}
+
+Server *server_new(Worker *worker, Router router)
+{
+    _cleanup_free_ Server *server = xnew(Server);
+
+    *server = (Server){.worker = worker, .router = router};
+
+    /* Without being told about SIGPIPE, it silently replaces sendfile() with small reads. */
+    // clang-format off
+    server->daemon = MHD_start_daemon(
+        MHD_USE_EPOLL | MHD_USE_TURBO | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL,
+        on_request, server,
+        MHD_OPTION_URI_LOG_CALLBACK, on_target, server,
+        MHD_OPTION_UNESCAPE_CALLBACK, leave_escaped, server,
+        MHD_OPTION_NOTIFY_COMPLETED, on_request_end, server,
+        MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
+        MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)INT32_MAX,
+        MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS,
+        MHD_OPTION_SIGPIPE_HANDLED_BY_APP, 1,
+        MHD_OPTION_END);
+    // clang-format on
+    if (!server->daemon)
+        return NULL;
+
+    server->events = (Watch){on_events, MHD_get_daemon_info(server->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd};
+    if (loop_watch(worker->loop, &server->events, EPOLLIN) < 0) {
+        MHD_stop_daemon(server->daemon);
+        return NULL;
+    }
+    return TAKE_PTR(server);
+}
+
+void server_free(Server *server)
+{
+    if (!server)
+        return;
+    loop_unwatch(server->worker->loop, &server->events);
+    MHD_stop_daemon(server->daemon);
+    free(server);
+}
+
+static void add_connection(Task *task)
+{
+    Arrival *arrival = CONTAINER_OF(task, Arrival, task);
+    Server *server = arrival->server;
+    socklen_t length = arrival->peer.any.sa_family == AF_INET ? sizeof(arrival->peer.v4) : sizeof(arrival->peer.v6);
+
+    if (server->is_cut)
+        close(arrival->fd);
+    else
+        MHD_add_connection(server->daemon, arrival->fd, &arrival->peer.any, length);
+    server->has_work = true;
+    server->load--;
+    free(arrival);
+}
+
+void server_adopt(Server *server, int fd, const SocketAddress *peer)
+{
+    Arrival *arrival = xnew(Arrival);
+
+    *arrival = (Arrival){.server = server, .fd = fd, .peer = *peer};
+    server->load++;
+    loop_post(server->worker->loop, &arrival->task, add_connection);
+}
+
+size_t server_load(const Server *server)
+{
+    return server->load;
+}
+
+/* FOREVER if nothing is due. */
+static nsec_t time_until_due(Server *server)
+{
+    MHD_UNSIGNED_LONG_LONG milliseconds;
+
+    return MHD_get_timeout(server->daemon, &milliseconds) == MHD_YES ? milliseconds * MILLISECOND : FOREVER;
+}
+
+nsec_t server_run(Server *server)
+{
+    if (server->has_work || time_until_due(server) == 0) {
+        server->has_work = false;
+        MHD_run(server->daemon);
+    }
+    return server->has_work ? 0 : time_until_due(server);
+}
+
+void server_drain(Server *server)
+{
+    server->is_draining = true;
+}
+
+void server_cut_connections(Server *server)
+{
+    Connection *connection;
+
+    server->is_cut = true;
+    LIST_FOREACH (connection, &server->connections, link)
+        shutdown(MHD_get_connection_info(connection->handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd, SHUT_RDWR);
+}
