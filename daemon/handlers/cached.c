@@ -37,6 +37,11 @@ const Version *cached_resolve(Cached *cached)
     return r > 0 ? cached->resolve.version : NULL;
 }
 
+bool cached_needs_check(const Cached *cached, int status)
+{
+    return status == 412 || (status == 304 && cached->resolve.query.freshness.ttl != FOREVER);
+}
+
 bool cached_check_again(Cached *cached)
 {
     if (cached->resolve.is_current)

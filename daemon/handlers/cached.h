@@ -29,6 +29,9 @@ const Version *cached_resolve(Cached *cached);
 /* A condition is never failed on trust alone. Returns whether there is a fresher answer to resolve. */
 bool cached_check_again(Cached *cached);
 
+/* Whether the status is that of a failed condition, which a client such as TensorStore takes as current. */
+bool cached_needs_check(const Cached *cached, int status);
+
 const char *cached_status(const Cached *cached);
 
 /* Answers or hands over, so the handler must return at once. */

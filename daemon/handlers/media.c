@@ -53,7 +53,7 @@ static bool decide(Media *media)
         media->object =
             (MediaObject){info->generation, info->metageneration, info->size, version->media.data, version->media.size};
         media->answer = media_decide(exchange->request, &media->object);
-    } while (media->answer.status == 412 && cached_check_again(&media->cached));
+    } while (cached_needs_check(&media->cached, media->answer.status) && cached_check_again(&media->cached));
 
     if (media->answer.status == MEDIA_FORWARD) {
         forward_start(exchange);

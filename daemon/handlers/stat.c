@@ -13,7 +13,7 @@ static void respond(Exchange *exchange)
         _cleanup_(reply_clear) Reply reply = {0};
 
         int r = resource_answer(exchange->request, version->resource.data, version->resource.size, base_url, &reply);
-        if ((r < 0 || reply.status == 412) && cached_check_again(cached))
+        if ((r < 0 || cached_needs_check(cached, reply.status)) && cached_check_again(cached))
             continue;
         if (r < 0)
             forward_start(exchange);
