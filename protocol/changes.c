@@ -332,7 +332,8 @@ static ChangesResult find_in_call(Call *call, bool only_reads)
     if (request->bucket_scope == BUCKET_UNCLEAR) {
         changes->has_unclear_bucket = true;
         if (request->has_dot_segments && !only_reads)
-            return refuse(changes, 400, "The path has a \".\" or \"..\" segment, so what it would change is unclear.");
+            return refuse(changes, 400,
+                          "A \".\" or \"..\" in the path may lead out of the bucket. Send the name's slashes as %2F.");
         return CHANGES_KNOWN;
     }
 

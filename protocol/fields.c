@@ -130,10 +130,7 @@ static json_t *select_members(const char *fields, json_t *value, Search parent)
         if (search.result == SELECTS_ALL) {
             json_object_set(selected, key, member);
         } else if (search.result == SELECTS_PART) {
-            json_auto_t *part = select_members(fields, member, search);
-
-            if (json_object_size(part) + json_array_size(part) > 0)
-                json_object_set(selected, key, part);
+            json_object_set_new(selected, key, select_members(fields, member, search));
         }
     }
     return selected;
