@@ -3,6 +3,7 @@
 import gzip
 import itertools
 from email.utils import formatdate
+from urllib.parse import quote
 
 import pytest
 
@@ -105,7 +106,10 @@ def test_xml_reply_headers_can_be_chosen_in_the_query(cache, direct, fresh):
 
 def test_every_legal_name_is_an_object_of_its_own(gcs, cache, direct):
     for number, name in enumerate(NAMES):
-        assert cache.put(f"data/{name}", name.encode(), api=("xml", "json")[number % 2]).status == 200, name
+        if number % 2:
+            assert cache.request("PUT", f"/data/{quote(name, safe='')}", name.encode()).status == 200, name
+        else:
+            assert cache.put(f"data/{name}", name.encode(), api="json").status == 200, name
     assert gcs.paths("data") == sorted(f"data/{name}" for name in NAMES)
 
     for name in NAMES:
@@ -117,8 +121,17 @@ def test_every_legal_name_is_an_object_of_its_own(gcs, cache, direct):
     gcs.log.clear()
 
     for name in NAMES:
-        assert cache.get(f"data/{name}").body == name.encode()
+        assert cache.request("GET", f"/data/{quote(name, safe='')}").body == name.encode()
     assert gcs.data_bytes_sent() == 0
+
+
+def test_raw_dot_segments_are_kept_but_no_write_may_climb_out_of_its_bucket(gcs, cache):
+    assert cache.request("PUT", "/data/a/../b", b"abc").status == 200
+
+    refused = cache.request("PUT", "/data/../other/b", b"abc")
+
+    assert refused.status == 400 and b"%2F" in refused.body
+    assert [seen.path for seen in gcs.requests("PUT")] == gcs.paths("data") == ["data/a/../b"]
 
 
 def test_plus_is_a_space_only_in_a_query(gcs, cache):
@@ -268,8 +281,9 @@ def test_stored_gzip_bytes_are_cached_until_an_edit_changes_how_they_are_served(
 def test_not_found_has_the_format_of_its_api(make_cache, direct, negative_ttl):
     cache = make_cache(negative_ttl=negative_ttl)
 
-    for path, api, method in itertools.product(
-        ("data/<missing> & \"'é", "no-bucket/a"), (*APIS, "metadata"), ("HEAD", "GET", "GET")
+    # HEAD comes last because its 404 has no body to say that the bucket is what is missing.
+    for method, path, api in itertools.product(
+        ("GET", "GET", "HEAD"), ("data/<missing> & \"'é", "no-bucket/a"), (*APIS, "metadata")
     ):
         assert same(cache, direct, Client.request, method, target(path, api)).status == 404
 

@@ -77,6 +77,7 @@ def test_signed_read_is_forwarded_untouched_and_shares_nothing(gcs, cache, kind)
 @pytest.mark.parametrize("kind", SIGNATURES)
 def test_signed_write_gains_no_header_and_is_seen(gcs, cache, kind):
     query, headers = SIGNATURES[kind]
+    headers = headers | {"User-Agent": "signer"}
     cache.verify(gcs.put("data/a", b"old"))
 
     assert cache.request("PUT", f"/data/a{query}", b"new", headers).status == 200
@@ -84,5 +85,6 @@ def test_signed_write_gains_no_header_and_is_seen(gcs, cache, kind):
     [seen] = gcs.requests("PUT")
     sent = {"host", "accept-encoding", "content-length", *map(str.lower, headers)}
     assert {name.lower() for name, _ in seen.headers.lines} <= sent
+    assert {name: seen.headers[name] for name in headers} == headers
     assert seen.identity == SIGNED
     assert cache.get("data/a").body == b"new"

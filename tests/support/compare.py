@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from tests.origin.http.messages import Headers
 from tests.support.client import Client, Reply
 
 # These describe the hop, not the answer.
@@ -18,6 +19,7 @@ def essence(reply: Reply, client: Client) -> tuple[int, dict[str, list[str]], by
     if reply.headers.get("content-type").startswith(_API_TYPES):
         ignored.add("content-length")
         body = body.replace(client.url.encode(), b"URL")
+        body = re.sub(rb"\\u[0-9A-F]{4}", lambda escape: escape[0].lower(), body)
         # No client follows the Location of a completed XML multipart upload, so it may name GCS.
         body = re.sub(rb"<Location>(URL|http://[^/]*)", b"<Location>", body)
     if reply.status in (204, 304):
@@ -29,6 +31,11 @@ def essence(reply: Reply, client: Client) -> tuple[int, dict[str, list[str]], by
 def same(cache: Client, direct: Client, ask: Callable[..., Reply], *arguments: Any, **options: Any) -> Reply:
     """Calls `ask`, such as `Client.get`, on both. Demands equal replies, and returns the daemon's."""
     ours, theirs = ask(cache, *arguments, **options), ask(direct, *arguments, **options)
+    if ask is not Client.head and "content-length" not in theirs.headers:
+        # The daemon may add the length to a body that GCS sent in chunks.
+        theirs.headers = Headers(
+            [*theirs.headers.lines, *(("Content-Length", n) for n in ours.headers.get_all("content-length"))]
+        )
     context = f"{ask.__name__}{arguments!r:.300} {options}\ndaemon: {ours}\norigin: {theirs}"
     for our_part, their_part in zip(essence(ours, cache), essence(theirs, direct), strict=True):
         if our_part != their_part:
