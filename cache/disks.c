@@ -66,13 +66,18 @@ static dev_t device_of(const Disk *disk)
     return disk->is_open && fstat(disk->directory.fd, &status) == 0 ? status.st_dev : 0;
 }
 
+static bool has_unknown_format(const Disk *disk)
+{
+    return disk->directory.state.format != 0 && disk->directory.state.format != CACHE_FORMAT;
+}
+
 static uint64_t capacity_of(const Disks *disks, const Disk *disk, const CacheOptions *options)
 {
     const Directory *directory = &disk->directory;
 
     if (!disk->is_open)
         return 0;
-    if (directory->state.format != 0 && directory->state.format != CACHE_FORMAT) {
+    if (has_unknown_format(disk)) {
         log_warning("%s has cache format %" PRIu64 ", and this version knows only format %d: leaving it untouched and "
                     "serving uncached; upgrade gcscache, or empty the directory",
                     directory->path, directory->state.format, CACHE_FORMAT);
@@ -122,6 +127,12 @@ static bool keeps_contents(const Disks *disks, const Disk *disk)
            disk->directory.state.segment_size == disks->segment_size;
 }
 
+static void give_up(Disk *disk, int error)
+{
+    log_warning("cannot use cache-dir %s: %s; GCS serves its share", disk->directory.path, strerror(-error));
+    disk->capacity = 0;
+}
+
 /* Returns the number of slots. */
 static uint32_t prepare(Disks *disks, Disk *disk, uint64_t reserved)
 {
@@ -142,8 +153,7 @@ static uint32_t prepare(Disks *disks, Disk *disk, uint64_t reserved)
     if (r == 0)
         r = directory_open_segments(directory, slots * disks->segment_size);
     if (r < 0) {
-        log_warning("cannot use cache-dir %s: %s; GCS serves its share", directory->path, strerror(-r));
-        disk->capacity = 0;
+        give_up(disk, r);
         return 0;
     }
     return slots;
@@ -200,7 +210,24 @@ static bool is_dead(Slice key, Slice value, bool is_short_of_space, void *contex
 
 static void emptied(void *context)
 {
-    store_save_all(((Disks *)context)->store);
+    Store *store = ((Disks *)context)->store;
+
+    store_save_all(store);
+    store_note_index(store, false);
+}
+
+static void lost(void *context)
+{
+    store_note_index(((Disks *)context)->store, true);
+}
+
+static int remove_index(const Disks *disks, size_t number)
+{
+    _cleanup_free_ char *path = xasprintf("%s/" INDEX_FILE_NAME, disks->paths[number]);
+
+    if (has_unknown_format(&disks->disks[number]))
+        return 0;
+    return unlink(path) < 0 && errno != ENOENT ? -errno : 0;
 }
 
 static void open_store_and_index(Disks *disks, const CacheOptions *options, uint64_t index_memory)
@@ -217,11 +244,12 @@ static void open_store_and_index(Disks *disks, const CacheOptions *options, uint
                           .largest_size = ROUND_DOWN(MIN(total / 4, first->capacity / 2), 64 * KIB),
                           .memory = index_memory,
                           .reader_count = (unsigned)options->lane_count + 8,
-                          .hooks = {find_space, is_dead, emptied, disks}};
+                          .hooks = {find_space, is_dead, emptied, disks, lost}};
 
     /* An index that cannot be trusted must be gone before the state file says that it can. */
-    if (first->capacity > 0 && !index.keep_contents)
-        unlink(path);
+    int r = index.keep_contents ? 0 : remove_index(disks, 0);
+    if (r < 0 && first->capacity > 0)
+        give_up(first, r);
     for (size_t i = 0; i < disks->count; i++) {
         Disk *disk = &disks->disks[i];
 
@@ -229,6 +257,10 @@ static void open_store_and_index(Disks *disks, const CacheOptions *options, uint
             disk->capacity = 0;
         store_disks[i] = (StoreDisk){&disk->directory, prepare(disks, disk, i == 0 ? index_initial_size(&index) : 0)};
         slot_total += store_disks[i].slot_count;
+
+        /* An index that sits out this run would not hear of its writes. */
+        if (i > 0 || disk->capacity == 0)
+            remove_index(disks, i);
     }
     disks->evictions_per_sweep = slot_total / 4 + 1;
     disks->store = store_new(store_disks, disks->count, disks->segment_size, save_segment, disks);

@@ -424,10 +424,14 @@ static void recover(Index *index)
 
     index->reopen_at = clock_now() + REOPEN_INTERVAL;
     int r = open_database(index, false);
-    if (r == 0)
-        index->options.hooks.emptied(index->options.hooks.context);
-    else
-        log_every(MINUTE, LOG_WARNING, "cannot make the index %s: %s", index->path, strerror(-r));
+    const IndexHooks *hooks = &index->options.hooks;
+    if (r == 0) {
+        hooks->emptied(hooks->context);
+        return;
+    }
+    log_every(MINUTE, LOG_WARNING, "cannot make the index %s: %s", index->path, strerror(-r));
+    if (hooks->lost)
+        hooks->lost(hooks->context);
 }
 
 static void report_size(Index *index)
@@ -461,7 +465,13 @@ Index *index_new(const IndexOptions *options)
     index->path = xstrdup(options->path);
     STAILQ_INIT(&index->queue);
 
-    int r = open_database(index, size_to_keep(options) > 0);
+    bool keeps = size_to_keep(options) > 0;
+    if (options->keep_contents && !keeps) {
+        metric_count(index_errors_total);
+        log_warning("the index %s is missing, or too large for cache-size: starting afresh", index->path);
+    }
+
+    int r = open_database(index, keeps);
     if (r < 0)
         report_loss(index, r);
     else

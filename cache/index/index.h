@@ -20,6 +20,9 @@ typedef struct IndexHooks {
     /* The database has been replaced by an empty one. */
     void (*emptied)(void *context);
     void *context;
+
+    /* No database could be made. Tried again every second, until emptied() is called. Optional. */
+    void (*lost)(void *context);
 } IndexHooks;
 
 typedef struct IndexOptions {

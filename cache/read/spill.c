@@ -107,12 +107,15 @@ static void finish_write(Write *write, bool is_written)
     spill->lane->operations--;
 }
 
+/* The write keeps its memory, but makes way for those to other disks. */
 static void on_deadline(Timer *timer)
 {
     Write *write = CONTAINER_OF(timer, Write, deadline);
 
     metric_count(disk_errors_total);
     store_note_overdue(write->spill->lane->cache->store, write->extent.segment, true);
+    write->spill->writes_in_flight--;
+    pump(write->spill);
 }
 
 static void on_written(IoOperation *operation, int result)
@@ -121,13 +124,14 @@ static void on_written(IoOperation *operation, int result)
     Spill *spill = write->spill;
     int error = result < 0 ? result : (uint32_t)result < operation->length ? -ENOSPC : 0;
 
-    if (!timer_is_running(&write->deadline))
+    if (timer_is_running(&write->deadline))
+        spill->writes_in_flight--;
+    else
         store_note_overdue(spill->lane->cache->store, write->extent.segment, false);
     timer_stop(spill->lane->loop, &write->deadline);
     store_end_write(spill->lane->cache->store, write->extent.segment, error);
     if (error == 0)
         metric_add(disk_written_bytes_total, result);
-    spill->writes_in_flight--;
     finish_write(write, error == 0);
     pump(spill);
 }

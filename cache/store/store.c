@@ -9,6 +9,7 @@
 
 #define FAILURES_TO_DEGRADE 3
 #define DEGRADED_RETRY (250 * MILLISECOND)
+#define READ_PARDON (5 * SECOND)
 #define FEWEST_SLOTS 3
 
 typedef struct Slot {
@@ -31,11 +32,13 @@ typedef struct Disk {
     uint32_t slot_count;
     uint32_t usable_slots;
     uint32_t next_empty;
+    uint32_t writes_in_flight;
     Slot *open[SEGMENT_CLASS_COUNT];
 
     Health reading;
     Health writing;
     _Atomic unsigned overdue_count;
+    _Atomic bool has_lost_index;
     _Atomic bool is_degraded;
 } Disk;
 
@@ -182,7 +185,7 @@ static bool is_worth_trying(const Health *health)
 
 static bool should_be_degraded(const Disk *disk)
 {
-    return is_failing(&disk->reading) || is_failing(&disk->writing) || disk->overdue_count > 0;
+    return is_failing(&disk->reading) || is_failing(&disk->writing) || disk->overdue_count > 0 || disk->has_lost_index;
 }
 
 /* Looks again after each report, since another thread may have changed the facts meanwhile. */
@@ -243,17 +246,31 @@ static Slot *open_segment(Store *store, Disk *disk)
     return &disk->slots[position];
 }
 
+/* The disk with the fewest writes under way, in turn among equals, so that a slow one gets few. */
+static Disk *choose_disk(Store *store, uint32_t passed_over)
+{
+    Disk *best = NULL;
+
+    for (size_t step = 0; step < store->disk_count; step++) {
+        size_t number = (store->next_disk + step) % store->disk_count;
+        Disk *disk = &store->disks[number];
+
+        if (!(passed_over & 1U << number) && disk->usable_slots > 0 && disk->overdue_count == 0 &&
+            is_worth_trying(&disk->writing) && (!best || disk->writes_in_flight < best->writes_in_flight))
+            best = disk;
+    }
+    return best;
+}
+
 bool store_begin_write(Store *store, SegmentClass class, uint32_t size, Extent *ret)
 {
     LOCK_SCOPE(&store->lock);
+    uint32_t passed_over = 0;
 
     assert(size % IO_ALIGNMENT == 0 && size <= store->segment_size);
-    for (size_t tries = 0; tries < store->disk_count; tries++) {
-        Disk *disk = &store->disks[store->next_disk++ % store->disk_count];
+    for (Disk *disk; (disk = choose_disk(store, passed_over)); passed_over |= 1U << (disk - store->disks)) {
         Slot **open = &disk->open[class];
 
-        if (disk->usable_slots == 0 || disk->overdue_count > 0 || !is_worth_trying(&disk->writing))
-            continue;
         if (!*open || (*open)->filled + size > store->segment_size)
             *open = open_segment(store, disk);
         if (!*open)
@@ -262,6 +279,8 @@ bool store_begin_write(Store *store, SegmentClass class, uint32_t size, Extent *
         *ret = store_locate(store, (*open)->segment, (*open)->filled);
         (*open)->filled += size;
         (*open)->writes_in_flight++;
+        disk->writes_in_flight++;
+        store->next_disk = (size_t)(disk - store->disks) + 1;
         return true;
     }
     return false;
@@ -271,9 +290,15 @@ void store_end_write(Store *store, SegmentId segment, int error)
 {
     Disk *disk = disk_of(store, segment);
 
+    /* What could not be read has been fetched and put elsewhere, so no read may ever come to clear the disk. */
+    if (error == 0 && is_failing(&disk->reading) &&
+        (is_failing(&disk->writing) || clock_now() > disk->reading.retry_at + READ_PARDON))
+        disk->reading.failures_in_a_row = FAILURES_TO_DEGRADE - 1;
     note_outcome(disk, &disk->writing, error);
+
     LOCK_SCOPE(&store->lock);
     disk->slots[position_of(segment)].writes_in_flight--;
+    disk->writes_in_flight--;
 }
 
 bool store_is_live(const Store *store, SegmentId segment)
@@ -309,6 +334,12 @@ void store_note_overdue(Store *store, SegmentId segment, bool is_overdue)
     else
         disk->overdue_count--;
     report_health(disk);
+}
+
+void store_note_index(Store *store, bool is_lost)
+{
+    store->disks[0].has_lost_index = is_lost;
+    report_health(&store->disks[0]);
 }
 
 bool store_is_degraded(const Store *store, size_t disk_number)

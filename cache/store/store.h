@@ -65,6 +65,8 @@ void store_note_read(Store *store, SegmentId segment, int error);
 /* A disk takes no work while a read or write of it is past its deadline, so that a hung one cannot soak up the pool. */
 void store_note_overdue(Store *store, SegmentId segment, bool is_overdue);
 
+/* The first disk counts as degraded while it has no index. */
+void store_note_index(Store *store, bool is_lost);
 bool store_is_degraded(const Store *store, size_t disk_number);
 
 /* Tells eviction that a client used a block, which lies in that segment or was missed: SEGMENT_NONE. */

@@ -52,7 +52,7 @@ static int set_up(void **state)
                              .keep_contents = true,
                              .largest_size = 8 * MIB,
                              .memory = 16 * MIB,
-                             .hooks = {find_space, is_dead, note_emptied}};
+                             .hooks = {.find_space = find_space, .is_dead = is_dead, .emptied = note_emptied}};
     return scratch_enter(state);
 }
 
