@@ -394,11 +394,13 @@ static ChangesResult find_in_batch(const Call *batch)
     PartResult result;
     Part part;
     size_t count = 0;
+    uint64_t announced = 0;
 
-    if (awaits_body(batch, LIMIT_BATCH_BYTES))
-        return CHANGES_NEED_BODY;
-    if (batch->size > LIMIT_BATCH_BYTES)
+    parse_u64(request_header(batch->request, "Content-Length"), &announced);
+    if (MAX(batch->size, announced) > LIMIT_BATCH_BYTES)
         return refuse(batch->changes, 413, "The batch is larger than 12 MiB.");
+    if (!batch->is_complete)
+        return CHANGES_NEED_BODY;
     if (!multipart_open(&multipart, request_header(batch->request, "Content-Type"), batch->body, batch->size))
         return refuse_malformed_batch(batch->changes);
 

@@ -480,4 +480,8 @@ void forward_start(Exchange *exchange)
 
     exchange_hand_over(exchange, &handler, forward);
     inspect(forward);
+
+    /* A client that is already sending would take an early answer for a broken connection, and try again. */
+    if (forward->phase == PHASE_FAILED && request_header(exchange->request, "Expect"))
+        respond(exchange);
 }

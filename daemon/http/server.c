@@ -8,6 +8,9 @@
 #define CONNECTION_MEMORY (48 * KIB)
 #define IDLE_SECONDS 3600U
 
+/* Before 1.0, libmicrohttpd misreads two kinds of malformed request instead of refusing them. */
+#define HAS_LAX_PARSER (MHD_VERSION < 0x01000000)
+
 typedef struct Arrival {
     Server *server;
     int fd;
@@ -71,15 +74,27 @@ static enum MHD_Result collect_header(void *context, enum MHD_ValueKind kind, co
 {
     Header **next = context;
 
-    *(*next)++ = (Header){name, value ? value : ""};
+    /* The lax parser moves the name of a folded header and adds the second line to that. An empty name is refused. */
+    bool was_folded = HAS_LAX_PARSER && value && (uintptr_t)value < (uintptr_t)name;
+
+    *(*next)++ = (Header){was_folded ? "" : name, value ? value : ""};
     return MHD_YES;
 }
 
-static void begin_exchange(Connection *connection, const char *method)
+/* The lax parser ends the target at a NUL, so that it names another object. The rest of it still lies
+ * between the path and the version, in the request's line. */
+static bool target_was_cut(const Connection *connection, const char *path, const char *version)
+{
+    return HAS_LAX_PARSER && *version && (uintptr_t)version - (uintptr_t)path > connection->target.size + 1;
+}
+
+static void begin_exchange(Connection *connection, const char *method, bool was_cut)
 {
     size_t count = (size_t)MHD_get_connection_values(connection->handle, MHD_HEADER_KIND, NULL, NULL);
     Header *headers = xmalloc((count + 1) * sizeof(Header)), *next = headers;
 
+    if (was_cut)
+        buffer_append_char(&connection->target, '\x7f'); /* Refused, as any control character is. */
     MHD_get_connection_values(connection->handle, MHD_HEADER_KIND, collect_header, &next);
     connection->exchange = (Exchange){.worker = connection->server->worker,
                                       .request = request_parse(method, connection->target.data, headers, count)};
@@ -127,7 +142,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *handle, 
     Connection *connection = *request_context;
 
     if (!connection->exchange.request)
-        begin_exchange(connection, method);
+        begin_exchange(connection, method, target_was_cut(connection, path, version));
     else if (connection->has_responded)
         *size = 0;
     else if (connection->is_suspended)

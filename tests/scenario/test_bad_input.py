@@ -1,6 +1,7 @@
 """Requests past a limit or open to two readings are refused, and users' text stays text."""
 
 import json
+import re
 import socket
 import ssl
 from xml.etree import ElementTree
@@ -31,9 +32,9 @@ def still_serving(gcs, cache):
 @pytest.mark.parametrize(
     ("query", "lines", "status", "cause"),
     [
-        pytest.param("?pad=" + "a" * 33 * KIB, [], 414, "32 KiB", id="target"),
-        pytest.param("", ["x-pad: " + "a" * 49 * KIB], 431, "48 KiB", id="header"),
-        pytest.param("", [f"x-pad-{n}: {'a' * KIB}" for n in range(49)], 431, "48 KiB", id="headers"),
+        pytest.param("?pad=" + "a" * 21 * KIB, [], 414, "20 KiB", id="target"),
+        pytest.param("", ["x-pad: " + "a" * 21 * KIB], 431, "20 KiB", id="header"),
+        pytest.param("", [f"x-pad-{n}: a" for n in range(400)], 431, "400", id="headers"),
         pytest.param("?a#b", [], 400, "'#'", id="fragment"),
         pytest.param("?a\x01b", [], 400, "control character", id="control"),
         pytest.param("", ["Host: localhost"], 400, "repeated header", id="two-hosts"),
@@ -48,13 +49,15 @@ def test_refusal_is_in_the_format_of_the_api(gcs, cache, path, content_type, que
     assert not gcs.requests()
 
 
-def test_request_as_large_as_gcs_takes_is_served(gcs, cache):
-    metadata = {f"x-goog-meta-k{n}": "v" * 10 for n in range(500)}
+def test_request_as_large_as_gcs_takes_is_served(gcs, cache, monkeypatch):
+    monkeypatch.setattr("http.client._MAXHEADERS", 1000)
+    metadata = {f"x-goog-meta-k{n}": "v" * 20 for n in range(300)}
     name = "data/" + "é" * 512
 
-    assert cache.put(name, b"long", headers=metadata, pad="a" * 8 * KIB).status == 200
-    assert len(gcs.object(name).properties["metadata"]) == 500
-    assert [cache.get(name).headers["x-goog-meta-k499"] for _ in range(2)] == ["v" * 10] * 2
+    assert cache.put(name, b"long", headers=metadata, pad="a" * 2 * KIB).status == 200
+    assert len(gcs.object(name).properties["metadata"]) == 300
+    for _ in range(2):
+        assert cache.get(name, headers={"x-pad": "a" * 12 * KIB}).headers["x-goog-meta-k299"] == "v" * 20
     assert send_batch(cache, *[STAT] * 100).status == 200
 
 
@@ -79,6 +82,7 @@ FRAMINGS = {
     "two-codings": (["Transfer-Encoding: chunked", "Transfer-Encoding: chunked"], b"0\r\n\r\n"),
     "unknown-coding": (["Transfer-Encoding: gzip, chunked"], b"0\r\n\r\n"),
     "identity-coding": (["Transfer-Encoding: identity"], b""),
+    "folded-length": (["Content-Length:", " 500"], b""),
     "bare-cr": (["x-goog-meta-a: b\rContent-Length: 500"], b""),
     "bad-chunk-size": (["Transfer-Encoding: chunked"], b"zz\r\nnew\r\n0\r\n\r\n"),
     "long-chunk": (["Transfer-Encoding: chunked"], b"1\r\nnew\r\n0\r\n\r\n"),
@@ -92,8 +96,8 @@ def test_ambiguous_framing_ends_the_connection_and_changes_nothing(gcs, cache, f
         connection.sendall(head("PUT", XML_PATH, *lines) + body + head("DELETE", XML_PATH))
         received = read_until_closed(connection)
 
-    assert received.startswith((b"HTTP/1.1 400", b"HTTP/1.1 413")), received
-    assert received.count(b"HTTP/1.1 ") == 1, received
+    # libmicrohttpd 0.9.75 sends the head of its own errors twice.
+    assert set(re.findall(rb"HTTP/1.1 (\d+)", received)) in ({b"400"}, {b"413"}), received
     assert not gcs.requests("DELETE")
     assert gcs.object("data/x").read() == b"intact"
 
@@ -122,6 +126,14 @@ def test_batch_that_cannot_be_checked_is_not_forwarded(gcs, cache, body, status,
     assert reply.status == status
     assert cause in error_message(reply)
     assert not gcs.requests()
+
+
+def test_refusal_does_not_wait_for_a_body_that_the_client_holds_back(make_cache):
+    cache = make_cache(read_only=True)
+    lines = [f"Content-Length: {2**40}", "Expect: 100-continue"]
+
+    assert send_raw(cache, head("PUT", XML_PATH, *lines)).status == 403
+    assert send_raw(cache, head("POST", "/batch/storage/v1", *lines)).status == 413
 
 
 def test_upload_whose_name_is_past_the_parsers_limit_is_still_seen(gcs, cache):

@@ -209,7 +209,7 @@ def test_failed_call_leaves_no_secret_in_the_log_or_the_reports(gcs, cache, secr
         cache.request("PUT", target, b"", headers | {"Content-Length": "many"}),
     ]
     assert [reply.status for reply in replies] == [503, 403, 400]
-    cache.wait_for_log("data/x")
+    cache.wait_for_log("PUT gs://data")
 
     replies += [cache.request("GET", f"/_gcscache/{route}") for route in ["status", "metrics"]]
     cache.stop()
