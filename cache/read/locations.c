@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/metrics.h"
+#include "cache/read/quarantine.h"
 
 /* A sweep takes a name that has no blocks on disk just then, so new blocks save it again. */
 #define NAME_SAVE_INTERVAL MINUTE
@@ -74,6 +75,9 @@ int block_verify(Cache *cache, const Version *version, uint64_t index, uint32_t 
     if (!atomic_exchange(&content->is_condemned, true)) {
         metric_count(upstream_checksum_errors_total);
         log_warning_limited("gs://%s does not match its CRC32C: dropping it", version->key);
+        /* A client that reads in ranges may hold the damaged one, and be between two requests. */
+        if (!content_is_small(content))
+            quarantine_add(cache->quarantine, version);
     }
     names_drop(cache->names, version);
     return -EBADMSG;

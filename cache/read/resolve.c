@@ -18,7 +18,9 @@ void resolve_begin(Resolve *resolve, Lane *lane, const Query *query)
 
 void resolve_end(Resolve *resolve)
 {
-    assert(!resolve->lookup);
+    /* A client may leave between its wake and the next step. */
+    if (resolve->lookup)
+        resolve->lookup = lookup_unref(resolve->lookup);
     resolve->version = version_unref(resolve->version);
 }
 
@@ -44,7 +46,7 @@ static nsec_t stat_ttl(Cache *cache, nsec_t ttl, const Belief *belief)
         return ttl;
     if (belief->is_volatile || !content_is_small(content) || (content->size > 0 && !block_is_cached(cache, content, 0)))
         return 0;
-    return ttl - MIN(STAT_MARGIN, ttl / 2);
+    return ttl - MIN(STAT_MARGIN, ttl);
 }
 
 static nsec_t ttl_of(const Resolve *resolve, const Belief *belief)
@@ -97,6 +99,22 @@ static int accept(Resolve *resolve, Version *version)
     return 1;
 }
 
+/* Whether the bytes that a look-up would bring are all of use, if the version is still the same. */
+static bool lacks_first_run(const Resolve *resolve, Content *content)
+{
+    const Query *query = &resolve->query;
+    uint64_t offset = query->is_suffix ? content->size - MIN(content->size, query->length) : query->offset;
+
+    if (offset >= content->size)
+        return false;
+
+    uint64_t end = MIN(offset + MIN(query->length, FIRST_RUN_BYTES), content->size);
+    for (uint64_t index = offset / BLOCK_BYTES; index * BLOCK_BYTES < end; index++)
+        if (block_is_cached(resolve->lane->cache, content, index))
+            return false;
+    return true;
+}
+
 static int recall_object(Resolve *resolve, const Belief *belief, Ticket now, Need *need)
 {
     const Query *query = &resolve->query;
@@ -120,10 +138,7 @@ static int recall_object(Resolve *resolve, const Belief *belief, Ticket now, Nee
 
     if (need->ttl > 0 && !belief->is_volatile)
         need->surveyed_key = query->key;
-    uint64_t size = version->content->size;
-    uint64_t offset = query->is_suffix ? size - MIN(size, query->length) : query->offset;
-    if (need->kind == CALL_BYTES &&
-        (offset >= size || block_is_cached(resolve->lane->cache, version->content, offset / BLOCK_BYTES)))
+    if (need->kind == CALL_BYTES && !lacks_first_run(resolve, version->content))
         need->kind = CALL_HEAD;
     return 0;
 }

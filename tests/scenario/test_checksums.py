@@ -4,13 +4,12 @@ import http.client
 import io
 
 import pytest
-from google.api_core.exceptions import GoogleAPICallError
+from google.api_core.exceptions import Conflict
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import storage
-from google.cloud.storage.exceptions import DataCorruption
 
 from tests.origin import FlipByte
-from tests.support import HIT, KIB, MIB
+from tests.support import HIT, KIB, MIB, wait_until
 
 CUT = (http.client.IncompleteRead, ConnectionError)
 
@@ -44,8 +43,12 @@ def test_damaged_large_object_is_cut_and_not_kept(gcs, cache, offset, restarts):
     version = gcs.put_synthetic("data/shard", 12 * MIB)
     gcs.inject(FlipByte(), "GET", covering=offset)
 
-    with cache.download(version.path) as download, pytest.raises(CUT):
-        download.read()
+    # Damage that is found before the first byte has gone out is mended instead.
+    with gcs.hold_next_response(covering=version.size - 1) as gate, cache.download(version.path) as download:
+        download.read(KIB)
+        gate.open()
+        with pytest.raises(CUT):
+            download.read()
 
     assert cache.metric("upstream_checksum_errors_total") == 1
     if restarts:
@@ -55,7 +58,7 @@ def test_damaged_large_object_is_cut_and_not_kept(gcs, cache, offset, restarts):
 
 def test_damage_is_found_when_the_object_is_read_in_ranges(gcs, cache):
     version = gcs.put_synthetic("data/shard", 4 * MIB)
-    gcs.inject(FlipByte(0), "GET", covering=0)
+    gcs.inject(FlipByte(0), operation="read", covering=0)
 
     def read_block(index):
         try:
@@ -68,13 +71,17 @@ def test_damage_is_found_when_the_object_is_read_in_ranges(gcs, cache):
     cache.verify(version)
 
 
-def test_python_client_cannot_resume_its_way_to_a_damaged_file(gcs, cache):
+def test_python_client_cannot_resume_its_way_to_a_damaged_file(gcs, cache, background):
     version = gcs.put_synthetic("data/shard", 12 * MIB)
     client = storage.Client("test", AnonymousCredentials(), client_options={"api_endpoint": cache.url})
-    gcs.inject(FlipByte(), "GET", covering=0)
+    gcs.inject(FlipByte(0), operation="read", covering=0)
+    file = io.BytesIO()
 
-    with pytest.raises((GoogleAPICallError, DataCorruption)):
-        client.bucket("data").blob("shard").download_to_file(io.BytesIO())
+    with gcs.hold_next_response(operation="read", covering=version.size - 1):
+        download = background(client.bucket("data").blob("shard").download_to_file, file)
+        wait_until(file.tell, "the damaged byte is in the file")
 
+    with pytest.raises(Conflict):
+        download.result()
     assert cache.metric("upstream_checksum_errors_total") == 1
     assert client.bucket("data").blob("shard").download_as_bytes() == version.read(0, version.size)

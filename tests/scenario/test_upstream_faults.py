@@ -59,7 +59,7 @@ def test_download_that_keeps_breaking_but_advances_is_finished(gcs, cache):
 
     cache.verify(version)
 
-    assert rule.strikes == 29
+    assert rule.strikes == 30
     assert gcs.data_bytes_sent() == version.size
 
 
