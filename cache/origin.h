@@ -75,4 +75,7 @@ typedef struct Call {
 
 typedef struct Origin {
     void (*start)(struct Origin *origin, Call *call);
+
+    /* Asked about a name that the cache has guessed, before anything is fetched. */
+    bool (*may_cache)(struct Origin *origin, const char *key);
 } Origin;

@@ -15,7 +15,7 @@
 typedef struct GcsOrigin {
     Origin origin;
     Upstream *upstream;
-    Budget *buffers;
+    Service *service;
 } GcsOrigin;
 
 typedef struct ObjectCall {
@@ -270,7 +270,7 @@ static void start_json_call(GcsOrigin *gcs, Call *call, FetchOptions *options)
     json->document.target = json->target.data;
     json->document.arrived = call->kind == CALL_RESOURCE ? on_resource : on_listing;
     json->document.done = on_json_done;
-    document_start(&json->document, gcs->upstream, options, gcs->buffers);
+    document_start(&json->document, gcs->upstream, options, &gcs->service->buffers);
 }
 
 static void start(Origin *origin, Call *call)
@@ -284,11 +284,16 @@ static void start(Origin *origin, Call *call)
         start_json_call(gcs, call, &options);
 }
 
-Origin *gcs_origin_new(Upstream *upstream, Budget *buffers)
+static bool may_cache(Origin *origin, const char *key)
+{
+    return settings_policy(CONTAINER_OF(origin, GcsOrigin, origin)->service->settings, key)->cache;
+}
+
+Origin *gcs_origin_new(Upstream *upstream, Service *service)
 {
     GcsOrigin *gcs = xnew(GcsOrigin);
 
-    *gcs = (GcsOrigin){.origin.start = start, .upstream = upstream, .buffers = buffers};
+    *gcs = (GcsOrigin){.origin = {start, may_cache}, .upstream = upstream, .service = service};
     return &gcs->origin;
 }
 

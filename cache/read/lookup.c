@@ -7,9 +7,6 @@
 #include "cache/names/survey.h"
 #include "cache/read/run.h"
 
-/* The most that is asked for before the size is known. */
-#define FIRST_RUN_BYTES (4 * MIB)
-
 struct Lookup {
     _Atomic unsigned references;
     Lane *lane;

@@ -120,6 +120,10 @@ void series_note_read(Lane *lane, const Version *version, nsec_t ttl)
         return;
 
     size_t count = guess(lane->cache, version, &name, guesses, &bytes);
-    for (size_t i = 0; i < count; i++)
-        prefetch_start(lane, shard_name_format(version->key, &name, guesses[i]), version->project, bytes, ttl);
+    for (size_t i = 0; i < count; i++) {
+        _cleanup_free_ char *key = shard_name_format(version->key, &name, guesses[i]);
+
+        if (lane->origin->may_cache(lane->origin, key))
+            prefetch_start(lane, TAKE_PTR(key), version->project, bytes, ttl);
+    }
 }
