@@ -2,14 +2,12 @@
 
 #include "base/metrics.h"
 #include "daemon/http/connection.h"
+#include "daemon/http/head.h"
 #include "daemon/worker.h"
 
 /* Holds a request's head and a response's. libmicrohttpd zeroes all of it after every request, so more is slower. */
 #define CONNECTION_MEMORY (48 * KIB)
 #define IDLE_SECONDS 3600U
-
-/* Before 1.0, libmicrohttpd misreads two kinds of malformed request instead of refusing them. */
-#define HAS_LAX_PARSER (MHD_VERSION < 0x01000000)
 
 typedef struct Arrival {
     Server *server;
@@ -74,27 +72,15 @@ static enum MHD_Result collect_header(void *context, enum MHD_ValueKind kind, co
 {
     Header **next = context;
 
-    /* The lax parser moves the name of a folded header and adds the second line to that. An empty name is refused. */
-    bool was_folded = HAS_LAX_PARSER && value && (uintptr_t)value < (uintptr_t)name;
-
-    *(*next)++ = (Header){was_folded ? "" : name, value ? value : ""};
+    *(*next)++ = (Header){name, value ? value : ""};
     return MHD_YES;
 }
 
-/* The lax parser ends the target at a NUL, so that it names another object. The rest of it still lies
- * between the path and the version, in the request's line. */
-static bool target_was_cut(const Connection *connection, const char *path, const char *version)
-{
-    return HAS_LAX_PARSER && *version && (uintptr_t)version - (uintptr_t)path > connection->target.size + 1;
-}
-
-static void begin_exchange(Connection *connection, const char *method, bool was_cut)
+static void begin_exchange(Connection *connection, const char *method, const char *path, const char *version)
 {
     size_t count = (size_t)MHD_get_connection_values(connection->handle, MHD_HEADER_KIND, NULL, NULL);
     Header *headers = xmalloc((count + 1) * sizeof(Header)), *next = headers;
 
-    if (was_cut)
-        buffer_append_char(&connection->target, '\x7f'); /* Refused, as any control character is. */
     MHD_get_connection_values(connection->handle, MHD_HEADER_KIND, collect_header, &next);
     connection->exchange = (Exchange){.worker = connection->server->worker,
                                       .request = request_parse(method, connection->target.data, headers, count)};
@@ -102,7 +88,11 @@ static void begin_exchange(Connection *connection, const char *method, bool was_
     connection->has_responded = connection->has_failed = false;
     metric_count(requests_total);
     metric_add(requests_active, 1);
-    connection->server->router(&connection->exchange);
+    if (head_was_misread(connection->handle, method, path, version, connection->exchange.request)) {
+        metric_count(requests_refused_total);
+        exchange_send_error(&connection->exchange, 400, "The request has a NUL, or a folded or nameless header.");
+    } else
+        connection->server->router(&connection->exchange);
 }
 
 /* libmicrohttpd does not offer what is left until more arrives, so all is taken or the connection sleeps. */
@@ -142,7 +132,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *handle, 
     Connection *connection = *request_context;
 
     if (!connection->exchange.request)
-        begin_exchange(connection, method, target_was_cut(connection, path, version));
+        begin_exchange(connection, method, path, version);
     else if (connection->has_responded)
         *size = 0;
     else if (connection->is_suspended)

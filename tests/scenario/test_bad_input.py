@@ -83,6 +83,10 @@ FRAMINGS = {
     "unknown-coding": (["Transfer-Encoding: gzip, chunked"], b"0\r\n\r\n"),
     "identity-coding": (["Transfer-Encoding: identity"], b""),
     "folded-length": (["Content-Length:", " 500"], b""),
+    "nameless-header": ([": x", "Content-Length: 500"], b""),
+    "line-of-nul": (["\0", "Content-Length: 500"], b""),
+    "nul-in-length": (["Content-Length: 0\x00500"], b""),
+    "nul-in-earlier-length": (["Content-Length: 0\x00500", "Accept: */*"], b""),
     "bare-cr": (["x-goog-meta-a: b\rContent-Length: 500"], b""),
     "bad-chunk-size": (["Transfer-Encoding: chunked"], b"zz\r\nnew\r\n0\r\n\r\n"),
     "long-chunk": (["Transfer-Encoding: chunked"], b"1\r\nnew\r\n0\r\n\r\n"),
@@ -126,6 +130,30 @@ def test_batch_that_cannot_be_checked_is_not_forwarded(gcs, cache, body, status,
     assert reply.status == status
     assert cause in error_message(reply)
     assert not gcs.requests()
+
+
+@pytest.mark.parametrize(
+    "request_bytes",
+    [
+        b"GET /data/x HTTP/1.0\nHost: localhost\n\n",
+        b"\r\nGET /data/x?&a=&=b& HTTP/1.1\r\nHost:localhost\r\n\r\n",
+        b"GET /data/x HTTP/1.1\r\nHost: \t localhost\r\nx-padded: a \t \r\nx-empty:\r\nx-blank:  \r\n\r\n",
+        b'GET /data/x HTTP/1.1\r\nHost: localhost\r\nCookie: a=b; c="d"\r\n\r\n',
+    ],
+)
+def test_unusual_but_clear_request_is_served(cache, request_bytes):
+    assert send_raw(cache, request_bytes).body == b"intact"
+
+
+def test_requests_that_arrive_together_or_in_pieces_are_served(cache):
+    requests = head("GET", XML_PATH, "x-pad: " + "a" * 9 * KIB) * 8 + head("GET", XML_PATH, "Connection: close")
+
+    for piece in [len(requests), 7]:
+        with socket.create_connection(cache.address, TIMEOUT) as connection:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            for start in range(0, len(requests), piece):
+                connection.sendall(requests[start : start + piece])
+            assert read_until_closed(connection).count(b"\r\n\r\nintact") == 9
 
 
 def test_refusal_does_not_wait_for_a_body_that_the_client_holds_back(make_cache):
