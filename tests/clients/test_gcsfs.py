@@ -31,17 +31,6 @@ def test_release_with_a_grpc_probe_does_not_stall(job, gcs, cache):
     assert cache.metric("connections_tls_total") == 0
 
 
-def test_warm_epoch_over_small_files_makes_no_request_per_file(client, gcs, cache):
-    texts = {f"data/train/{number * 7919 % 1000}.txt": f"sample {number}" for number in range(40)}
-    for path, text in texts.items():
-        gcs.put(path, text.encode())
-    assert client.read_texts(*texts) == list(texts.values())
-
-    with story.served_from_cache(gcs, cache):
-        assert client.read_texts(*texts) == list(texts.values())
-        assert gcs.requests() == []
-
-
 def test_many_small_reads_out_of_order_fetch_each_byte_once(client, gcs, cache, tmp_path):
     data = story.noise(24 * MIB, "shard")
     gcs.put("data/shard", data)

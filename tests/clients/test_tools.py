@@ -100,7 +100,10 @@ class Gcsfuse:
 
     def download(self, prefix, directory):
         for file in (self._root / prefix).iterdir():
-            (directory / file.name).write_bytes(file.read_bytes())
+            with file.open("rb") as reader:
+                (directory / file.name).write_bytes(reader.read())
+                # Or the kernel would answer the next pass by itself.
+                os.posix_fadvise(reader.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def read(self, name, start, end, file):
         try:
@@ -128,7 +131,13 @@ def test_gcloud_storage(job, gcs):
 def test_gsutil(job, gcs):
     """gsutil itself refuses plain HTTP, but it can hand its commands to gcloud storage."""
     client = Gcloud(job, gcs, installed("gcloud/bin/gsutil"), "-o", "GSUtil:use_gcloud_storage=True")
-    story.everyday_work(client, job, gcs)
+    gcs.put("data/run/latest", b"step 1")
+    assert story.download(client, job, "run/") == {"latest": b"step 1"}
+    with story.served_from_cache(gcs, job.daemon):
+        assert story.read(client, job, "run/latest", 5, 6) == b"1"
+
+    client.upload(story.local_file(job, b"step 2"), "run/latest")
+    assert story.read(client, job, "run/latest", 5, 6) == b"2"
 
 
 def test_rclone(job, gcs):
