@@ -27,7 +27,7 @@ include_directories(${PROJECT_SOURCE_DIR})
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-foreach(library expat inih jansson libcrypto libcurl libisal libmicrohttpd liburing libxxhash lmdb)
+foreach(library expat inih jansson libcrypto libcurl libisal libmicrohttpd libsystemd liburing libxxhash lmdb)
     pkg_check_modules(${library} REQUIRED IMPORTED_TARGET ${library})
 endforeach()
 

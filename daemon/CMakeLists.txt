@@ -1,1 +1,1 @@
-add_layer(daemon cache upstream protocol PkgConfig::libmicrohttpd PkgConfig::inih)
+add_layer(daemon cache upstream protocol PkgConfig::libmicrohttpd PkgConfig::inih PkgConfig::libsystemd)

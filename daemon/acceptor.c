@@ -7,9 +7,9 @@
 #include "base/metrics.h"
 #include "daemon/access.h"
 #include "daemon/http/server.h"
+#include "daemon/sockets.h"
 
 #define TLS_HANDSHAKE 0x16
-#define BACKLOG 8192
 #define ACCEPTS_PER_TURN 64
 #define PAUSE (20 * MILLISECOND)
 #define LONGEST_SILENCE (10 * SECOND)
@@ -147,42 +147,22 @@ static void on_clients(Watch *watch, uint32_t events)
     }
 }
 
-static int listen_on(const ListenAddress *address)
-{
-    int family = address->address.any.sa_family, yes = 1;
-    _cleanup_(closep) int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-
-    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof(yes)) < 0 ||
-        (family == AF_INET6 && setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &yes, sizeof(yes)) < 0) ||
-        bind(fd, &address->address.any, address->length) < 0 || listen(fd, BACKLOG) < 0)
-        return -errno;
-
-    int listening = fd;
-    fd = -1;
-    return listening;
-}
-
 int acceptor_open(Loop *loop, const Settings *settings, Acceptor **ret)
 {
-    _cleanup_(acceptor_closep) Acceptor *acceptor =
-        xcalloc(1, sizeof(Acceptor) + settings->listen.count * sizeof(Listener));
+    SocketList sockets;
 
+    int r = sockets_open(settings, &sockets);
+    if (r < 0)
+        return r;
+
+    Acceptor *acceptor = xcalloc(1, sizeof(Acceptor) + sockets.count * sizeof(Listener));
     acceptor->loop = loop;
     acceptor->settings = settings;
-    for (size_t i = 0; i < settings->listen.count; i++) {
-        const ListenAddress *address = &settings->listen.items[i];
-
-        int fd = listen_on(address);
-        if (fd >= 0)
-            acceptor->listeners[acceptor->listener_count++] = (Listener){acceptor, {on_clients, fd}};
-        else if (!address->optional || fd == -EADDRINUSE) {
-            _cleanup_free_ char *text = address_format(&address->address);
-            log_error("listen: cannot use %s: %s; %schoose another address", text, strerror(-fd),
-                      fd == -EADDRINUSE ? "stop what listens there, or " : "");
-            return fd;
-        }
-    }
-    *ret = TAKE_PTR(acceptor);
+    acceptor->listener_count = sockets.count;
+    for (size_t i = 0; i < sockets.count; i++)
+        acceptor->listeners[i] = (Listener){acceptor, {on_clients, sockets.items[i]}};
+    free(sockets.items);
+    *ret = acceptor;
     return 0;
 }
 

@@ -11,4 +11,3 @@ void acceptor_start(Acceptor *acceptor, Worker *workers, size_t worker_count);
 
 /* Stops listening. Connections that have been accepted go to the workers. Accepts NULL. */
 void acceptor_close(Acceptor *acceptor);
-DEFINE_CLEANUP(Acceptor *, acceptor_close)

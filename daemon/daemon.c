@@ -11,6 +11,7 @@
 #include "base/metrics.h"
 #include "daemon/acceptor.h"
 #include "daemon/http/server.h"
+#include "daemon/supervisor.h"
 #include "upstream/upstream.h"
 
 /* Of the memory setting. cache/cache.c shares out the rest. */
@@ -202,9 +203,12 @@ int daemon_serve(const Settings *settings)
         log_info("gcscache " GCSCACHE_VERSION " serves %s as %s", settings->upstream,
                  credentials_describe(daemon.service.credentials));
         acceptor_start(daemon.acceptor, daemon.workers, daemon.worker_count);
+        Supervisor *supervisor = supervisor_start(daemon.loop, daemon.workers, daemon.worker_count);
         while (daemon.signal_count == 0)
             loop_run_once(daemon.loop, FOREVER);
+        supervisor_stop(supervisor);
         stop(&daemon);
+        supervisor_free(supervisor);
     }
     release(&daemon);
     return r == 0 ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -14,7 +14,8 @@ typedef union SocketAddress {
 typedef struct ListenAddress {
     SocketAddress address;
     socklen_t length;
-    bool optional; /* Carry on if the machine has no such address or family. */
+    bool optional;       /* Carry on if the machine has no such address or family. */
+    bool may_come_later; /* Bind it before any interface has it. */
 } ListenAddress;
 
 /* IPv4 is held in its IPv6-mapped form. */

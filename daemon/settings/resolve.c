@@ -86,6 +86,29 @@ static int resolve_listen(Loader *loader)
     return 0;
 }
 
+/* The bridge need not exist yet: the daemon starts before the container runtime, so that it stops after it. */
+static int resolve_bridges(Loader *loader)
+{
+    Settings *settings = loader->settings;
+    uint16_t port = htons(address_port(&settings->listen.items[0].address));
+
+    for (size_t i = 0; i < settings->container_bridge.count; i++) {
+        Network bridge = settings->container_bridge.items[i];
+        ListenAddress address = {.address.v4 = {AF_INET, port, {bridge.address.s6_addr32[3]}},
+                                 .length = sizeof(struct sockaddr_in),
+                                 .may_come_later = true};
+        uint64_t host_mask = ((uint64_t)1 << MIN(128 - bridge.bits, 32)) - 1;
+
+        if (!IN6_IS_ADDR_V4MAPPED(&bridge.address) || !(ntohl(address.address.v4.sin_addr.s_addr) & host_mask))
+            return fail(loader, container_bridge,
+                        "write this machine's own IPv4 address and prefix length as `ip address` shows them, such as "
+                        "172.17.0.1/16");
+        ARRAY_APPEND(&settings->listen, address);
+        ARRAY_APPEND(&settings->allow_from, bridge);
+    }
+    return 0;
+}
+
 int loader_resolve(Loader *loader)
 {
     Settings *settings = loader->settings;
@@ -99,5 +122,5 @@ int loader_resolve(Loader *loader)
         settings->workers = MIN(cpus, DEFAULT_WORKERS_MAX);
     }
     rules_link(settings);
-    return resolve_listen(loader) < 0 ? -EINVAL : resolve_storage(loader);
+    return resolve_listen(loader) < 0 || resolve_bridges(loader) < 0 ? -EINVAL : resolve_storage(loader);
 }

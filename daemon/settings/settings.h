@@ -42,37 +42,39 @@ typedef enum EngineChoice {
 
 /* field, C type, kind, default, the default in words, help: yields the struct, flags, variables, INI keys, --help and
  * docs/settings.md. A default of NULL is either "not set" or worked out in resolve.c. */
-#define SETTINGS(X)                                                                                                  \
-    X(listen, ListenList, listen, NULL, "`127.0.0.1:" DEFAULT_PORT "`, and `[::1]:" DEFAULT_PORT "` if possible",    \
-      "Where to accept clients. Beyond loopback it needs `allow-from`")                                              \
-    X(upstream, char *, url, "https://storage.googleapis.com", NULL, "GCS, or any compatible service; `http` too")   \
-    X(ca_file, char *, file, NULL, "the system's", "The certificate authorities to trust, in PEM format")            \
-    X(credentials, char *, credentials, "auto", NULL,                                                                \
-      "The daemon's identity: `auto` (Application Default Credentials), `metadata`, `none` or a JSON file")          \
-    X(cache_dir, TextList, directories, NULL, "`~/.cache/gcscache`",                                                 \
-      "Where to keep the cache: one directory for each disk, at most 32")                                            \
-    X(cache_size, Amount, amount, NULL, "`90%`, or `10%` without `cache-dir`",                                       \
-      "All that is kept on disk, index included: a size, or a percentage of the space available. At least `8M` for " \
-      "each directory")                                                                                              \
-    X(state_dir, char *, directory, NULL, "`~/.local/state/gcscache`",                                               \
-      "Reserved for what must outlive a wiped cache disk. Nothing is kept there at present")                         \
-    X(memory, uint64_t, memory, NULL, "`5%`, but at least `256M`",                                                   \
-      "One budget for all buffers and tables: a size, or a percentage of RAM or of the cgroup's limit. At least "    \
-      "`16M`")                                                                                                       \
-    X(workers, unsigned, workers, NULL, "one for each CPU, at most 16", "Event-loop threads")                        \
-    X(io_engine, EngineChoice, engine, "auto", NULL,                                                                 \
-      "How to reach the disks: `io_uring`, `threads`, or `auto` for io_uring where it is allowed")                   \
-    X(zero_copy, bool, boolean, "yes", NULL, "Send data that is read many times without copying it")                 \
-    X(hedge, bool, boolean, "yes", NULL, "Send a second request when GCS is slow to answer a read")                  \
-    X(stall_timeout, nsec_t, timeout, "10s", NULL, "A transfer from GCS that is silent this long is replaced")       \
-    X(disk_timeout, nsec_t, timeout, "2s", NULL, "A cache read that is slower than this is a miss")                  \
-    X(drain_timeout, nsec_t, wait, "20s", NULL, "How long SIGTERM waits for requests under way")                     \
-    X(read_only, bool, boolean, "no", NULL, "Refuse every request that would change something in GCS")               \
-    X(allow_bucket, TextList, buckets, NULL, "all", "The buckets that clients may use")                              \
-    X(allow_from, NetworkList, networks, NULL, "none", "The networks that may connect, besides loopback")            \
-    X(allow_host, TextList, hosts, NULL, "none",                                                                     \
-      "The names that clients may call the daemon, besides `localhost` and IP addresses")                            \
-    X(allow_user, UserList, users, NULL, "`*`, or none when `auto` finds a login or a key",                          \
+#define SETTINGS(X)                                                                                                    \
+    X(listen, ListenList, listen, NULL, "`127.0.0.1:" DEFAULT_PORT "`, and `[::1]:" DEFAULT_PORT "` if possible",      \
+      "Where to accept clients. Beyond loopback it needs `allow-from`")                                                \
+    X(upstream, char *, url, "https://storage.googleapis.com", NULL, "GCS, or any compatible service; `http` too")     \
+    X(ca_file, char *, file, NULL, "the system's", "The certificate authorities to trust, in PEM format")              \
+    X(credentials, char *, credentials, "auto", NULL,                                                                  \
+      "The daemon's identity: `auto` (Application Default Credentials), `metadata`, `none` or a JSON file")            \
+    X(cache_dir, TextList, directories, NULL, "`~/.cache/gcscache`",                                                   \
+      "Where to keep the cache: one directory for each disk, at most 32")                                              \
+    X(cache_size, Amount, amount, NULL, "`90%`, or `10%` without `cache-dir`",                                         \
+      "All that is kept on disk, index included: a size, or a percentage of the space available. At least `8M` for "   \
+      "each directory")                                                                                                \
+    X(state_dir, char *, directory, NULL, "`~/.local/state/gcscache`",                                                 \
+      "Reserved for what must outlive a wiped cache disk. Nothing is kept there at present")                           \
+    X(memory, uint64_t, memory, NULL, "`5%`, but at least `256M`",                                                     \
+      "One budget for all buffers and tables: a size, or a percentage of RAM or of the cgroup's limit. At least "      \
+      "`16M`")                                                                                                         \
+    X(workers, unsigned, workers, NULL, "one for each CPU, at most 16", "Event-loop threads")                          \
+    X(io_engine, EngineChoice, engine, "auto", NULL,                                                                   \
+      "How to reach the disks: `io_uring`, `threads`, or `auto` for io_uring where it is allowed")                     \
+    X(zero_copy, bool, boolean, "yes", NULL, "Send data that is read many times without copying it")                   \
+    X(hedge, bool, boolean, "yes", NULL, "Send a second request when GCS is slow to answer a read")                    \
+    X(stall_timeout, nsec_t, timeout, "10s", NULL, "A transfer from GCS that is silent this long is replaced")         \
+    X(disk_timeout, nsec_t, timeout, "2s", NULL, "A cache read that is slower than this is a miss")                    \
+    X(drain_timeout, nsec_t, wait, "20s", NULL, "How long SIGTERM waits for requests under way")                       \
+    X(read_only, bool, boolean, "no", NULL, "Refuse every request that would change something in GCS")                 \
+    X(allow_bucket, TextList, buckets, NULL, "all", "The buckets that clients may use")                                \
+    X(allow_from, NetworkList, networks, NULL, "none", "The networks that may connect, besides loopback")              \
+    X(container_bridge, NetworkList, networks, NULL, "none",                                                           \
+      "This machine's address on a bridge, such as Docker's `172.17.0.1/16`: listen there too, and allow its network") \
+    X(allow_host, TextList, hosts, NULL, "none",                                                                       \
+      "The names that clients may call the daemon, besides `localhost` and IP addresses")                              \
+    X(allow_user, UserList, users, NULL, "`*`, or none when `auto` finds a login or a key",                            \
       "The Unix users on this machine who may connect, besides root and the daemon's own; `*` is everyone")
 
 /* The same for the settings that a rule can change by prefix. */

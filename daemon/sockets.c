@@ -1,0 +1,121 @@
+#include "daemon/sockets.h"
+
+#include <fcntl.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "daemon/settings/kinds.h"
+
+#define BACKLOG 8192
+
+static void close_all(SocketList *sockets)
+{
+    while (sockets->count > 0)
+        close(sockets->items[--sockets->count]);
+    free(sockets->items);
+}
+
+static SocketAddress address_of(int fd)
+{
+    SocketAddress address = {0};
+    socklen_t length = sizeof(address);
+
+    getsockname(fd, &address.any, &length);
+    return address;
+}
+
+static int inherit(const Settings *settings, SocketList *sockets)
+{
+    for (int fd = SD_LISTEN_FDS_START, end = fd + sd_listen_fds(false); fd < end; fd++) {
+        if (sd_is_socket_inet(fd, AF_UNSPEC, SOCK_STREAM, true, 0) <= 0) {
+            log_error("systemd passed a socket that is no TCP listener; use ListenStream=ADDRESS:PORT and Accept=no");
+            return -EINVAL;
+        }
+
+        SocketAddress address = address_of(fd);
+        if (!address_is_loopback(&address) && settings->allow_from.count == 0) {
+            _cleanup_free_ char *text = address_format(&address);
+            log_error("systemd listens on %s, which would lend the daemon's credentials to other machines; name those "
+                      "that may connect with allow-from, or listen on 127.0.0.1",
+                      text);
+            return -EINVAL;
+        }
+        fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK);
+        ARRAY_APPEND(sockets, fd);
+    }
+    return 0;
+}
+
+static bool takes_ipv4_too(int fd)
+{
+    int is_v6_only = 1;
+
+    getsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &is_v6_only, &(socklen_t){sizeof(is_v6_only)});
+    return !is_v6_only;
+}
+
+static bool covers(int fd, const SocketAddress *wanted)
+{
+    SocketAddress bound = address_of(fd);
+    Network single = {.address = address_ip(&bound), .bits = 128};
+
+    if (address_port(&bound) != address_port(wanted))
+        return false;
+    if (bound.any.sa_family == AF_INET && bound.v4.sin_addr.s_addr == INADDR_ANY)
+        return wanted->any.sa_family == AF_INET;
+    if (IN6_IS_ADDR_UNSPECIFIED(&single.address))
+        return wanted->any.sa_family == AF_INET6 || takes_ipv4_too(fd);
+    return network_contains(&single, wanted);
+}
+
+static int listen_on(const ListenAddress *address)
+{
+    int family = address->address.any.sa_family, yes = 1;
+    _cleanup_(closep) int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof(yes)) < 0 ||
+        (family == AF_INET6 && setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &yes, sizeof(yes)) < 0) ||
+        (address->may_come_later && setsockopt(fd, IPPROTO_IP, IP_FREEBIND, &yes, sizeof(yes)) < 0) ||
+        bind(fd, &address->address.any, address->length) < 0 || listen(fd, BACKLOG) < 0)
+        return -errno;
+
+    int listening = fd;
+    fd = -1;
+    return listening;
+}
+
+static int add(SocketList *sockets, const ListenAddress *address, bool has_inherited)
+{
+    for (size_t i = 0; i < sockets->count; i++)
+        if (covers(sockets->items[i], &address->address))
+            return 0;
+
+    int fd = listen_on(address);
+    if (fd >= 0)
+        ARRAY_APPEND(sockets, fd);
+    if (fd >= 0 || (address->optional && fd != -EADDRINUSE))
+        return 0;
+
+    _cleanup_free_ char *text = address_format(&address->address);
+    const char *remedy = has_inherited ? "put it into gcscache.socket, or " : "stop what listens there, or ";
+    log_error("listen: cannot use %s: %s; %schoose another address", text, strerror(-fd),
+              fd == -EADDRINUSE ? remedy : "");
+    return fd;
+}
+
+int sockets_open(const Settings *settings, SocketList *ret)
+{
+    _cleanup_(close_all) SocketList sockets = {0};
+
+    int r = inherit(settings, &sockets);
+    bool has_inherited = sockets.count > 0;
+    for (size_t i = 0; i < settings->listen.count && r == 0; i++)
+        r = add(&sockets, &settings->listen.items[i], has_inherited);
+    if (r < 0)
+        return r;
+
+    *ret = sockets;
+    sockets = (SocketList){0};
+    return 0;
+}
