@@ -223,6 +223,16 @@ def test_condition_is_not_failed_against_an_old_belief(gcs, cache, api):
         assert (reply.status, reply.headers["etag"]) == (200, new.json_etag), condition
 
 
+def test_not_modified_costs_no_request_under_forever(gcs, make_cache):
+    cache = make_cache(metadata_ttl="forever")
+    version = gcs.put("data/a", b"abc")
+    cache.verify(version)
+    gcs.log.clear()
+
+    assert cache.get(version.path, api="json", ifGenerationNotMatch=version.generation).status == 304
+    assert gcs.requests() == []
+
+
 def test_fields_and_projection(cache, direct, fresh):
     selections = [
         "",
@@ -326,6 +336,8 @@ def test_requester_pays_bills_the_project_that_the_client_named(gcs, cache, dire
     billed = {seen.query.get("userProject") or seen.headers.get("x-goog-user-project") for seen in gcs.requests()}
     assert billed == {"ours"}
     assert cache.verify(version, api="json", userProject="ours") == HIT
+    assert same(cache, direct, Client.get, version.path).status == 400
+    assert cache.get(version.path, userProject="theirs").status == 403
 
 
 @pytest.mark.parametrize("ttl", ["60s", "forever"])

@@ -88,3 +88,9 @@ def test_signed_write_gains_no_header_and_is_seen(gcs, cache, kind):
     assert {name: seen.headers[name] for name in headers} == headers
     assert seen.identity == SIGNED
     assert cache.get("data/a").body == b"new"
+
+
+def test_empty_bearer_token_counts_as_none(gcs, cache):
+    assert cache.put("data/a", b"abc", headers={"Authorization": "Bearer "}).status == 200
+
+    assert [seen.identity for seen in gcs.requests("PUT")] == [VM_IDENTITY]
