@@ -1,0 +1,250 @@
+"""A disk that is full, failing, hung or short of features costs misses and nothing else."""
+
+import errno
+import itertools
+
+import pytest
+
+from tests.support import HIT, KIB, MIB, STALE, put_unnumbered, read_onto_disk, sampling, wait_until
+from tests.support.faulty_disk import (
+    EVERYTHING,
+    HANG,
+    NO_DIRECT_FLAG,
+    NO_DIRECT_READS,
+    NO_IO_URING,
+    READS,
+    WRITES,
+    FaultyDisk,
+)
+
+
+@pytest.fixture
+def make_faulty(make_cache):
+    def make(**settings):
+        cache = make_cache(start=False, **{"memory": "32M"} | settings)
+        disk = FaultyDisk(cache)
+        cache.start()
+        return cache, disk
+
+    return make
+
+
+def degraded(cache):
+    return [disk["degraded"] for disk in cache.status()["disks"]]
+
+
+def put_mixed(gcs, prefix, count):
+    return put_unnumbered(gcs, count, MIB + 100, f"{prefix}large/") + put_unnumbered(gcs, count, KIB, f"{prefix}small/")
+
+
+def read_all(cache, versions):
+    with cache.session() as client:
+        return {client.verify(version) for version in versions}
+
+
+def read_until_healthy(gcs, cache):
+    """A disk is tried again only when there is work for it."""
+    numbers = itertools.count()
+
+    def is_healthy():
+        read_onto_disk(cache, put_unnumbered(gcs, 2, 64 * KIB, f"data/probe/{next(numbers)}/"))
+        return not any(degraded(cache))
+
+    wait_until(is_healthy, "the disks are back in service")
+
+
+def assert_it_caches_again(gcs, cache):
+    read_until_healthy(gcs, cache)
+    versions = put_mixed(gcs, "data/afterwards/", 3)
+    read_onto_disk(cache, versions)
+    assert cache.metric("disks_degraded") == 0
+    cache.restart()
+    assert read_all(cache, versions) == {STALE}
+
+
+@pytest.mark.concurrent
+def test_disk_that_fails_now_and_then_and_then_always_is_taken_back(gcs, make_faulty):
+    cache, disk = make_faulty()
+    versions = put_unnumbered(gcs, 64, MIB)
+    read_onto_disk(cache, versions)
+
+    with disk.suffering(errno.EIO, READS | WRITES, under=cache.cache_dirs[0] / "segments", period=10):
+        read_all(cache, versions)
+        cache.wait_for_disk()
+    assert cache.metric("disk_errors_total") == disk.struck > 0
+
+    with disk.suffering(errno.EIO):
+        read_all(cache, versions)
+        assert degraded(cache) == [True]
+
+    cache.wait_for_log("Input/output error")
+    assert_it_caches_again(gcs, cache)
+
+
+@pytest.mark.concurrent
+@pytest.mark.parametrize("files", ["segments", ""], ids=["data", "data and index"])
+def test_full_disk_serves_streams_within_its_limit_and_is_taken_back(gcs, make_faulty, background, files):
+    cache, disk = make_faulty(cache_size="32M")
+    versions = put_unnumbered(gcs, 4, 40 * MIB)
+
+    with disk.suffering(errno.ENOSPC, WRITES, under=cache.cache_dirs[0] / files), sampling(cache.disk_usage) as usage:
+        for read in [background(cache.verify, version) for version in versions]:
+            read.result()
+        cache.wait_for_disk()
+        assert degraded(cache) == [True]
+
+    assert max(usage) <= 32 * MIB
+    cache.wait_for_log("No space left on device")
+    assert_it_caches_again(gcs, cache)
+
+
+def test_disk_that_takes_no_more_data_still_serves_what_it_has(gcs, make_faulty):
+    cache, disk = make_faulty()
+    kept = put_mixed(gcs, "data/kept/", 4)
+    read_onto_disk(cache, kept)
+    cache.restart()
+
+    with disk.suffering(errno.ENOSPC, WRITES, under=cache.cache_dirs[0] / "segments"):
+        read_onto_disk(cache, put_unnumbered(gcs, 4, MIB))
+        assert degraded(cache) == [True]
+        assert read_all(cache, kept) == {STALE}
+
+
+def test_index_that_cannot_be_written_shows_in_the_status(gcs, make_faulty):
+    cache, disk = make_faulty()
+
+    with disk.suffering(errno.ENOSPC, WRITES, under=cache.cache_dirs[0] / "data.mdb"):
+        read_onto_disk(cache, put_mixed(gcs, "data/", 2))
+        wait_until(lambda: degraded(cache) == [True])
+        assert cache.metric("disks_degraded") == 1
+
+    assert_it_caches_again(gcs, cache)
+
+
+@pytest.mark.concurrent
+def test_cold_read_does_not_wait_for_hung_writes_and_is_cached_afterwards(gcs, make_faulty):
+    cache, disk = make_faulty(disk_timeout="200ms")
+    versions = put_unnumbered(gcs, 40, MIB)
+
+    with disk.suffering(HANG, WRITES):
+        read_all(cache, versions)
+        wait_until(lambda: degraded(cache) == [True])
+
+    read_until_healthy(gcs, cache)
+
+    def is_all_hits():
+        gcs.log.clear()
+        read_onto_disk(cache, versions)
+        return gcs.data_bytes_sent() == 0
+
+    # With so short a timeout, a busy machine can cause a miss too.
+    wait_until(is_all_hits, "a whole pass needs nothing from GCS")
+
+
+@pytest.mark.concurrent
+def test_hung_reads_become_misses(gcs, make_faulty):
+    cache, disk = make_faulty()
+    versions = put_mixed(gcs, "data/", 8)
+    read_onto_disk(cache, versions)
+    cache.restart(disk_timeout="200ms")
+
+    with disk.suffering(HANG, READS, under=cache.cache_dirs[0] / "segments"):
+        cache.verify(versions[0], (100 * KIB, 104 * KIB))
+        read_all(cache, versions)
+        assert degraded(cache) == [True]
+        assert cache.metric("served_disk_bytes_total") == 0
+
+    read_until_healthy(gcs, cache)
+
+
+@pytest.mark.concurrent
+@pytest.mark.parametrize("effect", [errno.EIO, HANG], ids=["failing", "hung"])
+def test_one_bad_disk_of_three_costs_only_its_share(gcs, make_faulty, tmp_path, effect):
+    cache, disk = make_faulty(cache_dir=[tmp_path / name for name in "abc"], memory="64M")
+    versions = put_unnumbered(gcs, 24, MIB)
+    read_onto_disk(cache, versions)
+    cache.restart(disk_timeout="2s")
+    gcs.log.clear()
+
+    with disk.suffering(effect, EVERYTHING, under=tmp_path / "b"):
+        read_all(cache, versions)
+        assert gcs.data_bytes_sent() == 8 * MIB
+        assert degraded(cache) == [False, True, False]
+
+        read_all(cache, put_unnumbered(gcs, 6, MIB, "data/new/"))
+        cache.wait_for_metric("disk_written_bytes_total", 6 * MIB)
+
+    read_until_healthy(gcs, cache)
+
+
+@pytest.mark.concurrent
+def test_disk_whose_writes_hang_does_not_stop_the_others_filling(gcs, make_faulty, tmp_path):
+    cache, disk = make_faulty(cache_dir=[tmp_path / name for name in "ab"], disk_timeout="200ms", memory="64M")
+    numbers = itertools.count()
+
+    def fills():
+        read_all(cache, put_unnumbered(gcs, 4, MIB, f"data/{next(numbers)}/"))
+        return cache.metric("disk_written_bytes_total") >= 32 * MIB
+
+    with disk.suffering(HANG, WRITES, under=tmp_path / "b"):
+        read_all(cache, put_unnumbered(gcs, 40, MIB))
+        wait_until(fills, "the healthy disk has taken 32 MiB")
+        wait_until(lambda: degraded(cache) == [False, True])
+
+
+@pytest.mark.parametrize(("bad", "expected"), [("a", [True, True]), ("b", [False, True])])
+def test_disk_that_is_dead_at_the_start_costs_its_share_or_with_the_index_all(gcs, make_cache, tmp_path, bad, expected):
+    cache = make_cache(cache_dir=[tmp_path / name for name in "ab"], start=False)
+    versions = put_mixed(gcs, "data/", 2)
+
+    with FaultyDisk(cache).suffering(errno.EIO, under=tmp_path / bad):
+        cache.start()
+        read_onto_disk(cache, versions)
+        assert read_all(cache, versions) == {HIT}
+        assert degraded(cache) == expected
+        assert (cache.metric("disk_written_bytes_total") > 0) == (bad == "b")
+
+    assert f"cannot use cache-dir {tmp_path / bad}: Input/output error" in cache.log
+
+
+@pytest.mark.parametrize(
+    ("lacks", "notice"),
+    [(NO_IO_URING, "using threads"), (NO_DIRECT_FLAG, "using buffered I/O"), (NO_DIRECT_READS, "using buffered I/O")],
+    ids=["io_uring", "O_DIRECT refused", "O_DIRECT accepted in vain"],
+)
+def test_missing_feature_is_worked_around_and_said_once(gcs, make_cache, tmp_path, lacks, notice):
+    cache = make_cache(cache_dir=[tmp_path / name for name in "ab"], workers=3, start=False)
+    FaultyDisk(cache, lacks=lacks, io_engine="auto")
+    versions = put_mixed(gcs, "data/", 3)
+
+    cache.start()
+    read_onto_disk(cache, versions)
+    assert cache.log.count(notice) == 1
+
+    cache.restart()
+    assert read_all(cache, versions) == {STALE}
+    assert cache.metric("disk_errors_total") == 0
+
+
+def test_io_uring_that_is_demanded_but_forbidden_is_an_error(make_cache):
+    cache = make_cache(start=False)
+    FaultyDisk(cache, lacks=NO_IO_URING, io_engine="io_uring")
+
+    cache.launch()
+
+    assert cache.wait() == 1
+    assert "io_uring" in cache.log
+    assert "Operation not permitted" in cache.log
+
+
+def test_upload_many_times_the_size_of_a_full_cache_succeeds(gcs, make_cache):
+    cache = make_cache(cache_size="16M", memory="16M")
+    read_onto_disk(cache, put_unnumbered(gcs, 20, MIB))
+    source = gcs.put_synthetic("data/source", 64 * MIB)
+    pieces = (source.read(start, start + MIB) for start in range(0, source.size, MIB))
+
+    with sampling(cache.disk_usage) as usage:
+        reply = cache.put("data/ckpt", pieces, api="json", headers={"Content-Length": str(source.size)})
+
+    assert reply.json()["crc32c"] == cache.stat(source.path).json()["crc32c"]
+    assert max(usage) <= 16 * MIB
