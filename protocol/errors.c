@@ -168,17 +168,7 @@ const char *error_content_type(const Request *request)
     return content_types[format_of(request)];
 }
 
-static void keep_first(void *context, const char *text)
-{
-    char **first = context;
-
-    if (!*first)
-        *first = xstrdup(text);
-}
-
 char *xml_error_code(const char *body, size_t size)
 {
-    _cleanup_free_ char *code = NULL;
-
-    return xml_visit_texts(body, size, "Code", keep_first, &code) ? TAKE_PTR(code) : NULL;
+    return xml_first_text(body, size, "Code");
 }

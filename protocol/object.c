@@ -122,28 +122,43 @@ static bool locate_body(int status, const Headers *headers, ObjectReply *reply)
     return size == reply->facts.size && (content_length == SIZE_UNKNOWN || content_length == reply->length);
 }
 
-int object_reply_parse(int status, const Headers *headers, ObjectReply *ret)
+/* The size may be left unknown. */
+static bool read_facts(const Headers *headers, ObjectFacts *facts)
 {
-    /* Emulators leave the metageneration out. */
-    ObjectReply reply = {.facts = {.metageneration = 1, .size = SIZE_UNKNOWN}};
-    ObjectFacts *facts = &reply.facts;
     uint8_t crc32c[4];
 
-    if ((status != 200 && status != 206 && status != 416) ||
-        !read_number(headers, "x-goog-generation", &facts->generation) ||
-        !read_number(headers, "x-goog-metageneration", &facts->metageneration) ||
-        !read_number(headers, "x-goog-stored-content-length", &facts->size))
-        return -EBADMSG;
-
+    /* Emulators leave the metageneration out. */
+    *facts = (ObjectFacts){.metageneration = 1, .size = SIZE_UNKNOWN};
     facts->is_rapid = streq(headers_get(headers, "x-goog-storage-class") ?: "", "RAPID");
     facts->has_crc32c = read_hash(headers, "crc32c=", crc32c, sizeof(crc32c));
     facts->crc32c = facts->has_crc32c ? load_big_endian(crc32c) : 0;
+    return read_number(headers, "x-goog-generation", &facts->generation) && facts->generation != 0 &&
+           read_number(headers, "x-goog-metageneration", &facts->metageneration) &&
+           read_number(headers, "x-goog-stored-content-length", &facts->size);
+}
+
+int object_facts_parse(const Headers *headers, ObjectFacts *ret)
+{
+    ObjectFacts facts;
+
+    if (!read_facts(headers, &facts) || facts.size == SIZE_UNKNOWN)
+        return -EBADMSG;
+    *ret = facts;
+    return 0;
+}
+
+int object_reply_parse(int status, const Headers *headers, ObjectReply *ret)
+{
+    ObjectReply reply = {0};
+
+    if ((status != 200 && status != 206 && status != 416) || !read_facts(headers, &reply.facts))
+        return -EBADMSG;
 
     /* GCS ignores the range when it transcodes, so a 416 is always about the stored bytes. */
     reply.is_stored_bytes = !has_customer_key(headers) && (status == 416 || !is_transcoded(headers));
     if (status != 416 && reply.is_stored_bytes && !locate_body(status, headers, &reply))
         return -EBADMSG;
-    if (facts->generation == 0 || facts->size == SIZE_UNKNOWN)
+    if (reply.facts.size == SIZE_UNKNOWN)
         return -EBADMSG;
     *ret = reply;
     return 0;

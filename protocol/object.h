@@ -23,6 +23,9 @@ typedef struct ObjectReply {
  * generation or size is missing or the headers contradict each other. */
 int object_reply_parse(int status, const Headers *headers, ObjectReply *ret);
 
+/* From the x-goog-* headers alone, which the reply to an XML upload has too. Returns -EBADMSG likewise. */
+int object_facts_parse(const Headers *headers, ObjectFacts *ret);
+
 /* Appends the blob for a 200 or 206 that object_reply_parse() accepted. A 416 describes its error instead. */
 void object_headers_pack(const Headers *headers, Buffer *blob);
 

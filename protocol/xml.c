@@ -68,3 +68,18 @@ bool xml_visit_texts(const char *xml, size_t size, const char *element, XmlTextV
     buffer_clear(&walk.text);
     return is_sound;
 }
+
+static void keep_first(void *context, const char *text)
+{
+    char **first = context;
+
+    if (!*first)
+        *first = xstrdup(text);
+}
+
+char *xml_first_text(const char *xml, size_t size, const char *element)
+{
+    _cleanup_free_ char *first = NULL;
+
+    return xml_visit_texts(xml, size, element, keep_first, &first) ? TAKE_PTR(first) : NULL;
+}
