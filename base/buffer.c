@@ -48,6 +48,20 @@ void buffer_printf(Buffer *buffer, const char *format, ...)
     buffer->size += (size_t)length;
 }
 
+void buffer_append_escaped(Buffer *buffer, const char *text)
+{
+    for (const unsigned char *p = (const unsigned char *)text; *p; p++) {
+        bool is_c1_control = p[0] == 0xc2 && p[1] >= 0x80 && p[1] <= 0x9f;
+
+        if (is_c1_control)
+            buffer_printf(buffer, "\\u%04x", *++p);
+        else if (*p < ' ' || *p == 0x7f)
+            buffer_printf(buffer, "\\x%02x", *p);
+        else
+            buffer_append_char(buffer, (char)*p);
+    }
+}
+
 void buffer_consume(Buffer *buffer, size_t size)
 {
     assert(size <= buffer->size);

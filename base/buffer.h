@@ -13,6 +13,9 @@ void buffer_append_text(Buffer *buffer, const char *text);
 void buffer_append_char(Buffer *buffer, char c);
 void buffer_printf(Buffer *buffer, const char *format, ...) _printf_(2, 3);
 
+/* Spells out control characters, so that the text can neither forge a line nor drive a terminal. */
+void buffer_append_escaped(Buffer *buffer, const char *text);
+
 /* Removes bytes from the front. */
 void buffer_consume(Buffer *buffer, size_t size);
 

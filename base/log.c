@@ -19,20 +19,6 @@ static bool stderr_is_journal(void)
     return streq(stream, identity);
 }
 
-static void append_escaped(Buffer *line, const char *text)
-{
-    for (const unsigned char *p = (const unsigned char *)text; *p; p++) {
-        bool is_c1_control = p[0] == 0xc2 && p[1] >= 0x80 && p[1] <= 0x9f;
-
-        if (is_c1_control)
-            buffer_printf(line, "\\u%04x", *++p);
-        else if (*p < ' ' || *p == 0x7f)
-            buffer_printf(line, "\\x%02x", *p);
-        else
-            buffer_append_char(line, (char)*p);
-    }
-}
-
 void log_line(int priority, const char *format, ...)
 {
     _cleanup_(buffer_clear) Buffer line = {0};
@@ -48,7 +34,7 @@ void log_line(int priority, const char *format, ...)
         buffer_printf(&line, "<%d>", priority);
     else
         buffer_append_text(&line, priority == LOG_WARNING ? "gcscache: warning: " : "gcscache: ");
-    append_escaped(&line, message);
+    buffer_append_escaped(&line, message);
     buffer_append_char(&line, '\n');
     fwrite(line.data, 1, line.size, stderr);
     errno = saved_errno;

@@ -2,7 +2,8 @@
 #include "daemon/cli/command.h"
 #include "daemon/settings/spelling.h"
 
-static const Command *const commands[] = {&command_serve, &command_run, &command_env, &command_reference};
+static const Command *const commands[] = {&command_serve, &command_run, &command_env, &command_doctor,
+                                          &command_reference};
 
 static void describe_program(Buffer *out)
 {

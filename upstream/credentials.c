@@ -42,6 +42,7 @@ struct Credentials {
     nsec_t next_attempt;       /* Stays in the past while an attempt is under way. */
     unsigned failures;         /* In a row, as are rejections. */
     unsigned rejections;
+    char *failure; /* The cause of the last one. */
 
     char *token;
     nsec_t obtained_at;
@@ -101,6 +102,8 @@ static void record_failure(Credentials *credentials, const char *cause)
     if (credentials->standing == STANDING_ANONYMOUS)
         credentials->failures = 0;
     credentials->standing = STANDING_FAILING;
+    free(credentials->failure);
+    credentials->failure = xstrdup(cause);
     credentials->next_attempt = now + backoff(++credentials->failures, longest);
 }
 
@@ -213,6 +216,7 @@ void credentials_free(Credentials *credentials)
     auth_client_free(credentials->client);
     identity_free(credentials->identity);
     free(credentials->token);
+    free(credentials->failure);
     free(credentials);
 }
 
@@ -278,4 +282,18 @@ const char *credentials_quota_project(const Credentials *credentials)
 bool credentials_are_personal(const Credentials *credentials)
 {
     return credentials->identity->is_automatic && credentials->identity->file;
+}
+
+bool credentials_are_anonymous(Credentials *credentials)
+{
+    LOCK_SCOPE(&credentials->lock);
+
+    return credentials->standing == STANDING_ANONYMOUS;
+}
+
+char *credentials_failure(Credentials *credentials)
+{
+    LOCK_SCOPE(&credentials->lock);
+
+    return credentials->standing == STANDING_FAILING ? xstrdup(credentials->failure) : NULL;
 }

@@ -29,3 +29,8 @@ const char *credentials_quota_project(const Credentials *credentials);
 
 /* Whether "auto" found a login or a key, which is a person's and is not lent to other Unix users. */
 bool credentials_are_personal(const Credentials *credentials);
+
+bool credentials_are_anonymous(Credentials *credentials);
+
+/* Why the last attempt to get a token failed, or NULL if it did not. The caller frees it. */
+char *credentials_failure(Credentials *credentials);

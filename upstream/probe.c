@@ -3,6 +3,8 @@
 #include <curl/curl.h>
 #include <stdio.h>
 
+#include "upstream/auth/identity.h"
+
 #define BODY_BYTES_MAX (4 * MIB)
 
 static size_t on_body(const char *data, size_t size, size_t count, void *context)
@@ -41,7 +43,7 @@ static int perform(CURL *easy, const char *method, const char *url, nsec_t timeo
     return -EIO;
 }
 
-int probe_call(const char *method, const char *url, nsec_t timeout, ProbeReply *reply)
+static int call(const char *method, const char *url, struct curl_slist *headers, nsec_t timeout, ProbeReply *reply)
 {
     CURL *easy = curl_easy_init();
 
@@ -50,8 +52,24 @@ int probe_call(const char *method, const char *url, nsec_t timeout, ProbeReply *
         return -EIO;
     }
 
+    curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers);
     int result = perform(easy, method, url, timeout, reply);
     curl_easy_cleanup(easy);
+    return result;
+}
+
+int probe_call(const char *method, const char *url, nsec_t timeout, ProbeReply *reply)
+{
+    return call(method, url, NULL, timeout, reply);
+}
+
+int probe_metadata(const char *path, nsec_t timeout, ProbeReply *reply)
+{
+    _cleanup_free_ char *url = xasprintf("http://%s/computeMetadata/v1/%s", metadata_server_host(), path);
+    struct curl_slist *headers = curl_slist_append(NULL, "Metadata-Flavor: Google");
+
+    int result = call("GET", url, headers, timeout, reply);
+    curl_slist_free_all(headers);
     return result;
 }
 

@@ -13,3 +13,6 @@ typedef struct ProbeReply {
  * Either way the caller clears *reply, which starts zeroed. */
 int probe_call(const char *method, const char *url, nsec_t timeout, ProbeReply *reply);
 void probe_reply_clear(ProbeReply *reply); /* Fits _cleanup_(). */
+
+/* The same for a path under /computeMetadata/v1/ on the VM's metadata server. */
+int probe_metadata(const char *path, nsec_t timeout, ProbeReply *reply);

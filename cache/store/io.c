@@ -204,6 +204,13 @@ static int open_ring(IoQueue *queue)
     return r;
 }
 
+static _Atomic bool has_used_ring;
+
+bool io_has_used_uring(void)
+{
+    return has_used_ring;
+}
+
 int io_queue_new(Loop *loop, IoEngine engine, IoQueue **ret)
 {
     _cleanup_free_ IoQueue *queue = xnew(IoQueue);
@@ -217,6 +224,9 @@ int io_queue_new(Loop *loop, IoEngine engine, IoQueue **ret)
         return r;
     if (r < 0)
         log_once(LOG_INFO, "io_uring is not available (%s): using threads for disk I/O", strerror(-r));
+
+    if (queue->has_ring)
+        has_used_ring = true;
 
     for (size_t i = 0; i < THREAD_COUNT && !queue->has_ring; i++)
         queue->threads[i] = thread_start("disk", run_thread, queue);

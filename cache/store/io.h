@@ -29,3 +29,6 @@ typedef struct IoOperation {
 int io_queue_new(Loop *loop, IoEngine engine, IoQueue **ret);
 void io_queue_free(IoQueue *queue); /* Must be idle. Accepts NULL. */
 void io_submit(IoQueue *queue, IoOperation *operation);
+
+/* Whether any queue of this process has gone through io_uring. */
+bool io_has_used_uring(void);

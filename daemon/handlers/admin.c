@@ -3,6 +3,7 @@
 #include <jansson.h>
 
 #include "base/metrics.h"
+#include "daemon/handlers/checkup.h"
 #include "daemon/worker.h"
 
 typedef struct OwnRoute {
@@ -60,10 +61,8 @@ static void answer_expire(const Service *service, Reply *reply)
 }
 
 static const OwnRoute routes[] = {
-    {"healthz", "GET", answer_health},
-    {"metrics", "GET", answer_metrics},
-    {"status", "GET", answer_status},
-    {"expire", "POST", answer_expire},
+    {"healthz", "GET", answer_health},  {"metrics", "GET", answer_metrics}, {"status", "GET", answer_status},
+    {"checkup", "GET", checkup_answer}, {"expire", "POST", answer_expire},
 };
 
 static void respond(Exchange *exchange)

@@ -144,6 +144,7 @@ class TokenServer(Service):
         text = {
             "/": "computeMetadata/\n",
             "/instance": "service-accounts/\n",
+            "/instance/zone": "projects/1/zones/us-central1-a",
             "/project/project-id": PROJECT,
             "/instance/service-accounts/default/email": self.vm_identity,
         }.get(path)

@@ -218,12 +218,18 @@ static int use_file(Identity *identity, const char *path, const char *named_by, 
     return 0;
 }
 
-static void use_metadata_server(Identity *identity)
+const char *metadata_server_host(void)
 {
     /* By address, so that a machine outside Google Cloud does not wait for DNS. */
     const char *host = environment("GCE_METADATA_HOST") ?: environment("GCE_METADATA_ROOT");
 
-    host = host ?: environment("GCE_METADATA_IP") ?: "169.254.169.254";
+    return host ?: environment("GCE_METADATA_IP") ?: "169.254.169.254";
+}
+
+static void use_metadata_server(Identity *identity)
+{
+    const char *host = metadata_server_host();
+
     identity->kind = IDENTITY_METADATA;
     identity->token_url = xasprintf("http://%s/computeMetadata/v1/instance/service-accounts/default/token", host);
     identity->description = xstrdup("the metadata server's service account");

@@ -42,3 +42,6 @@ int read_credential_file(const char *path, Buffer *contents);
 
 /* Sets the message and yields a negative errno. */
 #define auth_fail(ret_error, ...) (*(ret_error) = xasprintf(__VA_ARGS__), -EINVAL)
+
+/* "host" or "host:port". */
+const char *metadata_server_host(void);
