@@ -36,6 +36,8 @@
     X(zero_copy_bytes, GAUGE, "RAM held by hot data that is sent without copying")                             \
     X(memory_waits_total, COUNTER, "Times that a read had to wait for RAM")                                    \
     X(disk_bytes, GAUGE, "Disk space in segments that hold data")                                              \
+    X(disk_pinned_bytes, GAUGE, "Disk space in pinned segments")                                               \
+    X(disk_unread_bytes, GAUGE, "Disk space in segments of uploads that nobody has read")                      \
     X(disk_read_bytes_total, COUNTER, "Bytes read from the cache disks")                                       \
     X(disk_written_bytes_total, COUNTER, "Bytes written to the cache disks")                                   \
     X(disk_write_queue_bytes, GAUGE, "Bytes waiting to be written")                                            \

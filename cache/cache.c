@@ -41,12 +41,14 @@ int cache_open(const CacheOptions *options, Cache **ret)
     cache->lane_count = options->lane_count;
     cache->io_engine = options->io_engine;
     cache->disk_timeout = options->disk_timeout;
+    cache->pins = pins_new(cache);
     *ret = cache;
     return 0;
 }
 
 void cache_close(Cache *cache)
 {
+    pins_free(cache->pins);
     free(cache->quarantine);
     free(cache->series);
     free(cache->streams);

@@ -13,8 +13,10 @@ typedef struct Lane Lane;
 typedef struct CacheOptions {
     char *const *directories;
     size_t directory_count;
-    uint64_t size;       /* Over all directories; or 0 and: */
-    double size_percent; /* of the space available. */
+    uint64_t size;          /* Over all directories; or 0 and: */
+    double size_percent;    /* of the space available. */
+    double written_percent; /* Of a full disk, the most for uploads that nobody has read. */
+    double pinned_percent;
     uint64_t memory;
     size_t lane_count;
     IoEngine io_engine;

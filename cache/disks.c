@@ -264,6 +264,7 @@ static void open_store_and_index(Disks *disks, const CacheOptions *options, uint
     }
     disks->evictions_per_sweep = slot_total / 4 + 1;
     disks->store = store_new(store_disks, disks->count, disks->segment_size, save_segment, disks);
+    store_set_shares(disks->store, options->written_percent, options->pinned_percent);
     if (first->capacity == 0)
         return;
 

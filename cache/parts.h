@@ -4,6 +4,7 @@
 #include "cache/disks.h"
 #include "cache/names/names.h"
 #include "cache/names/vouchers.h"
+#include "cache/pins.h"
 #include "cache/pool/shelves.h"
 
 #define RECENT_FRAGMENTS 256
@@ -22,6 +23,7 @@ struct Cache {
     Shelves *shelves; /* Or NULL. */
     Trust *trust;
     Names *names;
+    Pins *pins;
     Vouchers *vouchers;
     struct Lookups *lookups;
     struct Surveys *surveys;
@@ -34,6 +36,7 @@ struct Cache {
     IoEngine io_engine;
     nsec_t disk_timeout;
     _Atomic bool is_draining;
+    _Atomic size_t staged_blocks; /* That uploads are filling. */
 };
 
 struct Lane {

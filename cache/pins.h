@@ -4,6 +4,7 @@
  * data is cached like any other. One thread scans the index for these jobs, in short steps and one job at a time. */
 #pragma once
 #include "cache/cache.h"
+#include "cache/key.h"
 
 typedef struct Selection {
     const char *key; /* "bucket/name" */
@@ -29,7 +30,7 @@ typedef struct CacheScan {
 
 /* Replaces all pins with copies of these. They hold at once for what is written from now on, and for what is on disk
  * already once the scan, which may be NULL, is done. Segments stay pinned over a restart until the first call. */
-void cache_set_pins(Lane *lane, const Selection *pins, size_t count, CacheScan *scan);
+void cache_set_pins(Lane *lane, const Selection *selections, size_t count, CacheScan *scan);
 
 /* The most that can be pinned, in bytes. */
 uint64_t cache_pin_capacity(const Cache *cache);
@@ -44,3 +45,4 @@ typedef struct Pins Pins;
 Pins *pins_new(Cache *cache);
 void pins_free(Pins *pins);
 bool pins_match(Pins *pins, const char *key);
+void pins_hold(Pins *pins, SegmentId segment); /* It has been given a block that matches. */

@@ -94,6 +94,8 @@ static int open_cache(Service *service)
                             .directory_count = settings->cache_dir.count,
                             .size = settings->cache_size.bytes,
                             .size_percent = settings->cache_size.percent,
+                            .written_percent = settings->written_share,
+                            .pinned_percent = settings->pin_share,
                             .memory = settings->memory,
                             .lane_count = settings->workers,
                             .io_engine = engines[settings->io_engine],

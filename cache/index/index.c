@@ -42,6 +42,7 @@ struct Index {
     IndexOptions options;
     char *path;
     _Atomic uint64_t pending_bytes;
+    _Atomic uint64_t retired_count;
     _Atomic int failure;
     _Atomic bool is_full;
     _Atomic bool wants_sweep;
@@ -49,6 +50,7 @@ struct Index {
     Lock lock; /* Taken after a shard's. */
     pthread_cond_t changed;
     ChangeList queue;
+    uint64_t queued_count;
     bool stopping;
 
     /* The thread's own. */
@@ -151,6 +153,7 @@ static void enqueue(Index *index, Shard *shard, uint64_t hash, DatabaseChange wa
     if (STAILQ_EMPTY(&index->queue))
         pthread_cond_signal(&index->changed);
     STAILQ_INSERT_TAIL(&index->queue, change, link);
+    index->queued_count++;
 }
 
 static void retire(Index *index, Change *change)
@@ -162,6 +165,7 @@ static void retire(Index *index, Change *change)
             HASH_DELETE(hh, shard->overlay, change);
     }
     index->pending_bytes -= cost_of(change);
+    index->retired_count++;
     metric_subtract(index_pending_changes, 1);
     free(change);
 }
@@ -255,6 +259,22 @@ void index_scan(Index *index, Slice from, bool backwards, DatabaseVisitor visit,
 int index_peek(Index *index, Slice from, DatabaseVisitor visit, void *context)
 {
     return database_scan(index->database, from, false, visit, context);
+}
+
+uint64_t index_mark(Index *index)
+{
+    LOCK_SCOPE(&index->lock);
+    return index->queued_count;
+}
+
+bool index_has_committed(const Index *index, uint64_t mark)
+{
+    return index->retired_count >= mark;
+}
+
+bool index_is_behind(const Index *index)
+{
+    return index->pending_bytes > index->options.memory / 2;
 }
 
 void index_request_sweep(Index *index)

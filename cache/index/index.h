@@ -63,4 +63,9 @@ void index_scan(Index *index, Slice from, bool backwards, DatabaseVisitor visit,
 /* Looks at a committed record from within the is_dead hook. */
 int index_peek(Index *index, Slice from, DatabaseVisitor visit, void *context);
 
+/* For a thread that can wait: whether all changes before a mark are dealt with, and whether to hold back more. */
+uint64_t index_mark(Index *index);
+bool index_has_committed(const Index *index, uint64_t mark);
+bool index_is_behind(const Index *index);
+
 void index_request_sweep(Index *index);

@@ -5,8 +5,6 @@
 
 _Static_assert(__BYTE_ORDER == __LITTLE_ENDIAN, "records are stored as they lie in memory");
 
-#define LONGEST_WHOLE_NAME (DATABASE_LONGEST_KEY - 1 - SHA256_DIGEST_LENGTH)
-
 enum {
     FLAG_HAS_CRC32C = 1 << 0,
     FLAG_MAY_GROW = 1 << 1,
@@ -73,6 +71,16 @@ Slice record_name_in_key(Slice key)
     if (key.size == 0 || record_kind(key) != RECORD_NAME || key.size - 1 > LONGEST_WHOLE_NAME)
         return (Slice){0};
     return (Slice){(const char *)key.data + 1, key.size - 1};
+}
+
+uint64_t record_block_in_key(Slice key)
+{
+    uint64_t number;
+
+    if (key.size != 1 + sizeof(BlockKey) || record_kind(key) != RECORD_BLOCK)
+        return UINT64_MAX;
+    memcpy(&number, (const char *)key.data + 1 + sizeof(ContentId), sizeof(number));
+    return be64toh(number);
 }
 
 bool record_key_is_block_of(Slice key, const ContentId *content)

@@ -4,6 +4,12 @@
 #include "cache/key.h"
 #include "cache/origin.h"
 
+/* A longer name is cut, and followed by its SHA-256. */
+#define LONGEST_WHOLE_NAME (DATABASE_LONGEST_KEY - 1 - 32)
+
+/* The name of an older generation's record has this between name and generation. No object's name can hold it. */
+#define GENERATION_SEPARATOR '\n'
+
 /* The first byte of a key. */
 typedef enum RecordKind {
     RECORD_BLOCK = 'b',
@@ -50,6 +56,7 @@ static inline RecordKind record_kind(Slice key)
 
 /* Has no data if the key is of another kind, or if the name had to be cut. */
 Slice record_name_in_key(Slice key);
+uint64_t record_block_in_key(Slice key); /* UINT64_MAX if the key is of another kind. */
 bool record_key_is_block_of(Slice key, const ContentId *content);
 
 void name_record_encode(const NameRecord *record, Buffer *value);

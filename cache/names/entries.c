@@ -165,6 +165,17 @@ Entry *entries_find_or_add(Entries *entries, const char *key)
     return entry ? entry : add(entries, key);
 }
 
+void entries_visit(Entries *entries, const char *prefix, void (*visit)(Entry *entry, void *context), void *context)
+{
+    for (Shard *shard = entries->shards; shard < entries->shards + SHARD_COUNT; shard++) {
+        LOCK_SCOPE(&shard->lock);
+
+        for (Entry *entry = shard->table; entry; entry = entry->hh.next)
+            if (entry->key[0] != LISTING_MARK && startswith(entry->key, prefix))
+                visit(entry, context);
+    }
+}
+
 void entry_save(Entries *entries, const Entry *entry)
 {
     RecordKey storage;

@@ -24,9 +24,6 @@ typedef struct Entry {
     char key[];
 } Entry;
 
-/* The key of an entry for an older generation has this between name and generation. No name can hold it. */
-#define GENERATION_SEPARATOR '\n'
-
 /* The key of a listing, which is kept in RAM only, begins with this. No bucket's name can. */
 #define LISTING_MARK '?'
 
@@ -36,6 +33,9 @@ void entries_free(Entries *entries);
 Lock *entries_lock(Entries *entries, const char *key);
 Entry *entries_find(Entries *entries, const char *key);
 Entry *entries_find_or_add(Entries *entries, const char *key);
+
+/* Calls that for the entries in RAM whose keys begin so, taking their locks itself. */
+void entries_visit(Entries *entries, const char *prefix, void (*visit)(Entry *entry, void *context), void *context);
 
 /* Takes a reference unless the version is NULL. */
 void entry_set_version(Entries *entries, Entry *entry, Version *version);

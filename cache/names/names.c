@@ -27,6 +27,11 @@ void names_free(Names *names)
     free(names);
 }
 
+ContentId names_new_content_id(Names *names)
+{
+    return (ContentId){names->run, ++names->last_serial};
+}
+
 static char *older_key(const char *key, uint64_t generation)
 {
     return xasprintf("%s%c%" PRIu64, key, GENERATION_SEPARATOR, generation);
@@ -77,15 +82,20 @@ static bool has_same_bytes(const ObjectInfo *a, const ObjectInfo *b)
            (!a->has_crc32c || !b->has_crc32c || a->crc32c == b->crc32c);
 }
 
+static bool is_only_offered(const Version *version)
+{
+    return version->media.size == 0 && version->resource.size == 0;
+}
+
 /* The version that a finding describes, with all of the known one that still applies. */
 static Version *merge(Names *names, Version *known, const Finding *finding)
 {
     ObjectInfo info = *finding->info;
     Slice project = slice_of_text(finding->project), media = finding->media, resource = finding->resource;
 
-    if (!known || !has_same_bytes(&known->info, &info) || (info.has_crc32c && !known->info.has_crc32c)) {
-        _cleanup_(content_unrefp) Content *content =
-            content_new((ContentId){names->run, ++names->last_serial}, finding->key, &info);
+    if (!known || !has_same_bytes(&known->info, &info) || (info.has_crc32c && !known->info.has_crc32c) ||
+        (!info.has_crc32c && is_only_offered(known))) {
+        _cleanup_(content_unrefp) Content *content = content_new(names_new_content_id(names), finding->key, &info);
         return version_new(finding->key, &info, content, project, media, resource);
     }
 
@@ -107,6 +117,8 @@ static Version *update(Names *names, Entry *entry, const Finding *finding, bool 
     Version *version = finding->info ? merge(names, entry->version, finding) : NULL;
     bool is_unwritten = trust_is_unwritten(names->trust, finding->key, finding->ticket);
 
+    if (version && finding->prepare)
+        finding->prepare(version, finding->context);
     if (!is_unwritten && !finding->is_from_listing)
         metric_count(lookups_discarded_total);
     if (finding->ticket < entry->heard_at)
@@ -223,6 +235,43 @@ static void drop(Names *names, Entry *entry, const Version *version)
 void names_drop(Names *names, const Version *version)
 {
     act_on_entry(names, version->key, version->info.generation, drop, version);
+}
+
+Version *names_offer(Names *names, const char *key, const ObjectInfo *info, ContentId id)
+{
+    LOCK_SCOPE(entries_lock(names->entries, key));
+    Entry *entry = entries_find_or_add(names->entries, key);
+
+    if (has_generation(entry, info->generation))
+        return NULL;
+
+    _cleanup_(content_unrefp) Content *content = content_new(id, key, info);
+    Version *version = version_new(key, info, content, (Slice){0}, (Slice){0}, (Slice){0});
+    entry->is_volatile |= entry->version != NULL;
+    entry_set_version(names->entries, entry, version);
+    expire(names, entry, NULL);
+    return version;
+}
+
+static void forget(Entry *entry, void *context)
+{
+    Names *names = context;
+
+    entry_set_version(names->entries, entry, NULL);
+    expire(names, entry, NULL);
+}
+
+void names_forget(Names *names, const char *key, bool is_prefix)
+{
+    if (is_prefix) {
+        entries_visit(names->entries, key, forget, names);
+        return;
+    }
+
+    LOCK_SCOPE(entries_lock(names->entries, key));
+    Entry *entry = entries_find(names->entries, key);
+    if (entry)
+        forget(entry, names);
 }
 
 Belief names_find_listing(Names *names, const char *key)

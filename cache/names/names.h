@@ -24,6 +24,10 @@ typedef struct Finding {
     const ObjectInfo *info; /* NULL if there is no such object. */
     Slice media, resource;
     bool is_from_listing; /* Which proves no right to read, and so renews nothing. */
+
+    /* Called with the version before any reader can find it, and must not use Names. May be NULL. */
+    void (*prepare)(Version *version, void *context);
+    void *context;
 } Finding;
 
 Names *names_new(Index *index, const Trust *trust, uint64_t memory);
@@ -43,6 +47,15 @@ bool names_confirm(Names *names, const char *key, const ObjectInfo *live, Ticket
 /* Both do nothing if the name has moved on to other bytes. */
 void names_save(Names *names, const Version *version);
 void names_drop(Names *names, const Version *version);
+
+ContentId names_new_content_id(Names *names);
+
+/* Notes that those bytes were uploaded as that object. It gets no trust and no blobs, so it is served only once a
+ * look-up has found the same. Returns a reference, or NULL if a reader has met that generation first. */
+Version *names_offer(Names *names, const char *key, const ObjectInfo *info, ContentId id);
+
+/* Drops the version of that entry, or those of all entries in RAM whose keys begin so. */
+void names_forget(Names *names, const char *key, bool is_prefix);
 
 /* Listings, by a key of the caller's choice. The ticket does not take writes into account. */
 Belief names_find_listing(Names *names, const char *key);

@@ -7,6 +7,15 @@
 /* A sweep takes a name that has no blocks on disk just then, so new blocks save it again. */
 #define NAME_SAVE_INTERVAL MINUTE
 
+bool location_of_block(Cache *cache, const BlockKey *key, uint32_t size, Location *ret)
+{
+    _cleanup_(buffer_clear) Buffer value = {0};
+    RecordKey storage;
+
+    return cache->index && index_get(cache->index, record_key_of_block(key, &storage), &value) &&
+           location_decode((Slice){value.data, value.size}, size, ret) && store_is_live(cache->store, ret->segment);
+}
+
 static bool read_location(Cache *cache, Content *content, uint64_t index, Location *ret)
 {
     uint32_t size = content_block_size(content, index);
@@ -15,12 +24,7 @@ static bool read_location(Cache *cache, Content *content, uint64_t index, Locati
         LOCK_SCOPE(&content->lock);
         return location_decode((Slice){content->location, location_size(size)}, size, ret);
     }
-
-    _cleanup_(buffer_clear) Buffer value = {0};
-    RecordKey storage;
-    return cache->index &&
-           index_get(cache->index, record_key_of_block(&(BlockKey){content->id, index}, &storage), &value) &&
-           location_decode((Slice){value.data, value.size}, size, ret);
+    return location_of_block(cache, &(BlockKey){content->id, index}, size, ret);
 }
 
 bool location_find(Cache *cache, Content *content, uint64_t index, Location *ret)
@@ -28,10 +32,10 @@ bool location_find(Cache *cache, Content *content, uint64_t index, Location *ret
     return read_location(cache, content, index, ret) && store_is_readable(cache->store, ret->segment);
 }
 
-void location_save(Cache *cache, const Version *version, uint64_t index, const Location *location)
+void location_save(Cache *cache, const Version *version, uint64_t index, uint32_t size, const Location *location)
 {
     Content *content = version->content;
-    Slice value = {location, location_size(content_block_size(content, index))};
+    Slice value = {location, location_size(size)};
     RecordKey storage;
 
     if (content_is_small(content)) {

@@ -4,7 +4,10 @@
 
 /* False unless the block is on a disk that can be read. */
 bool location_find(Cache *cache, Content *content, uint64_t index, Location *ret);
-void location_save(Cache *cache, const Version *version, uint64_t index, const Location *location);
+void location_save(Cache *cache, const Version *version, uint64_t index, uint32_t size, const Location *location);
+
+/* For a block that has its own record. False unless its segment is still there. */
+bool location_of_block(Cache *cache, const BlockKey *key, uint32_t size, Location *ret);
 
 /* In RAM, on its way there, or on disk. */
 bool block_is_cached(Cache *cache, Content *content, uint64_t index);

@@ -14,6 +14,7 @@ typedef struct Item {
     uint64_t index;
     uint32_t size;
     uint32_t offset; /* Within its write. */
+    bool is_upload;
     STAILQ_ENTRY(Item) link;
     uint32_t chunk_crcs[];
 } Item;
@@ -25,6 +26,7 @@ typedef struct Write {
     Spill *spill;
     Block *memory;
     uint32_t size;
+    SegmentClass class;
     ItemList items;
     Extent extent;
     IoOperation operation;
@@ -36,7 +38,7 @@ struct Spill {
     ItemList waiting;
     size_t waiting_count;
     size_t writes_in_flight;
-    Write *pack; /* Being filled. */
+    Write *packs[SEGMENT_CLASS_COUNT]; /* Being filled. */
     Timer pack_timer;
     Timer retry_timer;
 };
@@ -54,7 +56,8 @@ Spill *spill_new(Lane *lane)
 
 void spill_free(Spill *spill)
 {
-    assert(spill->waiting_count == 0 && !spill->pack);
+    assert(spill->waiting_count == 0 && spill->writes_in_flight == 0);
+    timer_stop(spill->lane->loop, &spill->pack_timer);
     timer_stop(spill->lane->loop, &spill->retry_timer);
     free(spill);
 }
@@ -68,13 +71,16 @@ static Block *find_block(Spill *spill, const Item *item)
 /* Without an extent, it was not written. */
 static void finish_item(Spill *spill, Item *item, const Extent *extent)
 {
+    Cache *cache = spill->lane->cache;
     Block *block = find_block(spill, item);
 
     if (extent) {
         Location location = {extent->segment, extent->offset + item->offset, {0}};
 
         memcpy(location.chunk_crcs, item->chunk_crcs, chunk_count(item->size) * sizeof(uint32_t));
-        location_save(spill->lane->cache, item->version, item->index, &location);
+        location_save(cache, item->version, item->index, item->size, &location);
+        if (pins_match(cache->pins, item->version->key))
+            pins_hold(cache->pins, extent->segment);
     } else
         metric_add(disk_skipped_bytes_total, item->size);
     if (block)
@@ -136,12 +142,12 @@ static void on_written(IoOperation *operation, int result)
     pump(spill);
 }
 
-static void submit(Write *write, SegmentClass class)
+static void submit(Write *write)
 {
     Spill *spill = write->spill;
     uint32_t length = ROUND_UP(write->size, IO_ALIGNMENT);
 
-    if (!store_begin_write(spill->lane->cache->store, class, length, &write->extent)) {
+    if (!store_begin_write(spill->lane->cache->store, write->class, length, &write->extent)) {
         finish_write(write, false);
         return;
     }
@@ -159,16 +165,17 @@ static void submit(Write *write, SegmentClass class)
     io_submit(spill->lane->io, &write->operation);
 }
 
-static void submit_pack(Timer *timer)
+static void submit_packs(Timer *timer)
 {
     Spill *spill = CONTAINER_OF(timer, Spill, pack_timer);
 
-    timer_stop(spill->lane->loop, timer);
-    submit(TAKE_PTR(spill->pack), SEGMENT_PACKED);
+    for (size_t i = 0; i < SEGMENT_CLASS_COUNT; i++)
+        if (spill->packs[i])
+            submit(TAKE_PTR(spill->packs[i]));
 }
 
 /* Of that block, or else of a new pack. NULL if it has to wait. */
-static Write *new_write(Spill *spill, Block *block)
+static Write *new_write(Spill *spill, SegmentClass class, Block *block)
 {
     BlockPool *pool = spill->lane->cache->pool;
 
@@ -182,19 +189,30 @@ static Write *new_write(Spill *spill, Block *block)
     }
 
     Write *write = xnew(Write);
-    *write = (Write){.spill = spill, .memory = memory};
+    *write = (Write){.spill = spill, .memory = memory, .class = class};
     STAILQ_INIT(&write->items);
     spill->lane->operations++;
     return write;
 }
 
-static Write *pack_with_room(Spill *spill, uint32_t size)
+static Write *pack_with_room(Spill *spill, SegmentClass class, uint32_t size)
 {
-    if (spill->pack && spill->pack->size + size > PACK_BYTES)
-        submit_pack(&spill->pack_timer);
-    if (!spill->pack && (spill->pack = new_write(spill, NULL)))
-        timer_start(spill->lane->loop, &spill->pack_timer, PACK_DELAY, submit_pack);
-    return spill->pack;
+    Write **pack = &spill->packs[class];
+
+    if (*pack && (*pack)->size + size > PACK_BYTES)
+        submit(TAKE_PTR(*pack));
+    if (!*pack && (*pack = new_write(spill, class, NULL)) && !timer_is_running(&spill->pack_timer))
+        timer_start(spill->lane->loop, &spill->pack_timer, PACK_DELAY, submit_packs);
+    return *pack;
+}
+
+static SegmentClass class_of(const Spill *spill, const Item *item)
+{
+    if (pins_match(spill->lane->cache->pins, item->version->key))
+        return SEGMENT_PINNED;
+    if (item->is_upload)
+        return SEGMENT_WRITTEN;
+    return item->size < PACKED_BLOCK_LIMIT ? SEGMENT_PACKED : SEGMENT_ALIGNED;
 }
 
 static Item *pop_waiting(Spill *spill)
@@ -217,14 +235,17 @@ static bool take_oldest(Spill *spill)
 {
     Item *item = STAILQ_FIRST(&spill->waiting);
     _cleanup_(block_unrefp) Block *block = find_block(spill, item);
+    const Content *content = item->version->content;
 
-    if (!block || block->state != BLOCK_READY || item->version->content->is_condemned) {
-        skip_oldest(spill, content_is_small(item->version->content) ? 1 : DIV_ROUND_UP(spill->waiting_count, 4));
+    if (!block || block->state != BLOCK_READY || content->is_condemned) {
+        bool is_alone = content_is_small(content) || content->is_condemned;
+        skip_oldest(spill, is_alone ? 1 : DIV_ROUND_UP(spill->waiting_count, 4));
         return true;
     }
 
     bool is_packed = item->size < PACKED_BLOCK_LIMIT;
-    Write *write = is_packed ? pack_with_room(spill, item->size) : new_write(spill, block);
+    SegmentClass class = class_of(spill, item);
+    Write *write = is_packed ? pack_with_room(spill, class, item->size) : new_write(spill, class, block);
     if (!write)
         return false;
 
@@ -236,7 +257,7 @@ static bool take_oldest(Spill *spill)
     if (is_packed)
         memcpy(write->memory->data + item->offset, block->data, block->size);
     else
-        submit(write, SEGMENT_ALIGNED);
+        submit(write);
     spill->lane->operations--;
     return true;
 }
@@ -254,7 +275,7 @@ static void pump(Spill *spill)
         timer_start(spill->lane->loop, &spill->retry_timer, RETRY_DELAY, retry);
 }
 
-void spill_block(Spill *spill, Version *version, Block *block)
+static void enqueue(Spill *spill, Version *version, Block *block, bool is_upload)
 {
     Cache *cache = spill->lane->cache;
     SegmentId segment = block->segment;
@@ -267,10 +288,21 @@ void spill_block(Spill *spill, Version *version, Block *block)
         skip_oldest(spill, MOST_WAITING / 4);
 
     Item *item = xmalloc(sizeof(Item) + chunk_count(block->size) * sizeof(uint32_t));
-    *item = (Item){.version = version_ref(version), .index = block->key.index, .size = block->size};
+    *item =
+        (Item){.version = version_ref(version), .index = block->key.index, .size = block->size, .is_upload = is_upload};
     STAILQ_INSERT_TAIL(&spill->waiting, item, link);
     spill->waiting_count++;
     spill->lane->operations++;
     metric_add(disk_write_queue_bytes, block->size);
     pump(spill);
+}
+
+void spill_block(Spill *spill, Version *version, Block *block)
+{
+    enqueue(spill, version, block, false);
+}
+
+void spill_written_block(Spill *spill, Version *version, Block *block)
+{
+    enqueue(spill, version, block, true);
 }

@@ -12,3 +12,6 @@ void spill_free(Spill *spill); /* Must be idle. */
 
 /* Does nothing if the block, which must be whole and checksummed, is on disk or on its way there. */
 void spill_block(Spill *spill, Version *version, Block *block);
+
+/* The same for a block of an upload, which goes to segments that are capped until someone reads them. */
+void spill_written_block(Spill *spill, Version *version, Block *block);

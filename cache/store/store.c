@@ -12,8 +12,13 @@
 #define READ_PARDON (5 * SECOND)
 #define FEWEST_SLOTS 3
 
+/* An upload that is still unread after the cache has turned over this many times is no longer spared. */
+#define UNREAD_TURNOVERS 4
+
 typedef struct Slot {
     _Atomic SegmentId segment;
+    _Atomic Standing standing;
+    bool is_pin_in_doubt;
     uint64_t sequence;
     uint32_t filled;
     uint32_t writes_in_flight;
@@ -32,6 +37,7 @@ typedef struct Disk {
     uint32_t slot_count;
     uint32_t usable_slots;
     uint32_t next_empty;
+    uint32_t standing_counts[STANDING_COUNT]; /* Not kept for ordinary ones. */
     uint32_t writes_in_flight;
     Slot *open[SEGMENT_CLASS_COUNT];
 
@@ -46,6 +52,8 @@ struct Store {
     Disk disks[STORE_MOST_DISKS];
     size_t disk_count;
     uint64_t segment_size;
+    uint32_t slot_total;
+    double percents[STANDING_COUNT];
     Evictor *evictor;
     SegmentSaver save;
     void *context;
@@ -75,6 +83,7 @@ Store *store_new(const StoreDisk *disks, size_t disk_count, uint64_t segment_siz
         if (count == 0)
             metric_count(disks_degraded);
     }
+    store->slot_total = slot_total;
     store->evictor = evictor_new(MAX(slot_total, 1), segment_size);
     return store;
 }
@@ -85,6 +94,50 @@ void store_free(Store *store)
         free(store->disks[i].slots);
     evictor_free(store->evictor);
     free(store);
+}
+
+void store_set_shares(Store *store, double unread_percent, double pinned_percent)
+{
+    store->percents[STANDING_UNREAD] = unread_percent;
+    store->percents[STANDING_PINNED] = pinned_percent;
+}
+
+/* In slots. Something is always left for ordinary data. */
+static uint32_t share_of(const Store *store, const Disk *disk, Standing standing)
+{
+    double percent = store->percents[standing];
+    uint32_t slots = MAX((uint32_t)(disk->usable_slots * percent / 100), percent > 0 ? 1U : 0U);
+
+    return MIN(slots, disk->usable_slots - MIN(disk->usable_slots, FEWEST_SLOTS - 1));
+}
+
+static void count_standing(const Store *store, Disk *disk, Standing standing, int change)
+{
+    if (standing == STANDING_ORDINARY)
+        return;
+    disk->standing_counts[standing] += change;
+    metric_add_to(standing == STANDING_PINNED ? METRIC_disk_pinned_bytes : METRIC_disk_unread_bytes,
+                  change * (int64_t)store->segment_size);
+}
+
+static void set_standing(const Store *store, Disk *disk, Slot *slot, Standing standing)
+{
+    count_standing(store, disk, slot->standing, -1);
+    count_standing(store, disk, standing, 1);
+    slot->standing = standing;
+    slot->is_pin_in_doubt = false;
+}
+
+static bool may_pin_more(const Store *store, const Disk *disk)
+{
+    return disk->standing_counts[STANDING_PINNED] < share_of(store, disk, STANDING_PINNED);
+}
+
+static void close_slot(Disk *disk, const Slot *slot)
+{
+    for (size_t i = 0; i < SEGMENT_CLASS_COUNT; i++)
+        if (disk->open[i] == slot)
+            disk->open[i] = NULL;
 }
 
 static Disk *disk_of(const Store *store, SegmentId segment)
@@ -104,16 +157,19 @@ static Slot *slot_of(const Store *store, SegmentId segment)
                                                                                 : NULL;
 }
 
-static void occupy(Store *store, SegmentId segment, uint64_t sequence)
+static void occupy(Store *store, SegmentId segment, uint64_t sequence, Standing standing)
 {
     Slot *slot = slot_of(store, segment);
+    Disk *disk = disk_of(store, segment);
 
+    close_slot(disk, slot);
+    set_standing(store, disk, slot, standing);
     if (slot->segment == SEGMENT_NONE)
         metric_add(disk_bytes, store->segment_size);
     slot->segment = segment;
     slot->sequence = store->last_sequence = sequence;
     slot->filled = 0;
-    evictor_fill(store->evictor, disk_of(store, segment)->first_slot + position_of(segment));
+    evictor_fill(store->evictor, disk->first_slot + position_of(segment));
 }
 
 static int compare_sequences(const void *a, const void *b)
@@ -126,15 +182,20 @@ void store_restore(Store *store, SegmentRecord *records, size_t count)
 {
     if (count > 0)
         qsort(records, count, sizeof(*records), compare_sequences);
-    for (size_t i = 0; i < count; i++)
-        if (slot_of(store, records[i].id) &&
-            disk_of(store, records[i].id)->directory->state.id == records[i].directory_id)
-            occupy(store, records[i].id, records[i].sequence);
+    for (const SegmentRecord *record = records; count > 0; record++, count--) {
+        const Disk *disk = disk_of(store, record->id);
+        bool keeps_standing =
+            record->standing == STANDING_UNREAD || (record->standing == STANDING_PINNED && may_pin_more(store, disk));
+
+        if (slot_of(store, record->id) && disk->directory->state.id == record->directory_id)
+            occupy(store, record->id, record->sequence,
+                   keeps_standing ? (Standing)record->standing : STANDING_ORDINARY);
+    }
 }
 
 static void save(Store *store, const Disk *disk, const Slot *slot, bool replaces_another)
 {
-    SegmentRecord record = {slot->segment, disk->directory->state.id, slot->sequence};
+    SegmentRecord record = {slot->segment, disk->directory->state.id, slot->sequence, slot->standing};
     store->save(&record, replaces_another, store->context);
 }
 
@@ -160,9 +221,8 @@ int store_surrender_slot(Store *store)
             disk->usable_slots--;
 
         Slot *slot = &disk->slots[disk->usable_slots];
-        for (size_t class = 0; class < SEGMENT_CLASS_COUNT; class ++)
-            if (disk->open[class] == slot)
-                disk->open[class] = NULL;
+        close_slot(disk, slot);
+        set_standing(store, disk, slot, STANDING_ORDINARY);
         if (atomic_exchange(&slot->segment, SEGMENT_NONE) != SEGMENT_NONE)
             metric_subtract(disk_bytes, store->segment_size);
 
@@ -215,35 +275,94 @@ static void note_outcome(Disk *disk, Health *health, int error)
     report_health(disk);
 }
 
-static bool is_evictable(uint32_t evictor_slot, void *context)
-{
-    const Disk *disk = context;
-    uint32_t position = evictor_slot - disk->first_slot;
+typedef struct Search {
+    const Store *store;
+    const Disk *disk;
+    bool is_last_resort;
+} Search;
 
-    if (position >= disk->usable_slots)
-        return false;
-    const Slot *slot = &disk->slots[position];
-    return slot->writes_in_flight == 0 && slot != disk->open[SEGMENT_PACKED] && slot != disk->open[SEGMENT_ALIGNED];
+static bool is_open(const Disk *disk, const Slot *slot)
+{
+    for (size_t i = 0; i < SEGMENT_CLASS_COUNT; i++)
+        if (disk->open[i] == slot)
+            return true;
+    return false;
 }
 
-static Slot *open_segment(Store *store, Disk *disk)
+static bool is_evictable(uint32_t evictor_slot, void *context)
 {
+    const Search *search = context;
+    const Store *store = search->store;
+    uint32_t position = evictor_slot - search->disk->first_slot;
+
+    if (position >= search->disk->usable_slots)
+        return false;
+
+    const Slot *slot = &search->disk->slots[position];
+    bool is_spared = slot->standing == STANDING_UNREAD &&
+                     store->last_sequence - slot->sequence < (uint64_t)UNREAD_TURNOVERS * store->slot_total;
+    return slot->writes_in_flight == 0 && slot->standing != STANDING_PINNED &&
+           (search->is_last_resort || (!is_spared && !is_open(search->disk, slot)));
+}
+
+static Slot *oldest_unread(const Disk *disk)
+{
+    Slot *oldest = NULL;
+
+    for (Slot *slot = disk->slots; slot < disk->slots + disk->usable_slots; slot++)
+        if (slot->standing == STANDING_UNREAD && slot->writes_in_flight == 0 &&
+            (!oldest || slot->sequence < oldest->sequence))
+            oldest = slot;
+    return oldest;
+}
+
+static Slot *choose_victim(Store *store, const Disk *disk, Standing newcomer)
+{
+    if (disk->standing_counts[STANDING_UNREAD] + (newcomer == STANDING_UNREAD) >
+        share_of(store, disk, STANDING_UNREAD)) {
+        Slot *oldest = oldest_unread(disk);
+        if (oldest || newcomer == STANDING_UNREAD)
+            return oldest;
+    }
+
+    uint32_t chosen;
+    if (evictor_choose(store->evictor, is_evictable, &(Search){store, disk, false}, &chosen) ||
+        evictor_choose(store->evictor, is_evictable, &(Search){store, disk, true}, &chosen))
+        return &disk->slots[chosen - disk->first_slot];
+    return NULL;
+}
+
+static Slot *open_segment(Store *store, Disk *disk, SegmentClass class)
+{
+    Standing standing = class == SEGMENT_WRITTEN ? STANDING_UNREAD : STANDING_ORDINARY;
+
     while (disk->next_empty < disk->usable_slots && disk->slots[disk->next_empty].segment != SEGMENT_NONE)
         disk->next_empty++;
 
-    uint32_t position = disk->next_empty;
-    bool evicts = position >= disk->usable_slots;
-    if (evicts) {
-        if (!evictor_choose(store->evictor, is_evictable, disk, &position))
-            return NULL;
-        position -= disk->first_slot;
-        metric_count(disk_evictions_total);
-    }
+    bool evicts = disk->next_empty >= disk->usable_slots;
+    Slot *slot = evicts ? choose_victim(store, disk, standing) : &disk->slots[disk->next_empty];
+    if (!slot)
+        return NULL;
+    metric_add(disk_evictions_total, evicts);
 
-    uint32_t slot_number = (uint32_t)(disk - store->disks) * STORE_MOST_SLOTS_PER_DISK + position;
-    occupy(store, (random_u64() | 1) << SEGMENT_SLOT_BITS | slot_number, store->last_sequence + 1);
-    save(store, disk, &disk->slots[position], evicts);
-    return &disk->slots[position];
+    uint32_t slot_number = (uint32_t)(disk - store->disks) * STORE_MOST_SLOTS_PER_DISK + (uint32_t)(slot - disk->slots);
+    occupy(store, (random_u64() | 1) << SEGMENT_SLOT_BITS | slot_number, store->last_sequence + 1, standing);
+    save(store, disk, slot, evicts);
+    return slot;
+}
+
+static void change_standing(Store *store, Disk *disk, Slot *slot, Standing standing)
+{
+    set_standing(store, disk, slot, standing);
+    save(store, disk, slot, false);
+}
+
+static bool pin(Store *store, Disk *disk, Slot *slot)
+{
+    if (slot->standing != STANDING_PINNED && may_pin_more(store, disk))
+        change_standing(store, disk, slot, STANDING_PINNED);
+    slot->is_pin_in_doubt = false;
+    return slot->standing == STANDING_PINNED;
 }
 
 /* The disk with the fewest writes under way, in turn among equals, so that a slow one gets few. */
@@ -272,9 +391,11 @@ bool store_begin_write(Store *store, SegmentClass class, uint32_t size, Extent *
         Slot **open = &disk->open[class];
 
         if (!*open || (*open)->filled + size > store->segment_size)
-            *open = open_segment(store, disk);
+            *open = open_segment(store, disk, class);
         if (!*open)
             continue;
+        if (class == SEGMENT_PINNED)
+            pin(store, disk, *open);
 
         *ret = store_locate(store, (*open)->segment, (*open)->filled);
         (*open)->filled += size;
@@ -299,6 +420,51 @@ void store_end_write(Store *store, SegmentId segment, int error)
     LOCK_SCOPE(&store->lock);
     disk->slots[position_of(segment)].writes_in_flight--;
     disk->writes_in_flight--;
+}
+
+bool store_pin(Store *store, SegmentId segment)
+{
+    LOCK_SCOPE(&store->lock);
+
+    return !store_is_live(store, segment) || pin(store, disk_of(store, segment), slot_of(store, segment));
+}
+
+bool store_is_pinned(const Store *store, SegmentId segment)
+{
+    return store_is_live(store, segment) && slot_of(store, segment)->standing == STANDING_PINNED;
+}
+
+uint64_t store_pin_capacity(Store *store)
+{
+    LOCK_SCOPE(&store->lock);
+    uint64_t slots = 0;
+
+    for (size_t i = 0; i < store->disk_count; i++)
+        slots += share_of(store, &store->disks[i], STANDING_PINNED);
+    return slots * store->segment_size;
+}
+
+void store_begin_pinning(Store *store)
+{
+    LOCK_SCOPE(&store->lock);
+
+    for (Disk *disk = store->disks; disk < store->disks + store->disk_count; disk++)
+        for (Slot *slot = disk->slots; slot < disk->slots + disk->usable_slots; slot++)
+            slot->is_pin_in_doubt = slot->standing == STANDING_PINNED;
+}
+
+size_t store_end_pinning(Store *store)
+{
+    LOCK_SCOPE(&store->lock);
+    size_t released = 0;
+
+    for (Disk *disk = store->disks; disk < store->disks + store->disk_count; disk++)
+        for (Slot *slot = disk->slots; slot < disk->slots + disk->usable_slots; slot++)
+            if (slot->is_pin_in_doubt) {
+                change_standing(store, disk, slot, STANDING_ORDINARY);
+                released++;
+            }
+    return released;
 }
 
 bool store_is_live(const Store *store, SegmentId segment)
@@ -347,11 +513,24 @@ bool store_is_degraded(const Store *store, size_t disk_number)
     return store->disks[disk_number].is_degraded;
 }
 
+static void end_unread(Store *store, SegmentId segment)
+{
+    LOCK_SCOPE(&store->lock);
+    Slot *slot = slot_of(store, segment);
+
+    if (slot->segment == segment && slot->standing == STANDING_UNREAD)
+        change_standing(store, disk_of(store, segment), slot, STANDING_ORDINARY);
+}
+
 void store_note_visit(Store *store, uint64_t block_hash, uint32_t block_size, SegmentId segment)
 {
     if (segment == SEGMENT_PENDING)
         return;
+
+    const Slot *slot = slot_of(store, segment);
+    bool is_live = slot && slot->segment == segment;
+    if (is_live && slot->standing == STANDING_UNREAD)
+        end_unread(store, segment);
     evictor_visit(store->evictor, block_hash, block_size,
-                  store_is_live(store, segment) ? disk_of(store, segment)->first_slot + position_of(segment)
-                                                : EVICTOR_MISS);
+                  is_live ? disk_of(store, segment)->first_slot + position_of(segment) : EVICTOR_MISS);
 }

@@ -12,14 +12,25 @@ typedef struct Store Store;
 typedef enum SegmentClass {
     SEGMENT_PACKED, /* Small objects live longer or shorter than large ones, so they do not share segments. */
     SEGMENT_ALIGNED,
+    SEGMENT_WRITTEN, /* Begins as STANDING_UNREAD. */
+    SEGMENT_PINNED,  /* Keeps pinned data together, so that store_pin() holds little else. */
     SEGMENT_CLASS_COUNT,
 } SegmentClass;
+
+/* Unread segments and pinned ones each have a share of every disk. */
+typedef enum Standing {
+    STANDING_ORDINARY, /* The evictor decides. */
+    STANDING_UNREAD,   /* Uploads: the first to go beyond their share, and spared within it. Ends with a visit. */
+    STANDING_PINNED,   /* Never evicted. */
+    STANDING_COUNT,
+} Standing;
 
 /* What the index keeps of a segment. */
 typedef struct SegmentRecord {
     SegmentId id;
     uint64_t directory_id;
     uint64_t sequence; /* The order in which segments were opened. */
+    uint64_t standing;
 } SegmentRecord;
 
 typedef struct StoreDisk {
@@ -37,11 +48,12 @@ typedef struct Extent {
 #define STORE_MOST_DISKS 32
 #define STORE_MOST_SLOTS_PER_DISK ((1U << SEGMENT_SLOT_BITS) / STORE_MOST_DISKS)
 
-/* Called with the store locked, before the segment's first write. */
+/* Called with the store locked, before the segment's first write and when its standing changes. */
 typedef void (*SegmentSaver)(const SegmentRecord *record, bool replaces_another, void *context);
 
 Store *store_new(const StoreDisk *disks, size_t disk_count, uint64_t segment_size, SegmentSaver save, void *context);
 void store_free(Store *store);
+void store_set_shares(Store *store, double unread_percent, double pinned_percent);
 
 /* Before any other use: adopts the segments of an earlier run that still fit. Reorders the records. */
 void store_restore(Store *store, SegmentRecord *records, size_t count);
@@ -54,6 +66,15 @@ int store_surrender_slot(Store *store);
 /* The size is a multiple of IO_ALIGNMENT. Every extent must be ended by store_end_write(), with 0 or an error. */
 bool store_begin_write(Store *store, SegmentClass class, uint32_t size, Extent *ret);
 void store_end_write(Store *store, SegmentId segment, int error);
+
+/* Returns false if the share is used up. */
+bool store_pin(Store *store, SegmentId segment);
+bool store_is_pinned(const Store *store, SegmentId segment);
+uint64_t store_pin_capacity(Store *store);
+
+/* The end releases the segments that have not been pinned again since the beginning, and returns how many. */
+void store_begin_pinning(Store *store);
+size_t store_end_pinning(Store *store);
 
 bool store_is_live(const Store *store, SegmentId segment);
 

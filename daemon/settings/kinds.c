@@ -76,6 +76,15 @@ static char *parse_amount(Value value, void *field)
     return NULL;
 }
 
+static char *parse_share(Value value, void *field)
+{
+    if (streq(value.text, "0%"))
+        *(double *)field = 0;
+    else if (!percentage_parse(value.text, field))
+        return fault(value, "is not a share; write a percentage from 0% to 100%");
+    return NULL;
+}
+
 static char *parse_memory(Value value, void *field)
 {
     Amount amount = {0};
@@ -350,6 +359,7 @@ DEFINE_CLEAR(clear_listen, ListenList)
 DEFINE_CLEAR(clear_networks, NetworkList)
 DEFINE_CLEAR(clear_users, UserList)
 
+const Kind kind_share = {"PERCENT", NULL, parse_share, NULL};
 const Kind kind_amount = {"SIZE", NULL, parse_amount, NULL};
 const Kind kind_boolean = {"yes|no", NULL, parse_boolean, NULL};
 const Kind kind_buckets = {"BUCKET", WORD_SEPARATORS, parse_buckets, clear_texts};

@@ -54,6 +54,8 @@ typedef enum EngineChoice {
     X(cache_size, Amount, amount, NULL, "`90%`, or `10%` without `cache-dir`",                                         \
       "All that is kept on disk, index included: a size, or a percentage of the space available. At least `8M` for "   \
       "each directory")                                                                                                \
+    X(written_share, double, share, "10%", NULL, "The most of a full cache that uploads take until they are read")     \
+    X(pin_share, double, share, "80%", NULL, "The most of the cache that can be pinned")                               \
     X(state_dir, char *, directory, NULL, "`~/.local/state/gcscache`",                                                 \
       "Reserved for what must outlive a wiped cache disk. Nothing is kept there at present")                           \
     X(memory, uint64_t, memory, NULL, "`5%`, but at least `256M`",                                                     \

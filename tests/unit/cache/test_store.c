@@ -147,6 +147,64 @@ static void a_slot_is_surrendered_once_its_write_ends(void **state)
         assert_true(store_locate(store, write_segment(0), 0).file_offset < size_of_file("a/segments"));
 }
 
+static SegmentId write_as(SegmentClass class)
+{
+    SegmentId segment = begin_write(class, MIB).segment;
+
+    store_end_write(store, segment, 0);
+    return segment;
+}
+
+static size_t count_live(const SegmentId *segments, size_t count)
+{
+    size_t live = 0;
+
+    for (size_t i = 0; i < count; i++)
+        live += store_is_live(store, segments[i]);
+    return live;
+}
+
+static void unread_uploads_take_free_space_but_only_their_share_of_a_full_disk(void **state)
+{
+    SegmentId dataset[SLOTS - 1], uploads[20];
+
+    open_store(1, SLOTS);
+    store_set_shares(store, 20, 0);
+    for (size_t i = 0; i < SLOTS; i++)
+        uploads[i] = write_as(SEGMENT_WRITTEN);
+    assert_int_equal(count_live(uploads, SLOTS), SLOTS);
+
+    for (size_t i = 0; i < ELEMENTSOF(dataset); i++)
+        dataset[i] = write_as(SEGMENT_ALIGNED);
+    for (size_t i = 0; i < ELEMENTSOF(uploads); i++)
+        uploads[i] = write_as(SEGMENT_WRITTEN);
+    assert_int_equal(count_live(dataset, ELEMENTSOF(dataset)), ELEMENTSOF(dataset));
+
+    for (size_t i = 0; i < 2 * SLOTS; i++)
+        write_as(SEGMENT_ALIGNED);
+    assert_true(store_is_live(store, uploads[19]));
+}
+
+static void an_upload_that_is_read_leaves_the_share(void **state)
+{
+    open_store(1, SLOTS);
+    store_set_shares(store, 20, 0);
+    SegmentId segment = write_as(SEGMENT_WRITTEN);
+
+    assert_int_equal(saved[0].standing, STANDING_UNREAD);
+    store_note_visit(store, 1, MIB, segment);
+    assert_int_equal(saved[0].standing, STANDING_ORDINARY);
+}
+
+static void open_segments_of_every_class_cannot_block_a_tiny_disk(void **state)
+{
+    open_store(1, 3);
+    store_set_shares(store, 100, 100);
+    for (size_t i = 0; i < 50; i++)
+        store_end_write(store, begin_write(i % SEGMENT_CLASS_COUNT, 512 * KIB).segment, 0);
+    assert_int_equal(store_pin_capacity(store), MIB);
+}
+
 static void a_disk_that_cannot_be_written_is_still_read_and_is_taken_back(void **state)
 {
     Extent extent;
@@ -225,6 +283,9 @@ int main(void)
         store_test(a_segment_being_written_is_not_reused),
         store_test(a_restart_adopts_what_still_fits_and_never_appends_to_it),
         store_test(a_slot_is_surrendered_once_its_write_ends),
+        store_test(unread_uploads_take_free_space_but_only_their_share_of_a_full_disk),
+        store_test(an_upload_that_is_read_leaves_the_share),
+        store_test(open_segments_of_every_class_cannot_block_a_tiny_disk),
         store_test(a_disk_that_cannot_be_written_is_still_read_and_is_taken_back),
         store_test(a_hung_disk_gets_no_work_while_the_other_does),
         store_test(threads_never_get_the_same_space),
