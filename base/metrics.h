@@ -30,6 +30,8 @@
     X(upstream_hedges_total, COUNTER, "Second requests sent because the first was slow to answer")             \
     X(upstream_received_bytes_total, COUNTER, "Body bytes received from GCS")                                  \
     X(upstream_checksum_errors_total, COUNTER, "Downloads that did not match the object's CRC32C")             \
+    X(uploads_parallel_total, COUNTER, "Uploads begun as parallel parts") \
+    X(upload_parts_total, COUNTER, "Parts of parallel uploads that GCS has taken") \
     X(token_refreshes_total, COUNTER, "Access tokens obtained")                                                \
     X(token_failures_total, COUNTER, "Failed attempts to obtain an access token")                              \
     X(pool_bytes, GAUGE, "RAM held by blocks")                                                                 \
@@ -39,6 +41,7 @@
     X(disk_pinned_bytes, GAUGE, "Disk space in pinned segments")                                               \
     X(disk_unread_bytes, GAUGE, "Disk space in segments of uploads that nobody has read")                      \
     X(disk_read_bytes_total, COUNTER, "Bytes read from the cache disks")                                       \
+    X(uploads_kept_total, COUNTER, "Forwarded uploads whose bytes were kept for later reads")                  \
     X(disk_written_bytes_total, COUNTER, "Bytes written to the cache disks")                                   \
     X(disk_write_queue_bytes, GAUGE, "Bytes waiting to be written")                                            \
     X(disk_skipped_bytes_total, COUNTER, "Bytes not written because the disks were behind or failing")         \

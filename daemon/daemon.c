@@ -12,6 +12,7 @@
 #include "daemon/acceptor.h"
 #include "daemon/http/server.h"
 #include "daemon/supervisor.h"
+#include "daemon/uploads/tapped.h"
 #include "upstream/upstream.h"
 
 /* Of the memory setting. cache/cache.c shares out the rest. */
@@ -110,6 +111,7 @@ static int prepare(Daemon *daemon)
 {
     Service *service = &daemon->service;
 
+    service->tapped_uploads = tapped_uploads_new();
     int r = watch_signals(daemon);
     if (r == 0)
         r = acceptor_open(daemon->loop, service->settings, &daemon->acceptor);
@@ -127,6 +129,7 @@ static void release(Daemon *daemon)
     acceptor_close(daemon->acceptor);
     for (size_t i = 0; i < daemon->worker_count; i++)
         worker_release(&daemon->workers[i]);
+    tapped_uploads_free(daemon->service.tapped_uploads);
     if (daemon->service.cache)
         cache_close(daemon->service.cache);
     if (daemon->service.credentials)

@@ -10,7 +10,9 @@ typedef struct Service {
     const Settings *settings;
     Credentials *credentials;
     Cache *cache;
+    struct Uploader *uploader;
     Budget buffers; /* For every buffer whose size or number clients decide. */
+    struct TappedUploads *tapped_uploads;
     nsec_t started_at;
 } Service;
 

@@ -8,6 +8,7 @@
 #include "base/metrics.h"
 #include "daemon/access.h"
 #include "daemon/handlers/forward_reply.h"
+#include "daemon/uploads/tap.h"
 #include "daemon/worker.h"
 #include "protocol/links.h"
 #include "protocol/object.h"
@@ -44,6 +45,7 @@ typedef struct Forward {
     bool upload_is_complete;
     bool upload_is_at_hand; /* All that has arrived is still in the spool. */
     Timer gathering;
+    Tap *tap;
 
     Transfer *transfer;
     bool as_daemon;
@@ -248,6 +250,10 @@ static void on_replied(void *owner)
 static void notice_reply(Forward *forward)
 {
     if (forward->phase == PHASE_ASKING && forward_reply_is_ready(&forward->reply)) {
+        const ForwardReply *reply = &forward->reply;
+
+        if (reply->is_whole)
+            tap_settle(forward->tap, reply->status, &reply->headers, reply->body.data, reply->body.size);
         end_writes(forward);
         forward->phase = PHASE_ANSWERED;
     }
@@ -321,6 +327,8 @@ static void ask(Forward *forward)
         forward->upload_size = forward->upload.size;
     take_room(forward);
     begin_writes(forward);
+    forward->tap = tap_new(forward->exchange->worker, request, &forward->changes);
+    tap_add(forward->tap, forward->upload.data, forward->upload.size);
     start_try(&forward->backoff);
 }
 
@@ -391,6 +399,7 @@ static size_t pass_on(Forward *forward, const char *data, size_t size)
 
     size_t count = MIN(size, upload->capacity - upload->size);
     spool_append(upload, data, count);
+    tap_add(forward->tap, data, count);
     if (upload->size == upload->capacity || spool_pending(upload) >= TRANSFER_BUFFER_MOST)
         offer_upload(&forward->gathering);
     else if (!timer_is_running(&forward->gathering))
@@ -457,6 +466,7 @@ static void finish(Exchange *exchange)
     end_writes(forward);
     drop_try(forward);
     spool_clear(&forward->upload);
+    tap_free(forward->tap);
     changes_clear(&forward->changes);
     if (forward->is_roomy)
         budget_give(&forward->service->buffers, ROOMY_TRANSFER_BYTES);

@@ -1,0 +1,126 @@
+#include "daemon/uploads/tap.h"
+
+#include "base/metrics.h"
+#include "daemon/uploads/tapped.h"
+#include "protocol/upload.h"
+
+struct Tap {
+    Worker *worker;
+    Api api;
+    const char *key;
+    Upload upload;
+    Payload payload;
+    Tapped *tapped; /* NULL for a request that only opens an upload. */
+    Intake *part;
+};
+
+static void on_payload(void *context, uint64_t offset, const void *data, size_t size)
+{
+    Tap *tap = context;
+
+    if (tap->part)
+        intake_append(tap->part, tap->worker->lane, data, size);
+    else
+        tapped_write(tap->tapped, tap->worker->lane, offset, data, size);
+}
+
+static bool has_payload(UploadKind kind)
+{
+    return kind == UPLOAD_WHOLE || kind == UPLOAD_MULTIPART || kind == UPLOAD_CHUNK || kind == UPLOAD_PART;
+}
+
+/* Later requests of an upload need not repeat a key or a signature. They find nothing, since it was never listed. */
+static bool may_keep(const Service *service, const Request *request, const Changes *changes)
+{
+    return changes->count == 1 && !changes->items[0].is_prefix && !request->is_signed && !request->has_encryption_key &&
+           settings_policy(service->settings, changes->items[0].key)->cache;
+}
+
+Tap *tap_new(Worker *worker, const Request *request, const Changes *changes)
+{
+    Upload upload = upload_describe(request);
+    TappedUploads *uploads = worker->service->tapped_uploads;
+    Tapped *tapped = NULL;
+
+    if (upload.kind == UPLOAD_NONE || !may_keep(worker->service, request, changes))
+        return NULL;
+
+    const char *key = changes->items[0].key;
+    if (upload.id && !(tapped = tapped_find(uploads, key, upload.id)))
+        return NULL;
+    if (!upload.id && has_payload(upload.kind))
+        tapped = tapped_open(uploads, key, NULL);
+
+    Tap *tap = xnew(Tap);
+    *tap = (Tap){.worker = worker, .api = request->api, .key = key, .upload = upload, .tapped = tapped};
+    if (upload.kind == UPLOAD_PART)
+        tap->part = intake_new_part(worker->lane, key);
+    payload_begin(&tap->payload, request, &upload, on_payload, tap);
+    return tap;
+}
+
+Tap *tap_free(Tap *tap)
+{
+    if (!tap)
+        return NULL;
+    payload_clear(&tap->payload);
+    intake_free(tap->part);
+    tapped_unref(tap->tapped);
+    free(tap);
+    return NULL;
+}
+
+void tap_add(Tap *tap, const char *data, size_t size)
+{
+    if (tap && has_payload(tap->upload.kind))
+        payload_add(&tap->payload, data, size);
+}
+
+static void settle_opening(Tap *tap, const Headers *headers, const char *body, size_t size)
+{
+    _cleanup_free_ char *id = upload_id_from_reply(tap->upload.kind, headers, body, size);
+
+    if (id)
+        tap->tapped = tapped_open(tap->worker->service->tapped_uploads, tap->key, id);
+}
+
+static void settle_commit(Tap *tap, int status, const Headers *headers, const char *body, size_t size)
+{
+    ObjectFacts facts = {0};
+    bool is_described = payload_end(&tap->payload) && upload_read_commit(tap->api, status, headers, body, size, &facts);
+    ObjectInfo committed = {
+        .generation = facts.generation,
+        .metageneration = facts.metageneration,
+        .size = facts.size,
+        .crc32c = facts.crc32c,
+        .has_crc32c = true,
+        .may_grow = facts.is_rapid,
+    };
+
+    if (tapped_close(tap->tapped, tap->worker->lane, is_described ? &committed : NULL))
+        metric_count(uploads_kept_total);
+}
+
+void tap_settle(Tap *tap, int status, const Headers *headers, const char *body, size_t size)
+{
+    if (!tap)
+        return;
+
+    UploadKind kind = tap->upload.kind;
+    bool is_gone = kind == UPLOAD_CANCEL || status == 404 || status == 410 || status == 412 || status == 499;
+    if (is_gone && tap->tapped)
+        tapped_close(tap->tapped, tap->worker->lane, NULL);
+
+    /* Go asks for a 200 in place of the 308 that means "go on". */
+    if (is_gone || status >= 300 || headers_get(headers, "X-Http-Status-Code-Override"))
+        return;
+
+    if (kind == UPLOAD_OPEN_SESSION || kind == UPLOAD_OPEN_PARTS) {
+        settle_opening(tap, headers, body, size);
+    } else if (kind == UPLOAD_PART) {
+        intake_end_part(tap->part, tap->worker->lane);
+        tapped_set_part(tap->tapped, tap->upload.part_number, TAKE_PTR(tap->part));
+    } else {
+        settle_commit(tap, status, headers, body, size);
+    }
+}
