@@ -14,16 +14,19 @@
 
 #define PATIENCE (2 * SECOND)
 #define REST (10 * MINUTE)
+#define REST_AFTER_FAILURE (30 * SECOND)
 #define RANGE_COST 512
 
 struct SurveyRange {
     char *first, *last; /* Inclusive. */
     char *project;
     size_t name_count;
+    bool fills_a_page; /* Though it may be with names that are not cached. */
 
     nsec_t window_ends_at;
     unsigned checks;      /* In this window. */
     bool may_be_read;     /* As one of those has shown. */
+    bool serves_probes;   /* Its names are trusted already, so a listing need not wait for a read. */
     unsigned checks_open; /* While there are any, or it is being listed, it stays in the table. */
     bool is_being_listed;
     bool is_late;
@@ -42,6 +45,7 @@ typedef struct Survey {
     SurveyRange *range;
     Call call;
     Ticket ticket;
+    Fact fact;
     Timer patience;
 } Survey;
 
@@ -143,7 +147,13 @@ static SurveyRange *add_range(Surveys *surveys, Index *index, size_t place, cons
     range->first = walk_from(index, key, below, true, RANGE_NAMES - range->name_count, &range->name_count);
     STAILQ_INIT(&range->waiters);
     memmove(&surveys->ranges[place + 1], &surveys->ranges[place], (surveys->count++ - place) * sizeof(SurveyRange *));
-    return surveys->ranges[place] = range;
+    surveys->ranges[place] = range;
+    if (range->name_count >= FEWEST_NAMES)
+        return range;
+
+    /* While the cache fills, thin ranges would cut the names into pieces of which none is ever worth a listing. */
+    remove_range(surveys, place);
+    return NULL;
 }
 
 static bool is_idle(const SurveyRange *range)
@@ -151,18 +161,31 @@ static bool is_idle(const SurveyRange *range)
     return range->checks_open == 0 && !range->is_being_listed;
 }
 
-/* Returns NULL if there is no room for another. */
+/* One that was measured while the cache was filling makes way for a larger one. */
+static void remove_if_short(Surveys *surveys, size_t place, const char *key)
+{
+    const SurveyRange *range = place < surveys->count ? surveys->ranges[place] : NULL;
+
+    if (range && is_idle(range) && !range->fills_a_page && range->name_count < RANGE_NAMES * 3 / 4 &&
+        strncmp(range->first, key, strcspn(key, "/") + 1) == 0)
+        remove_range(surveys, place);
+}
+
+/* Returns NULL if the key has too few cached neighbours, or there is no room for another. */
 static SurveyRange *find_or_add_range(Cache *cache, const char *key, nsec_t now)
 {
     Surveys *surveys = cache->surveys;
     size_t place = place_of(surveys, key);
     SurveyRange *range = range_at(surveys, place, key);
 
-    /* One that was too thin is measured again now and then, since the cache fills. */
+    /* One whose listing vouched for too few is measured again now and then, since the cache fills. */
     if (range && (range->name_count >= FEWEST_NAMES || now < range->window_ends_at || !is_idle(range)))
         return range;
     if (range)
         remove_range(surveys, place);
+    remove_if_short(surveys, place, key);
+    if (place > 0)
+        remove_if_short(surveys, place - 1, key);
 
     if (surveys->count == surveys->capacity) {
         size_t victim = hash64(key, strlen(key), 0) % surveys->count;
@@ -197,7 +220,7 @@ static uint64_t on_page(Call *call, const Answer *answer)
     Survey *survey = CONTAINER_OF(call, Survey, call);
     Cache *cache = survey->lane->cache;
     const ListedPage *page = &answer->page;
-    size_t vouched = page_learn(cache, page, FACT_SURVEYED, call->project, survey->ticket);
+    size_t vouched = page_learn(cache, page, survey->fact, call->project, survey->ticket);
     const char *reached = page->count > 0 ? page->objects[page->count - 1].key : NULL;
 
     /* The end of the listing lies just past the children of the range's last name. */
@@ -207,6 +230,7 @@ static uint64_t on_page(Call *call, const Answer *answer)
         vouchers_put(cache->vouchers, FACT_CHILDLESS, reached, NULL, survey->ticket);
 
     range->name_count = vouched;
+    range->fills_a_page = !page->is_last;
     if (vouched < FEWEST_NAMES)
         range->window_ends_at = clock_now() + REST;
     else if (reached && !page->is_last && strcmp(reached, range->last) < 0 && strcmp(reached, range->first) >= 0) {
@@ -220,9 +244,13 @@ static void on_done(Call *call, int error)
 {
     Survey *survey = CONTAINER_OF(call, Survey, call);
     Lane *lane = survey->lane;
+    bool is_refused = error == -EACCES || error == -ENOENT;
 
-    if (error == -EACCES || error == -ENOENT) {
-        vouchers_put(lane->cache->vouchers, FACT_UNLISTABLE, call->key, NULL, survey->ticket);
+    /* Readers wait for a listing, so one that fails is not tried again soon. */
+    if (error < 0)
+        vouchers_put(lane->cache->vouchers, FACT_UNLISTABLE, call->key, NULL,
+                     trust_now(lane->cache->trust) + (is_refused ? REST : REST_AFTER_FAILURE));
+    if (is_refused) {
         log_once(LOG_INFO,
                  "cannot list gs://%.*s, so its cached objects are checked one by one; for data that never changes, "
                  "a rule with metadata-ttl = forever avoids that",
@@ -244,11 +272,13 @@ static bool wants_listing(const SurveyRange *range)
 
 static void list_if_due(Lane *lane, SurveyRange *range)
 {
-    if (!wants_listing(range) || !range->may_be_read || range->is_being_listed || lane->cache->is_draining)
+    if (!wants_listing(range) || !(range->may_be_read || range->serves_probes) || range->is_being_listed ||
+        lane->cache->is_draining)
         return;
 
     Survey *survey = xnew(Survey);
-    *survey = (Survey){lane, range, .ticket = trust_now(lane->cache->trust)};
+    *survey = (Survey){lane, range, .ticket = trust_now(lane->cache->trust),
+                       .fact = range->may_be_read ? FACT_SURVEYED : FACT_LISTED};
     survey->call = (Call){.kind = CALL_SURVEY,
                           .key = xstrdup(range->first),
                           .end_key = xasprintf("%s%c", range->last, '/' + 1),
@@ -275,13 +305,13 @@ bool survey_await(Cache *cache, const char *key, Task *waiter)
     return true;
 }
 
-SurveyRange *survey_begin_check(Lane *lane, const char *key, const char *project, nsec_t ttl)
+SurveyRange *survey_begin_check(Lane *lane, const char *key, const char *project, nsec_t ttl, bool is_name_trusted)
 {
     Cache *cache = lane->cache;
-    Ticket refused_at = vouchers_get(cache->vouchers, FACT_UNLISTABLE, key, NULL);
+    Ticket rests_until = vouchers_get(cache->vouchers, FACT_UNLISTABLE, key, NULL);
     nsec_t now = clock_now();
 
-    if (!cache->index || (refused_at != 0 && refused_at + REST > trust_now(cache->trust)))
+    if (!cache->index || rests_until > trust_now(cache->trust))
         return NULL;
 
     LOCK_SCOPE(&cache->surveys->lock);
@@ -296,6 +326,7 @@ SurveyRange *survey_begin_check(Lane *lane, const char *key, const char *project
     }
     free(range->project);
     range->project = project ? xstrdup(project) : NULL;
+    range->serves_probes = is_name_trusted;
     range->checks++;
     range->checks_open++;
     list_if_due(lane, range);

@@ -10,7 +10,7 @@ typedef enum Fact {
     FACT_LISTED,     /* The version is live. */
     FACT_CHILDLESS,  /* No name begins with this one and a slash. */
     FACT_READABLE,   /* An object in the key's folder can be read. */
-    FACT_UNLISTABLE, /* The key's bucket cannot be listed. */
+    FACT_UNLISTABLE, /* The key's bucket cannot be listed. The ticket says when to try again. */
 } Fact;
 
 Vouchers *vouchers_new(uint64_t memory);

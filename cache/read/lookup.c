@@ -95,12 +95,40 @@ static void settle(Lookup *lookup, int error)
     task_list_post_all(&lookup->waiters);
 }
 
+typedef struct Claim {
+    Lookup *lookup;
+    const Answer *answer;
+} Claim;
+
+/* Takes the answer's blocks that there is room and use for, before another reader can set out to fetch them too. */
+static void claim_blocks(Version *version, void *context)
+{
+    Lookup *lookup = ((Claim *)context)->lookup;
+    const Answer *answer = ((Claim *)context)->answer;
+    uint64_t end = answer->offset + answer->length, size = answer->info.size;
+    uint64_t wanted_from = lookup->query.is_suffix ? size - MIN(size, lookup->query.length) : answer->offset;
+    Run *run = &lookup->run;
+
+    run_begin_at(run, version, MAX(DIV_ROUND_UP(answer->offset, BLOCK_BYTES), wanted_from / BLOCK_BYTES),
+                 !lookup->query.is_speculative);
+    run->position = answer->offset;
+    while (run->count < LONGEST_RUN && run_end_offset(run) < end &&
+           MIN(run_end_offset(run) + BLOCK_BYTES, size) <= end && run_extend(run, lookup->lane->cache) == 0)
+        ;
+}
+
 static Version *install(Lookup *lookup, const Answer *answer)
 {
     const Query *query = &lookup->query;
-    Finding finding = {query->key, query->project, query->generation, lookup->outcome.ticket,
-                       .info = answer ? &answer->info : NULL};
+    Finding finding = {query->key,
+                       query->project,
+                       query->generation,
+                       lookup->outcome.ticket,
+                       .info = answer ? &answer->info : NULL,
+                       .context = &(Claim){lookup, answer}};
 
+    if (lookup->call.kind == CALL_BYTES)
+        finding.prepare = claim_blocks;
     if (answer)
         *(lookup->call.kind == CALL_RESOURCE ? &finding.resource : &finding.media) = answer->blob;
     return names_install(lookup->lane->cache->names, &finding);
@@ -122,23 +150,6 @@ static Version *install_listing(Lookup *lookup, const Answer *answer)
     return listing;
 }
 
-/* Returns how many of the answer's bytes there is room and use for. */
-static uint64_t claim_blocks(Lookup *lookup, const Answer *answer)
-{
-    Version *version = lookup->outcome.version;
-    uint64_t end = answer->offset + answer->length, size = answer->info.size;
-    uint64_t wanted_from = lookup->query.is_suffix ? size - MIN(size, lookup->query.length) : answer->offset;
-    Run *run = &lookup->run;
-
-    run_begin_at(run, version, MAX(DIV_ROUND_UP(answer->offset, BLOCK_BYTES), wanted_from / BLOCK_BYTES),
-                 !lookup->query.is_speculative);
-    run->position = answer->offset;
-    while (run->count < LONGEST_RUN && run_end_offset(run) < end &&
-           MIN(run_end_offset(run) + BLOCK_BYTES, size) <= end && run_extend(run, lookup->lane->cache) == 0)
-        ;
-    return run->count > 0 ? run_end_offset(run) - answer->offset : 0;
-}
-
 static uint64_t on_answer(Call *call, const Answer *answer)
 {
     Lookup *lookup = CONTAINER_OF(call, Lookup, call);
@@ -150,7 +161,7 @@ static uint64_t on_answer(Call *call, const Answer *answer)
         vouchers_put(lookup->lane->cache->vouchers, FACT_READABLE, call->key, NULL, lookup->outcome.ticket);
     }
 
-    uint64_t wanted = call->kind == CALL_BYTES ? claim_blocks(lookup, answer) : 0;
+    uint64_t wanted = lookup->run.count > 0 ? run_end_offset(&lookup->run) - answer->offset : 0;
     settle(lookup, 0);
     return wanted;
 }
@@ -244,8 +255,9 @@ static Lookup *start(Lane *lane, const Query *asked, const Need *need)
     if (need->kind == CALL_BYTES)
         choose_range(&lookup->call, query);
     if (need->surveyed_key)
-        lookup->range = survey_begin_check(lane, need->surveyed_key, query->project,
-                                           need->kind == CALL_LISTING ? query->object_ttl : need->ttl);
+        lookup->range =
+            survey_begin_check(lane, need->surveyed_key, query->project,
+                               need->kind == CALL_LISTING ? query->object_ttl : need->ttl, need->is_name_trusted);
 
     lookup->outcome = (Outcome){need->kind, trust_now(lane->cache->trust), .was_speculative = query->is_speculative};
     metric_count(lookups_total);

@@ -15,6 +15,7 @@ typedef struct Need {
     CallKind kind;
     nsec_t ttl;
     const char *surveyed_key; /* A cached name whose trust has run out, which a listing could renew; or NULL. */
+    bool is_name_trusted;     /* It has not, and only whether that name is a folder too is unknown. */
 } Need;
 
 typedef struct Outcome {

@@ -125,8 +125,12 @@ static int recall_object(Resolve *resolve, const Belief *belief, Ticket now, Nee
         nsec_t ttl = name_ttl(query->freshness.negative_ttl, belief);
         return is_trusted(resolve, belief->checked_at, ttl, now) && !query->project ? -ENOENT : 0;
     }
-    if (!is_fit(query, version))
+    if (!is_fit(query, version)) {
+        /* The bytes of an upload are here before the origin has described them. */
+        if (need->kind == CALL_BYTES && !lacks_first_run(resolve, version->content))
+            need->kind = CALL_HEAD;
         return 0;
+    }
 
     /* Only a stat tells whether it has been finalized. */
     if (version->info.may_grow) {
@@ -158,8 +162,9 @@ static bool is_known_childless(Resolve *resolve, Ticket now, Need *need)
     Ticket ticket = vouchers_get(cache->vouchers, FACT_CHILDLESS, query->probed_key, NULL);
     if (ttl > 0 && !belief.is_volatile)
         need->surveyed_key = query->probed_key;
-    return trust_is_recent(cache->trust, ticket, ttl, now) &&
-           trust_is_unwritten_below(cache->trust, query->prefix, ticket) && believes(resolve, &belief, ttl, now);
+    need->is_name_trusted = believes(resolve, &belief, ttl, now);
+    return need->is_name_trusted && trust_is_recent(cache->trust, ticket, ttl, now) &&
+           trust_is_unwritten_below(cache->trust, query->prefix, ticket);
 }
 
 static int recall_listing(Resolve *resolve, Ticket now, Need *need)

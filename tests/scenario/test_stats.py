@@ -1,0 +1,106 @@
+"""Stats and gcsfs's directory probe: cached where that is safe, and asked of GCS where it is not."""
+
+import socket
+
+import pytest
+
+from tests.support import MIB
+
+
+def probe(cache, name):
+    """What gcsfs asks, beside a stat, to learn whether a name is also a directory."""
+    reply = cache.list("data", delimiter="/", prefix=f"{name}/", maxResults=1)
+    assert reply.status == 200, reply
+    return [item["name"] for item in reply.json().get("items", [])]
+
+
+def test_stat_of_a_small_cached_object_is_remembered(gcs, cache):
+    version = gcs.put("data/sample", b"x", metadata={"label": "cat"})
+    first = cache.stat(version.path)
+    cache.verify(version)
+    gcs.log.clear()
+
+    assert cache.stat(version.path).json() == first.json()
+    assert cache.stat(version.path, fields="size").json() == {"size": "1"}
+    assert not gcs.requests()
+
+
+@pytest.mark.parametrize(
+    ("size", "span", "ttl"),
+    [(100, None, "60s"), (40 * MIB, (0, 100), "60s"), (40 * MIB, (0, 40 * MIB), "60s"), (100, (0, 100), "4s")],
+    ids=["not-read", "partly-read", "large", "little-trust-left"],
+)
+def test_any_other_stat_is_current_and_so_is_the_read_after_it(gcs, make_cache, size, span, ttl):
+    cache = make_cache(metadata_ttl=ttl)
+    old = gcs.put_synthetic("data/model", size)
+    assert cache.stat(old.path).status == 200
+    if span:
+        cache.verify(old, span)
+    new = gcs.put_synthetic("data/model", size + 1)
+
+    assert cache.stat(new.path).json()["size"] == str(new.size)
+    cache.verify(new, (0, 100))
+
+
+def test_stat_that_finds_a_deletion_ends_the_trust_of_reads(gcs, cache):
+    version = gcs.put_synthetic("data/model", 40 * MIB)
+    cache.verify(version, (0, 100))
+    gcs.delete(version.path)
+
+    assert cache.stat(version.path).status == 404
+    assert cache.get(version.path, (0, 100)).status == 404
+
+
+@pytest.mark.concurrent
+def test_probes_share_their_requests(gcs, cache, background):
+    with gcs.hold_next_response(operation="list"):
+        probes = [background(probe, cache, "sample") for _ in range(8)]
+        cache.wait_for_metric("reads_coalesced_total", 7)
+
+    assert [future.result() for future in probes] == [[]] * 8
+    assert len(gcs.requests()) == 2  # the first answer may be older than the seven later probes
+
+
+@pytest.mark.parametrize("probes_first", [True, False])
+def test_empty_probe_is_trusted_as_long_as_its_object(gcs, cache, probes_first):
+    version = gcs.put("data/sample", b"x")
+    steps = [lambda: probe(cache, "sample"), lambda: cache.stat(version.path), lambda: cache.verify(version)]
+    for step in steps if probes_first else reversed(steps):
+        step()
+    gcs.put("data/sample/inner", b"x")
+
+    assert probe(cache, "sample") == []
+    cache.expire()
+    assert probe(cache, "sample") == ["sample/inner"]
+
+
+def test_probe_for_a_directory_that_is_awaited_is_current(gcs, cache):
+    assert probe(cache, "step-5") == []
+    gcs.put("data/step-5/model", b"x")
+    assert probe(cache, "step-5") == ["step-5/model"]
+    gcs.delete("data/step-5/model")
+    assert probe(cache, "step-5") == []
+
+
+def test_write_below_an_object_ends_its_empty_probe(gcs, cache):
+    cache.verify(gcs.put("data/sample", b"x"))
+    assert probe(cache, "sample") == []
+
+    assert cache.put("data/sample/inner", b"x").status == 200
+
+    assert probe(cache, "sample") == ["sample/inner"]
+
+
+@pytest.mark.concurrent
+def test_probe_is_kept_though_its_client_has_hung_up(gcs, cache):
+    cache.verify(gcs.put("data/sample", b"x"))
+
+    with gcs.hold_next_response(operation="list") as gate, socket.create_connection(cache.address) as client:
+        client.sendall(b"GET /storage/v1/b/data/o?delimiter=%2F&prefix=sample%2F&maxResults=1 HTTP/1.1\r\n")
+        client.sendall(b"Host: localhost\r\n\r\n")
+        gate.wait_until_reached()
+        client.close()
+    cache.wait_for_upstream()
+
+    assert probe(cache, "sample") == []
+    assert len(gcs.requests(operation="list")) == 1
