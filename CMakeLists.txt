@@ -48,6 +48,7 @@ add_subdirectory(daemon)
 add_executable(gcscache daemon/main.c)
 target_link_libraries(gcscache PRIVATE daemon)
 
+add_subdirectory(packaging)
 add_subdirectory(bench EXCLUDE_FROM_ALL)
 
 pkg_check_modules(cmocka IMPORTED_TARGET cmocka)

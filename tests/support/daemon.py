@@ -55,6 +55,7 @@ class Daemon(Client):
         if config is not None:
             self.settings["config"] = directory / "gcscache.conf"
             self.settings["config"].write_text(config)
+        self.stdin: int = subprocess.DEVNULL  # a descriptor for the wrapper
         self._program = program
         self._origin = origin
         self._wrapper = list(wrapper)
@@ -72,7 +73,7 @@ class Daemon(Client):
             self._process = subprocess.Popen(
                 self._wrapper + self._program.command("serve", *_flags(self.settings)),
                 env=self._program.environment({**self._origin.tokens.environment, **fallback, **self.environment}),
-                stdin=subprocess.DEVNULL,
+                stdin=self.stdin,
                 stdout=log,
                 stderr=log,
             )
@@ -168,6 +169,10 @@ class Daemon(Client):
     def wait_for_upstream(self) -> None:
         """Until no request to the origin is under way, read-ahead included."""
         self._wait_for_zero("upstream_requests_active")
+
+    def wait_for_writes(self) -> None:
+        """Until all that has been fetched is written, though a kill could still lose it."""
+        self._wait_for_zero("upstream_requests_active", "disk_write_queue_bytes")
 
     def wait_for_disk(self) -> None:
         """Until all that has been fetched is written and indexed."""
