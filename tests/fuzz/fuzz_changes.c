@@ -1,6 +1,7 @@
 /* The bodies of writes: uploads, compose, forms, multi-delete and batches. */
 #include "protocol/changes.h"
 #include "protocol/links.h"
+#include "protocol/upload.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/message.h"
 
@@ -51,6 +52,35 @@ static void check_rewritten_batch(const Request *request, const Message *message
         assert_covers_all(as_sent, &forwarded);
 }
 
+static void gather(void *bytes, uint64_t offset, const void *data, size_t size)
+{
+    buffer_append(bytes, data, size);
+}
+
+static bool read_payload(const Request *request, const Message *message, size_t piece, Buffer *bytes)
+{
+    _cleanup_(payload_clear) Payload payload;
+    Upload upload = upload_describe(request);
+
+    payload_begin(&payload, request, &upload, gather, bytes);
+    for (size_t done = 0; done < message->body_size; done += piece)
+        payload_add(&payload, message->body + done, MIN(piece, message->body_size - done));
+
+    bool is_sound = payload_end(&payload);
+    assert(payload.offset == upload.offset + bytes->size);
+    return is_sound;
+}
+
+/* The payload does not depend on how the body is cut. */
+static void check_payload(const Request *request, const Message *message)
+{
+    _cleanup_(buffer_clear) Buffer at_once = {0}, in_pieces = {0};
+
+    assert(read_payload(request, message, message->body_size, &at_once) ==
+           read_payload(request, message, 1 + message->body_size % 61, &in_pieces));
+    assert(slice_equal((Slice){at_once.data, at_once.size}, (Slice){in_pieces.data, in_pieces.size}));
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     _cleanup_(message_clear) Message message = message_read(data, size);
@@ -65,6 +95,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     }
     assert_buckets_are_listed(&changes);
+    check_payload(request, &message);
     for (size_t quarters = 0; quarters <= 4; quarters++)
         check_beginning(request, &message, message.body_size * quarters / 4, &changes);
     if (request->route == ROUTE_BATCH)

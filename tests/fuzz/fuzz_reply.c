@@ -2,6 +2,7 @@
 #include "protocol/json.h"
 #include "protocol/links.h"
 #include "protocol/listing.h"
+#include "protocol/upload.h"
 #include "protocol/url.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/message.h"
@@ -68,5 +69,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                               &batch);
     free(links_rewrite_location(message.rest_of_line, "https://upstream/prefix/", BASE_URL, message.first_word));
     free(xml_error_code(message.body, message.body_size));
+
+    ObjectFacts facts;
+    upload_read_commit(API_JSON, 200, &message.headers, message.body, message.body_size, &facts);
+    upload_read_commit(API_XML, 200, &message.headers, message.body, message.body_size, &facts);
+    free(upload_id_from_reply(UPLOAD_OPEN_SESSION, &message.headers, message.body, message.body_size));
+    free(upload_id_from_reply(UPLOAD_OPEN_PARTS, &message.headers, message.body, message.body_size));
     return 0;
 }
