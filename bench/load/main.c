@@ -199,9 +199,9 @@ static void print_result(Run *run)
     Workload *timed = run->probe.names ? &run->probe : &run->workload;
 
     printf("{\"seconds\": %.9f, \"idle_seconds\": %.9f, \"bytes\": %" PRIu64 ", \"reads\": %" PRIu64
-           ", \"finished\": %s, \"p50_seconds\": %.9f, \"p99_seconds\": %.9f}\n",
+           ", \"piece_size\": %" PRIu64 ", \"finished\": %s, \"p50_seconds\": %.9f, \"p99_seconds\": %.9f}\n",
            in_seconds(run->elapsed), in_seconds(run->idle), run->workload.bytes_read, run->workload.pieces_read,
-           run->workload.pieces_read == run->workload.pieces ? "true" : "false",
+           run->workload.piece_size, run->workload.pieces_read == run->workload.pieces ? "true" : "false",
            in_seconds(workload_latency_percentile(timed, 50)), in_seconds(workload_latency_percentile(timed, 99)));
 }
 

@@ -44,12 +44,13 @@ def fill(rig: Rig, server: Server, reads: Reads) -> None:
 def hit_figures(reading: Reading) -> Figures:
     if reading.origin_bytes:
         raise Failure(f"a run of hits took {reading.origin_bytes} bytes from the origin")
-    if not reading.reads:
-        raise Failure("no read was completed in the time of a run")
+    if not reading.bytes:
+        raise Failure("nothing was read in the time of a run")
+    reads = reading.bytes / reading.piece_size
     return {
-        READ_RATE: reading.reads / reading.seconds,
+        READ_RATE: reads / reading.seconds,
         THROUGHPUT: reading.bytes / reading.seconds / 1e6,
-        "CPU µs per read": reading.server_cpu_seconds / reading.reads * 1e6,
+        "CPU µs per read": reading.server_cpu_seconds / reads * 1e6,
         "CPU s per GB": reading.server_cpu_seconds / reading.bytes * 1e9,
     } | reading.busy_shares()
 

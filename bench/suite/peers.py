@@ -128,10 +128,13 @@ def mount_gcsfuse(rig: Rig, url: str, folder: str, **tuning: object) -> Mount | 
     point = root / folder
     point.mkdir(parents=True)
     options = {"foreground": True, "anonymous_access": True, "custom_endpoint": f"{url}/storage/v1/", **tuning}
-    command = [GCSFUSE, *flags({"only_dir": folder, "metadata_cache_ttl_secs": -1, **options}), "bench", point]
+    # By default it retries for ever, and a server that died would hang its readers beyond the reach of SIGKILL.
+    options |= {"max_retry_attempts": 3, "only_dir": folder, "metadata_cache_ttl_secs": -1}
+    command = [GCSFUSE, *flags(options), "bench", point]
     environment = os.environ | {"SSL_CERT_FILE": str(rig.origin.ca_file or "")}
     server = rig.adopt(Server(command, rig.directory / "gcsfuse.log", rig.cores.server, environment))
     server.wait_until(point.is_mount, "mounted", poll_seconds=0.02)
+    rig.closing.callback(run, ["umount", "--lazy", point])
     return Mount(server, root)
 
 

@@ -38,6 +38,7 @@ class Reading:
     idle_seconds: float
     bytes: int
     reads: int
+    piece_size: int
     finished: bool
     p50_seconds: float
     p99_seconds: float
