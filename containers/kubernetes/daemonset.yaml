@@ -1,0 +1,109 @@
+# One daemon on each node, which lends one identity to the pods that the NetworkPolicy lets in.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: gcscache
+---
+# Give it access to the buckets through Workload Identity Federation.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: gcscache
+  namespace: gcscache
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: gcscache
+  namespace: gcscache
+data:
+  gcscache.conf: |
+    listen = 0.0.0.0:7427
+    # The pods' range, and the nodes' for the probes.
+    allow-from = 10.0.0.0/8
+    allow-host = gcscache.gcscache.svc
+    credentials = metadata
+    cache-dir = /cache/gcscache
+    state-dir = /cache/state
+    # Both below the pod's limits.
+    cache-size = 280G
+    memory = 4G
+    workers = 8
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: gcscache
+  namespace: gcscache
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: gcscache}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: gcscache}
+    spec:
+      serviceAccountName: gcscache
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 60
+      # On these nodes of GKE, an emptyDir is on Local SSD.
+      nodeSelector: {cloud.google.com/gke-ephemeral-storage-local-ssd: "true"}
+      tolerations:
+        - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+        - {key: google.com/tpu, operator: Exists, effect: NoSchedule}
+      containers:
+        - name: gcscache
+          image: registry.example/gcscache:0.1.0
+          args: [serve, --config, /etc/gcscache/gcscache.conf]
+          ports:
+            - {name: http, containerPort: 7427}
+          readinessProbe:
+            httpGet: {path: /_gcscache/healthz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /_gcscache/healthz, port: http}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          resources:
+            requests: {cpu: "2", memory: 6Gi, ephemeral-storage: 300Gi}
+            limits: {memory: 6Gi, ephemeral-storage: 300Gi}
+          securityContext:
+            runAsNonRoot: true
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          volumeMounts:
+            - {name: cache, mountPath: /cache}
+            - {name: settings, mountPath: /etc/gcscache, readOnly: true}
+      volumes:
+        - {name: cache, emptyDir: {}}
+        - {name: settings, configMap: {name: gcscache}}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: gcscache
+  namespace: gcscache
+spec:
+  internalTrafficPolicy: Local
+  selector: {app.kubernetes.io/name: gcscache}
+  ports:
+    - {name: http, port: 7427, targetPort: http}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: gcscache
+  namespace: gcscache
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: gcscache}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - namespaceSelector:
+            matchLabels: {gcscache-client: "true"}
+      ports:
+        - {port: 7427}

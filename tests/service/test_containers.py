@@ -1,0 +1,91 @@
+"""Jobs in containers. No container engine or cluster is needed, so none is tested."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from tests.support import wait_until
+from tests.support.program import ROOT
+
+pytestmark = pytest.mark.unsanitized
+
+MANIFESTS = sorted((ROOT / "containers/kubernetes").glob("*.yaml"))
+JOB = """if True:
+    from google.cloud import storage
+    print(storage.Client().bucket("data").blob("sample").download_as_text())
+"""
+
+
+def manifest(file, kind):
+    documents = yaml.safe_load_all((ROOT / "containers/kubernetes" / file).read_text())
+    return next(document for document in documents if document["kind"] == kind)
+
+
+def docker_variables(cache, url):
+    printed = cache.command("env", "--require", "--format", "docker", "--daemon", url)
+    assert printed.returncode == 0, printed.stderr
+    return dict(line.split("=", 1) for line in printed.stdout.splitlines())
+
+
+def test_job_in_another_network_namespace_needs_one_setting(request, gcs, gcscache, make_cache):
+    if "HAS_OWN_NETWORK" not in os.environ:  # The story makes interfaces, so it runs again where that is harmless.
+        again = ["sh", "-c", 'ip link set lo up && HAS_OWN_NETWORK=1 exec "$@"', "sh", sys.executable, "-m", "pytest"]
+        options = [
+            request.node.nodeid,
+            "-p",
+            "no:cacheprovider",
+            "--basetemp",
+            request.getfixturevalue("tmp_path") / "t",
+        ]
+        assert subprocess.run(["unshare", "--map-root-user", "--net", *again, *options], cwd=ROOT).returncode == 0
+        return
+
+    gcs.put("data/sample", b"cat")
+    cache = make_cache(container_bridge="172.17.0.1/16")  # before the bridge exists, as at boot
+    with subprocess.Popen(["unshare", "--net", "cat"], stdin=subprocess.PIPE) as container:
+        wait_until(lambda: os.readlink(f"/proc/{container.pid}/ns/net") != os.readlink("/proc/self/ns/net"))
+        inside = ["nsenter", f"--target={container.pid}", "--net"]
+        outer = f"link add docker0 up type veth peer eth0 netns {container.pid}\naddr add 172.17.0.1/16 dev docker0"
+        subprocess.run(["ip", "-batch", "-"], input=outer, text=True, check=True)
+        inner = "addr add 172.17.0.2/16 dev eth0\nlink set eth0 up"
+        subprocess.run([*inside, "ip", "-batch", "-"], input=inner, text=True, check=True)
+
+        variables = gcscache.environment(docker_variables(cache, f"http://172.17.0.1:{cache.address[1]}"))
+        assert subprocess.check_output([*inside, sys.executable, "-c", JOB], env=variables) == b"cat\n"
+
+
+@pytest.mark.parametrize("value", ["172.17.0.0/16", "172.17.0.1", "fd00::1/64"])
+def test_bridge_must_be_an_address_with_its_prefix(make_cache, value):
+    cache = make_cache(container_bridge=value, start=False)
+    cache.launch()
+
+    assert cache.wait() == 2
+    assert "172.17.0.1/16" in cache.log
+
+
+def test_manifests_follow_the_schemas_of_kubernetes():
+    validate = [sys.executable, "-m", "kubernetes_validate", "--strict", *MANIFESTS]
+
+    report = subprocess.run(validate, capture_output=True, text=True)
+
+    assert report.returncode == 0, report.stdout
+    assert report.stdout.count(" passed for ") == sum(file.read_text().count("\nkind: ") for file in MANIFESTS)
+
+
+def test_daemon_takes_the_daemonsets_settings_and_answers_to_the_services_name(gcs, make_cache):
+    cache = make_cache(config=manifest("daemonset.yaml", "ConfigMap")["data"]["gcscache.conf"])
+    command = manifest("job.yaml", "Job")["spec"]["template"]["spec"]["containers"][0]["command"]
+    host = command[command.index("--daemon") + 1].removeprefix("http://")
+    gcs.put("data/sample", b"cat")
+
+    assert cache.get("data/sample", headers={"Host": host}).body == b"cat"
+
+
+def test_sidecars_variables_are_those_of_env(cache):
+    printed = docker_variables(cache, cache.url)
+
+    expected = {name: value.replace(cache.url, "http://127.0.0.1:7427") for name, value in printed.items()}
+    assert manifest("sidecar.yaml", "ConfigMap")["data"] == expected

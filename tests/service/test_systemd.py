@@ -1,0 +1,157 @@
+"""The life of the package on a machine with a real systemd, from installation to purge."""
+
+import contextlib
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.clients.driver import installed
+from tests.origin import VM_IDENTITY
+from tests.service.machine import HOST, Machine
+from tests.support import MIB
+from tests.support.program import ROOT
+
+pytestmark = [pytest.mark.slow, pytest.mark.unsanitized, pytest.mark.timeout(2400)]
+
+DAEMON = "http://localhost:7427"
+SSD_SIZE = 256 * MIB
+
+
+@pytest.fixture
+def ssds(tmp_path):
+    """The first is blank, and the second holds data."""
+    disks = [tmp_path / "ssd-0", tmp_path / "ssd-1"]
+    for disk, data in zip(disks, [b"", b"precious"], strict=True):
+        with disk.open("wb") as file:
+            file.write(data)
+            file.truncate(SSD_SIZE)
+    return disks
+
+
+@pytest.fixture
+def machine(gcs, make_origin, ssds, tmp_path):
+    package = subprocess.check_output([ROOT / "scripts/install", "--package-only"], text=True).strip()
+    downloads = make_origin(require_token=False)
+    downloads.put("data/gcscache.deb", Path(package).read_bytes())
+    downloads.put("data/gcsfuse", installed("bin/gcsfuse").read_bytes())
+    mocks = [f"{name}={HOST}:{gcs.tokens.port}" for name in gcs.tokens.environment]
+
+    with contextlib.closing(Machine(tmp_path, ssds)) as machine:
+        machine.wait_for_shell()
+        machine.run(f"""
+            curl -fsS --retry 20 --retry-all-errors -o /gcscache.deb http://{HOST}:{downloads.port}/data/gcscache.deb
+            curl -fsS http://{HOST}:{downloads.port}/data/gcsfuse | install /dev/stdin /usr/local/bin/gcsfuse
+            printf '%s\\n' GCSCACHE_UPSTREAM=http://{HOST}:{gcs.port} >/etc/default/gcscache
+            printf '[Manager]\\nDefaultEnvironment={" ".join(mocks)}\\n' >>/etc/systemd/system.conf
+            systemctl daemon-reexec
+            # The links that Google's images make.
+            echo 'KERNEL=="nvme*n1", SYMLINK+="disk/by-id/google-local-nvme-ssd-$attr{{device/serial}}"' \
+                >/etc/udev/rules.d/99-local-ssd.rules
+            udevadm control --reload && udevadm trigger --subsystem-match=block
+        """)
+        yield machine
+
+
+def installation_starts_an_unprivileged_service(machine, gcs):
+    machine.run("dpkg --install /gcscache.deb")
+
+    assert machine.run(f"curl -fsS {DAEMON}/data/sample") == "cat"
+    assert gcs.requests()[-1].identity == VM_IDENTITY
+    assert machine.run("stat --format=%U /proc/$(systemctl show -P MainPID gcscache)") == "gcscache"
+    assert machine.run("systemd-analyze verify --man=no /usr/lib/systemd/system/gcscache* 2>&1") == ""
+    assert machine.run("journalctl --quiet --unit=gcscache --priority=warning") == ""
+    assert "io_uring" in machine.run("ls -l /proc/$(systemctl show -P MainPID gcscache)/fd")
+
+
+def restart_and_upgrade_fail_no_read_and_keep_the_cache(machine, gcs):
+    reads = machine.run(f"""
+        until [ -e /done ]; do
+            curl -fsS --retry 1 --retry-all-errors {DAEMON}/data/sample && echo || echo failed
+        done &
+        first=$(systemctl show -P MainPID gcscache)
+        systemctl restart gcscache
+        second=$(systemctl show -P MainPID gcscache)
+        dpkg --install /gcscache.deb >/dev/null
+        touch /done && wait
+        [ $first != $second -a $second != $(systemctl show -P MainPID gcscache) ]
+    """).split()
+
+    assert "cat" in reads
+    assert "failed" not in reads
+    assert gcs.data_bytes_sent("data/sample") == len("cat")
+
+
+def reload_applies_rules(machine, gcs):
+    machine.run(f"""
+        printf '[rule logs]\\nprefix = gs://data/log\\ncache = no\\n' >>/etc/gcscache/gcscache.conf
+        before=$(systemctl show -P MainPID gcscache)
+        systemctl reload gcscache
+        timeout 60 sh -c 'until curl -si {DAEMON}/data/log | grep -q bypass; do :; done'
+        [ $before = $(systemctl show -P MainPID gcscache) ]
+    """)
+
+
+def blank_local_ssd_takes_the_cache(machine, gcs):
+    machine.run("systemctl enable gcscache-local-ssd && systemctl restart gcscache")
+
+    assert machine.run(f"curl -fsS {DAEMON}/data/on-ssd") == "dog"
+    assert machine.run("ls /mnt/gcscache") == "google-local-nvme-ssd-0"
+    assert "data.mdb" in machine.run("ls /mnt/gcscache/*/gcscache")
+
+
+def any_user_reads_and_writes_under_gcs(machine, gcs):
+    as_nobody = "setpriv --reuid=nobody sh -c"
+    machine.run("systemctl enable --now gcscache-gcsfuse")
+
+    assert machine.run(f"{as_nobody} 'cat /gcs/data/on-ssd'") == "dog"
+    machine.run(f"systemctl restart gcscache && {as_nobody} 'echo 0.9 >/gcs/data/score'")
+    assert gcs.object("data/score").read() == b"0.9\n"
+
+
+def last_checkpoint_gets_out_at_shutdown(machine, gcs):
+    machine.run(f"""
+        echo 'trap "sleep 5; echo 1 >/gcs/data/last-file; curl -X PUT -d 2 {DAEMON}/data/last-put; exit" TERM
+            touch /training; while :; do sleep 1; done' >/train
+        systemd-run --property=After=systemd-user-sessions.service sh /train  # as a login session is
+        until [ -e /training ]; do sleep 0.1; done
+    """)
+
+    machine.reboot()
+
+    assert [gcs.object(f"data/last-{kind}").read() for kind in ("file", "put")] == [b"1\n", b"2"]
+
+
+def boot_brings_everything_back(machine, gcs):
+    assert machine.run("systemctl is-system-running --wait || systemctl --failed") == "running"
+    assert machine.run("cat /gcs/data/on-ssd") == "dog"
+    assert gcs.data_bytes_sent("data/on-ssd") == len("dog")
+
+
+def purge_leaves_nothing_running(machine, gcs):
+    machine.run("dpkg --purge gcscache")
+
+    assert machine.run("systemctl list-units --no-legend 'gcscache*'; findmnt /gcs || true") == ""
+    assert machine.run("find /etc /var/cache /var/lib -name 'gcscache*' ! -path /etc/default/gcscache") == ""
+
+
+def test_life_of_the_package(machine, gcs, ssds):
+    gcs.put("data/sample", b"cat")
+    gcs.put("data/on-ssd", b"dog")
+
+    for step in (
+        installation_starts_an_unprivileged_service,
+        restart_and_upgrade_fail_no_read_and_keep_the_cache,
+        reload_applies_rules,
+        blank_local_ssd_takes_the_cache,
+        any_user_reads_and_writes_under_gcs,
+        last_checkpoint_gets_out_at_shutdown,
+        boot_brings_everything_back,
+        purge_leaves_nothing_running,
+    ):
+        try:
+            step(machine, gcs)
+        except AssertionError:
+            print(machine.run("journalctl --unit='gcscache*' --lines=60 --output=cat | cat"))
+            raise
+    assert ssds[1].read_bytes() == b"precious".ljust(SSD_SIZE, b"\0")
