@@ -5,6 +5,7 @@
 
 #define MOST_DIGITS 12
 #define MOST_MISSES 5
+#define CONVINCING_CHAIN 3
 #define TOTAL_MARK "-of-"
 
 /* The last run of digits in the name that does not come after a dot, as the 4 in ".mp4" does. */
@@ -85,11 +86,23 @@ static void judge_guesses(Pattern *pattern, uint64_t number)
     }
 }
 
-/* The stride of the longest chain of reads that ends at the number, and its length. */
+/* How many reads had a successor at that stride that has since been passed over. */
+static size_t count_gaps(const Pattern *pattern, uint64_t number, uint64_t stride)
+{
+    size_t gaps = 0;
+
+    for (size_t i = 0; i < recent_count(pattern); i++)
+        gaps += pattern->recent[i] + 2 * stride < number && !was_read(pattern, pattern->recent[i] + stride);
+    return gaps;
+}
+
+/* The stride of the best chain of reads that ends at the number, and its length. Gaps count against a chain, because
+ * a node's ranks read neighbouring shards and then all skip those of the other nodes. */
 static uint64_t find_stride(const Pattern *pattern, uint64_t number, size_t *ret_chain)
 {
     uint64_t best = 1;
-    size_t longest = 1;
+    size_t best_chain = 1;
+    double best_score = 0;
 
     for (size_t i = 0; i < recent_count(pattern); i++) {
         uint64_t stride = number - pattern->recent[i];
@@ -99,13 +112,37 @@ static uint64_t find_stride(const Pattern *pattern, uint64_t number, size_t *ret
             continue;
         while (chain * stride <= number && was_read(pattern, number - chain * stride))
             chain++;
-        if (chain > longest || (chain == longest && stride < best)) {
-            longest = chain;
+
+        double score = (double)(chain - 1) / (double)(1 + count_gaps(pattern, number, stride));
+        if (chain < CONVINCING_CHAIN)
+            score = 1.0 / (2 * PATTERN_MEMORY);
+        if (score > best_score || (score == best_score && stride < best)) {
+            best_score = score;
+            best_chain = chain;
             best = stride;
         }
     }
-    *ret_chain = longest;
+    *ret_chain = best_chain;
     return best;
+}
+
+/* They were made before the true stride showed, so they say nothing about whether guessing pays. */
+static void forgive_other_strides(Pattern *pattern, uint64_t number, uint64_t stride)
+{
+    for (size_t i = pattern->unread_count; i-- > 0;)
+        if (pattern->unread[i].stride < stride && pattern->unread[i].number < number)
+            pattern->unread[i] = pattern->unread[--pattern->unread_count];
+}
+
+/* Readers that stride side by side, each of which needs its next shard before any needs the one after. */
+static size_t count_readers(const Pattern *pattern, uint64_t number, uint64_t stride)
+{
+    size_t readers = 1;
+
+    for (size_t i = 0; i < recent_count(pattern); i++)
+        readers += pattern->recent[i] != number && pattern->recent[i] < number + stride &&
+                   pattern->recent[i] + stride > number;
+    return readers;
 }
 
 size_t pattern_follow(Pattern *pattern, const ShardName *name, size_t depth, size_t most_unread,
@@ -115,6 +152,8 @@ size_t pattern_follow(Pattern *pattern, const ShardName *name, size_t depth, siz
 
     judge_guesses(pattern, name->number);
     uint64_t stride = find_stride(pattern, name->number, &chain);
+    if (chain >= CONVINCING_CHAIN && count_gaps(pattern, name->number, stride) == 0)
+        forgive_other_strides(pattern, name->number, stride);
     pattern->recent[pattern->read_count++ % PATTERN_MEMORY] = name->number;
     pattern->begins_at_zero |= name->number == 0;
     if (chain < (name->total > 0 ? 1 : 2) + 2 * pattern->misses)
@@ -122,11 +161,12 @@ size_t pattern_follow(Pattern *pattern, const ShardName *name, size_t depth, siz
 
     uint64_t last = name->total > 0 ? name->total - pattern->begins_at_zero : UINT64_MAX;
     most_unread = MIN(MIN(most_unread, 2 + (size_t)pattern->hits), PATTERN_MEMORY);
+    depth = CLAMP(most_unread / count_readers(pattern, name->number, stride), 1, depth);
     for (size_t step = 1; step <= MIN(depth, chain) && pattern->unread_count < most_unread; step++) {
         uint64_t number = name->number + step * stride;
 
-        if (number <= last && !is_guessed(pattern, number)) {
-            pattern->unread[pattern->unread_count++] = (Guess){number, pattern->read_count};
+        if (number <= last && !is_guessed(pattern, number) && !was_read(pattern, number)) {
+            pattern->unread[pattern->unread_count++] = (Guess){number, stride, pattern->read_count};
             guesses[count++] = number;
         }
     }

@@ -13,6 +13,7 @@ typedef struct ShardName {
 
 typedef struct Guess {
     uint64_t number;
+    uint64_t stride;
     uint64_t made_at; /* In reads of the series. */
 } Guess;
 
