@@ -9,7 +9,7 @@ import zlib
 import pytest
 
 from tests.origin import Stall
-from tests.support import APIS, KIB, MIB, put_unnumbered, target
+from tests.support import APIS, KIB, MIB, put_unnumbered
 
 pytestmark = pytest.mark.concurrent
 
@@ -77,25 +77,28 @@ def test_fetch_outlives_the_client_that_caused_it(gcs, make_cache, background):
 
 
 # Half of the processes keep the order, so that they collide, and the rest shuffle.
-LOADER = """
-import json, random, sys, urllib.request, zlib
-objects, seed = json.loads(sys.argv[1]), int(sys.argv[2])
+LOADER = r"""
+import json, random, socket, sys, zlib
+port, seed, objects = json.loads(sys.argv[1])
 if seed % 2:
     random.Random(seed).shuffle(objects)
-opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-for url, checksum in objects:
-    assert zlib.crc32(opener.open(url, timeout=60).read()) == checksum, url
+for path, checksum in objects:
+    with socket.create_connection(("127.0.0.1", port), 60) as connection:
+        connection.sendall(f"GET /{path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n".encode())
+        body = connection.makefile("rb").read().partition(b"\r\n\r\n")[2]
+    assert zlib.crc32(body) == checksum, path
 """
 
 
 def test_sixteen_processes_fetch_once_and_not_at_all_after_a_restart(gcs, make_cache):
     cache = make_cache(workers=4, memory="512M")
     gcs.latency = 0.005
-    versions = gcs.put_dataset("data/shard-{:03}", 3, 10 * MIB) + gcs.put_dataset("data/image-{:03}", 40, 100 * KIB)
-    objects = json.dumps([(cache.url + target(version.path), zlib.crc32(version.read())) for version in versions])
+    versions = gcs.put_dataset("data/shard-{:03}", 3, 6 * MIB) + gcs.put_dataset("data/image-{:03}", 40, 100 * KIB)
+    objects = [(version.path, zlib.crc32(version.read())) for version in versions]
 
     def run_epoch():
-        loaders = [subprocess.Popen([sys.executable, "-S", "-c", LOADER, objects, str(seed)]) for seed in range(16)]
+        orders = [json.dumps([cache.address[1], seed, objects]) for seed in range(16)]
+        loaders = [subprocess.Popen([sys.executable, "-S", "-c", LOADER, order]) for order in orders]
         assert [loader.wait() for loader in loaders] == [0] * 16
         cache.wait_for_disk()
 

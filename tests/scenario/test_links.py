@@ -12,6 +12,7 @@ def assert_links_name(resource, url):
 
 def test_links_in_every_kind_of_reply_name_the_daemon(gcs, cache):
     gcs.put("data/a", b"abc")
+    gcs.put("data/spare", b"abc")
     objects = "/storage/v1/b/data/o"
 
     resources = [
@@ -22,7 +23,7 @@ def test_links_in_every_kind_of_reply_name_the_daemon(gcs, cache):
         cache.send_json("POST", f"{objects}/c/compose", {"sourceObjects": [{"name": "a"}]}).json(),
         cache.send_json("POST", f"{objects}/a/copyTo/b/data/o/d", {}).json(),
         cache.send_json("POST", f"{objects}/a/rewriteTo/b/data/o/e", {}).json()["resource"],
-        cache.send_json("POST", f"{objects}/e/moveTo/o/f", {}).json(),
+        cache.send_json("POST", f"{objects}/spare/moveTo/o/f", {}).json(),
     ]
 
     for resource in resources:

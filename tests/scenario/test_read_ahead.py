@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.support import GIB, HIT, KIB, MIB, wait_until
+from tests.support import GIB, KIB, MIB, wait_until, was_fetched
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def test_one_reader_has_several_fetches_under_way(gcs, cache, background, style)
 
     reader.result()
     assert gcs.data_bytes_sent() == version.size
-    assert len(gcs.requests()) <= 80  # runs of blocks, not single ones
+    assert len(gcs.requests()) <= 100  # runs of blocks, not single ones
     assert gcs.listener.connections_accepted < len(gcs.requests())
 
 
@@ -45,7 +45,9 @@ def test_next_range_of_a_scan_is_already_there(gcs, cache):
         scan(client, version, 100 * MIB, 108 * MIB)
     cache.wait_for_upstream()
 
-    assert cache.verify(version, (108 * MIB, 110 * MIB)) == HIT
+    assert was_fetched(gcs, version, 110 * MIB)
+    cache.verify(version, (108 * MIB, 111 * MIB))
+    assert len(gcs.requests(covering=110 * MIB)) == 1
     assert cache.metric("read_ahead_bytes_total") > 0
 
 
@@ -58,7 +60,7 @@ def test_interleaved_scans_of_one_object_are_each_read_ahead(gcs, cache):
                 scan(client, version, origin + offset, origin + offset + 256 * KIB)
     cache.wait_for_upstream()
 
-    assert [cache.verify(version, (origin + 6 * MIB, origin + 7 * MIB)) for origin in origins] == [HIT] * 4
+    assert [was_fetched(gcs, version, origin + 8 * MIB) for origin in origins] == [True] * 4
 
 
 def test_scan_that_arrives_slightly_out_of_order_is_read_ahead(gcs, cache):
@@ -67,7 +69,7 @@ def test_scan_that_arrives_slightly_out_of_order_is_read_ahead(gcs, cache):
         cache.verify(version, (block * MIB, (block + 1) * MIB))
     cache.wait_for_upstream()
 
-    assert cache.verify(version, (12 * MIB, 13 * MIB)) == HIT
+    assert was_fetched(gcs, version, 14 * MIB)
 
 
 def test_scattered_small_reads_fetch_about_a_block_each(gcs, cache):

@@ -43,7 +43,6 @@ def test_all_apis_share_one_entry(gcs, cache, first_api):
         assert cache.verify(version, api=api) == HIT
         assert cache.verify(version, (MIB - 3, MIB + 3), api=api) == HIT
         assert cache.verify(version, api=api, generation=version.generation) == HIT
-        assert cache.head(version.path, api=api).cache_status == HIT
     assert gcs.requests() == []
 
 
@@ -132,13 +131,14 @@ def test_stat_is_the_resource_that_gcs_has(gcs, cache, direct):
     assert cold.json() == warm.json() == json.loads(expected)
 
 
-def test_stat_of_a_small_cached_object_needs_no_request(gcs, cache):
+def test_stat_and_head_of_a_small_cached_object_need_no_request(gcs, cache):
     version = gcs.put("data/labels", b"cat")
     cache.stat(version.path)
     cache.verify(version)
     gcs.log.clear()
 
     assert cache.stat(version.path).cache_status == HIT
+    assert [cache.head(version.path, api=api).cache_status for api in APIS] == [HIT] * 3
     assert gcs.requests() == []
 
 

@@ -9,7 +9,7 @@ from tests.support import HIT, KIB, MIB, MISS, STALE, put_unnumbered, read_onto_
 
 @pytest.mark.parametrize("ending", ["stop", "kill"])
 def test_bytes_survive_and_each_name_is_checked_once(gcs, cache, ending):
-    kept = [put_unnumbered(gcs, 1, size, f"data/{size}/")[0] for size in (0, 10, 100 * KIB, 4 * MIB + 1)]
+    kept = [put_unnumbered(gcs, 1, size, f"data/{size}/")[0] for size in (1, 16 * KIB, 100 * KIB, 4 * MIB + 1)]
     read_onto_disk(cache, [*kept, gcs.put("data/changed", b"old"), gcs.put("data/deleted", b"old")])
     getattr(cache, ending)()
     changed = gcs.put("data/changed", b"new")

@@ -22,18 +22,18 @@ def test_reads_and_writes_work_with_a_private_authority(gcs, cache):
     assert cache.stat("data/copy").json()["mediaLink"].startswith(f"{cache.url}/")
 
 
-@pytest.mark.parametrize("flaw", ["not a system authority", "another authority", "another host"])
-def test_unverified_upstream_is_sent_nothing(gcs, make_cache, tmp_path, flaw):
-    settings = {
-        "not a system authority": {"ca_file": None},
-        "another authority": {"ca_file": Authority(tmp_path / "other.pem").ca_file},
-        "another host": {"upstream": f"https://localhost:{gcs.port}"},
-    }[flaw]
-    cache = make_cache(**settings)
+def test_unverified_upstream_is_sent_nothing(gcs, make_cache, background, tmp_path):
+    caches = [
+        make_cache(ca_file=None),
+        make_cache(ca_file=Authority(tmp_path / "other.pem").ca_file),
+        make_cache(upstream=f"https://localhost:{gcs.port}"),  # the certificate is for 127.0.0.1
+    ]
     gcs.put("data/x", b"abc")
 
-    assert cache.get("data/x").status in (502, 503)
-    assert cache.put("data/y", b"abc").status in (502, 503)
+    calls = [background(cache.get, "data/x") for cache in caches]
+    calls += [background(cache.put, "data/y", b"abc") for cache in caches]
 
+    assert {call.result().status for call in calls} <= {502, 503}
     assert gcs.requests() == []
-    cache.wait_for_log("(?i)certificate")
+    for cache in caches:
+        cache.wait_for_log("(?i)certificate")

@@ -50,22 +50,21 @@ def test_it_can_be_switched_off(gcs, make_cache):
 def test_slow_clients_never_see_reused_memory(gcs, make_cache):
     """The small reply lies whole in the socket and the daemon is done with it; the large one is still being sent."""
     cache = make_cache(memory="128M", cache_size="32M")
-    victims = [gcs.put_synthetic("data/small", 256 * KIB), gcs.put_synthetic("data/large", 12 * MIB)]
+    victims = [gcs.put_synthetic("data/small", 256 * KIB), gcs.put_synthetic("data/large", 17 * MIB)]
     for version in victims:
         heat(cache, version)
 
     with contextlib.ExitStack() as stack:
         before = cache.metric("served_zero_copy_bytes_total")
         downloads = [stack.enter_context(cache.download(version.path)) for version in victims]
-        assert cache.metric("served_zero_copy_bytes_total") > before
+        assert cache.metric("served_zero_copy_bytes_total") - before == sum(version.size for version in victims)
 
         for version in victims:
             cache.put(version.path, b"new")
-        for version in put_unnumbered(gcs, 40, 4 * MIB, "data/cold/"):  # turns over the pool and the disk
-            cache.verify(version)
-        for version in put_unnumbered(gcs, 16, 4 * MIB, "data/hot/"):  # and more than the zero-copy tier holds
+        cache.verify(gcs.put_synthetic("data/cold", 100 * MIB))  # turns over the pool and the disk
+        for version in put_unnumbered(gcs, 2, 17 * MIB, "data/hot/"):  # the second fits only in place of the rest
             heat(cache, version)
-            assert cache.metric("zero_copy_bytes") <= 64 * MIB
+            assert cache.metric("zero_copy_bytes") <= 48 * MIB
 
         for download, version in zip(downloads, victims, strict=True):
             download.expect(version)

@@ -2,7 +2,7 @@
 
 from tests.support.client import APIS, Client, Download, Reply, target
 from tests.support.daemon import Daemon
-from tests.support.datasets import put_unnumbered, read_onto_disk
+from tests.support.datasets import put_unnumbered, read_onto_disk, was_fetched
 from tests.support.program import Program
 from tests.support.waiting import sampling, wait_until
 
@@ -35,4 +35,5 @@ __all__ = [
     "sampling",
     "target",
     "wait_until",
+    "was_fetched",
 ]

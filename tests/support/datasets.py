@@ -6,6 +6,7 @@ from tests.origin import Origin
 from tests.origin.store import Version
 from tests.support.daemon import Daemon
 
+_BYTES_BETWEEN_PAUSES = 3 * 1024 * 1024
 _LETTERS = str.maketrans("0123456789", "abcdefghij")
 
 
@@ -15,7 +16,16 @@ def put_unnumbered(gcs: Origin, count: int, size: int, prefix: str = "data/") ->
 
 
 def read_onto_disk(cache: Daemon, versions: Iterable[Version]) -> None:
-    """Waits after each object, because the daemon skips writes while its disk is behind. Each must fit the queue."""
+    """Keeps pausing, because the daemon skips writes while its disk is behind. Each object must fit in its RAM."""
+    unwritten = 0
     for version in versions:
         cache.verify(version)
-        cache.wait_for_disk()
+        unwritten += version.size
+        if unwritten >= _BYTES_BETWEEN_PAUSES:
+            cache.wait_for_writes()
+            unwritten = 0
+    cache.wait_for_disk()
+
+
+def was_fetched(gcs: Origin, version: Version, offset: int = 0) -> bool:
+    return bool(gcs.requests("GET", version.path, operation="read", covering=offset))
