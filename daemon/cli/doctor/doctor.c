@@ -1,9 +1,8 @@
 /* `doctor`: checks the set-up, and says what to change. */
 #include "base/log.h"
-#include "daemon/cli/command.h"
 #include "daemon/cli/doctor/checks.h"
+#include "daemon/cli/flags.h"
 #include "daemon/cli/remote.h"
-#include "daemon/settings/settings.h"
 #include "protocol/request.h"
 #include "protocol/text.h"
 #include "upstream/probe.h"
@@ -14,9 +13,7 @@ static void describe(Buffer *out)
                             "Checks the daemon, its credentials and disks, the buckets, the installed\n"
                             "libraries and the counters, and says what to change. Without a bucket, it\n"
                             "checks those in the daemon's settings. Run it in the job's environment.\n"
-                            "The exit status is 1 if it finds a problem, and 0 if only warnings.\n\n"
-                            "  --daemon URL      Where the daemon is. Default: STORAGE_EMULATOR_HOST, or else\n"
-                            "                    http://127.0.0.1:" DEFAULT_PORT "\n");
+                            "The exit status is 1 if it finds a problem, and 0 if only warnings.\n\n" DAEMON_FLAG_HELP);
 }
 
 static bool add_path(json_t *paths, const char *argument)
@@ -28,24 +25,6 @@ static bool add_path(json_t *paths, const char *argument)
         return true;
     log_error("\"%.200s\" is not a bucket or a prefix; write gs://BUCKET or gs://BUCKET/PREFIX", argument);
     return false;
-}
-
-static bool parse_arguments(char **arguments, const char **daemon, json_t *paths)
-{
-    for (const char *argument; (argument = *arguments++);) {
-        if (streq(argument, "--daemon") || startswith(argument, "--daemon=")) {
-            *daemon = startswith(argument, "--daemon=") ?: *arguments++;
-            if (isempty(*daemon)) {
-                log_error("--daemon: the value is missing");
-                return false;
-            }
-        } else if (*argument == '-') {
-            log_error("unknown flag %.200s; gcscache doctor --help lists the flags", argument);
-            return false;
-        } else if (!add_path(paths, argument))
-            return false;
-    }
-    return true;
 }
 
 /* Returns NULL, and reports why, if there is no daemon to examine. */
@@ -106,15 +85,18 @@ static void check_buckets(Report *report, const char *url, const json_t *paths)
 
 static int examine(char **arguments)
 {
+    _cleanup_(arguments_clear) Arguments parsed = {0};
+    _cleanup_free_ char *daemon = NULL;
     json_auto_t *paths = json_array();
-    const char *daemon = NULL;
     Report report = {0};
-    int status;
 
-    if (command_answer_basics(&command_doctor, arguments, &status))
+    int status =
+        flags_parse(&command_doctor, (CommandFlag[]){{"--daemon", &kind_text, &daemon}, {0}}, arguments, &parsed);
+    if (status != PROCEED)
         return status;
-    if (!parse_arguments(arguments, &daemon, paths))
-        return EXIT_USAGE;
+    for (size_t i = 0; i < parsed.words.count; i++)
+        if (!add_path(paths, parsed.words.items[i]))
+            return EXIT_USAGE;
 
     _cleanup_free_ char *url = remote_find(daemon);
     if (!url)

@@ -8,13 +8,22 @@
 #define LABEL_WIDTH 9
 #define LINE_WIDTH 100
 
+/* With the space before it. A `command` counts as one word, so that it can be copied. */
+static size_t word_length(const char *text)
+{
+    const char *closing = startswith(text, " `") ? strchr(text + 2, '`') : NULL;
+    size_t length = closing ? (size_t)(closing - text) : 1;
+
+    return length + strcspn(text + length, " ");
+}
+
 static void append_wrapped(Buffer *out, const char *label, const char *text)
 {
     size_t column = LABEL_WIDTH;
 
     buffer_printf(out, "%-*s", LABEL_WIDTH, label);
     while (*text) {
-        size_t length = 1 + strcspn(text + 1, " "); /* With the space before the word. */
+        size_t length = word_length(text);
 
         if (*text == ' ' && column + length > LINE_WIDTH) {
             buffer_printf(out, "\n%*s", LABEL_WIDTH, "");

@@ -1,5 +1,6 @@
 /* The daemon's credentials and disks. */
 #include "daemon/cli/doctor/checks.h"
+#include "daemon/cli/format.h"
 
 void check_credentials(Report *report, const json_t *checkup)
 {
@@ -24,7 +25,7 @@ static void check_directory(Report *report, const json_t *disk, const json_t *ch
 {
     static const char use_local_ssd[] = "Set cache-dir to a directory on a Local SSD.";
     const char *path = member_text(disk, "path"), *medium = member_text(disk, "medium");
-    double gibibytes = json_number_value(json_object_get(disk, "capacity_bytes")) / GIB;
+    Figure capacity = figure_bytes(json_number_value(json_object_get(disk, "capacity_bytes")));
 
     if (member_is_true(disk, "degraded"))
         report_add(report, SEVERITY_PROBLEM,
@@ -32,8 +33,7 @@ static void check_directory(Report *report, const json_t *disk, const json_t *ch
                    "the cache in %s is out of service", path);
     else if (streq(medium, "memory"))
         report_add(report, SEVERITY_WARNING, use_local_ssd,
-                   "the cache in %s is on a RAM disk, and takes up to %.1f GiB of memory from the jobs", path,
-                   gibibytes);
+                   "the cache in %s is on a RAM disk, and takes up to %s of memory from the jobs", path, capacity.text);
     else if (streq(medium, "network"))
         report_add(report, SEVERITY_WARNING, use_local_ssd,
                    "the cache in %s is on a network or FUSE file system, which may be slower than GCS", path);
@@ -44,9 +44,9 @@ static void check_directory(Report *report, const json_t *disk, const json_t *ch
         report_add(report, member_is_true(checkup, "cache_dir_is_default") ? SEVERITY_NOTE : SEVERITY_WARNING,
                    "On a VM, that disk is often slower than GCS. If a faster one should be mounted there, mount it and "
                    "restart the daemon. Otherwise set cache-dir to a directory on a Local SSD.",
-                   "the cache in %s is on the boot disk, where it may take %.1f GiB", path, gibibytes);
+                   "the cache in %s is on the boot disk, where it may take %s", path, capacity.text);
     else
-        report_ok(report, "the cache in %s holds up to %.1f GiB", path, gibibytes);
+        report_ok(report, "the cache in %s holds up to %s", path, capacity.text);
 }
 
 void check_disks(Report *report, const json_t *checkup)
