@@ -12,7 +12,10 @@
 #include "daemon/acceptor.h"
 #include "daemon/http/server.h"
 #include "daemon/supervisor.h"
+#include "daemon/uploads/parallel/uploader.h"
 #include "daemon/uploads/tapped.h"
+#include "daemon/usage/access_log.h"
+#include "daemon/warm/warmer.h"
 #include "upstream/upstream.h"
 
 /* Of the memory setting. cache/cache.c shares out the rest. */
@@ -32,26 +35,48 @@ typedef struct Daemon {
     size_t worker_count;
 } Daemon;
 
+static void reload(Service *service)
+{
+    _cleanup_(buffer_clear) Buffer unapplied = {0};
+    _cleanup_free_ char *error = NULL;
+
+    access_log_reopen(service->access_log);
+    if (settings_reload(service->settings, &unapplied, &error) < 0) {
+        log_error("keeping the present rules: %s", error);
+        return;
+    }
+    if (unapplied.size > 0)
+        log_warning("a restart is needed to change %s", unapplied.data);
+    log_info("reloaded the rules: %zu in force", settings_current(service->settings)->rules.count);
+    warmer_refill(service->warmer);
+}
+
 static void on_signal(Watch *watch, uint32_t events)
 {
+    Daemon *daemon = CONTAINER_OF(watch, Daemon, signals);
     struct signalfd_siginfo info;
 
-    if (read(watch->fd, &info, sizeof(info)) == sizeof(info))
-        CONTAINER_OF(watch, Daemon, signals)->signal_count++;
+    if (read(watch->fd, &info, sizeof(info)) != sizeof(info))
+        return;
+    if (info.ssi_signo != SIGHUP)
+        daemon->signal_count++;
+    else if (daemon->signal_count == 0)
+        reload(&daemon->service);
 }
 
 /* Before any thread starts, so that all of them leave the signals to the descriptor. */
 static int watch_signals(Daemon *daemon)
 {
-    sigset_t stopping;
+    sigset_t watched;
 
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    sigemptyset(&stopping);
-    sigaddset(&stopping, SIGTERM);
-    sigaddset(&stopping, SIGINT);
-    sigprocmask(SIG_BLOCK, &stopping, NULL);
-    daemon->signals = (Watch){on_signal, signalfd(-1, &stopping, SFD_CLOEXEC | SFD_NONBLOCK)};
+    sigemptyset(&watched);
+    sigaddset(&watched, SIGTERM);
+    sigaddset(&watched, SIGINT);
+    sigaddset(&watched, SIGHUP);
+    sigprocmask(SIG_BLOCK, &watched, NULL);
+    daemon->signals = (Watch){on_signal, signalfd(-1, &watched, SFD_CLOEXEC | SFD_NONBLOCK)};
 
     int r = daemon->signals.fd < 0 ? -errno : loop_watch(daemon->loop, &daemon->signals, EPOLLIN);
     if (r < 0)
@@ -112,21 +137,27 @@ static int prepare(Daemon *daemon)
     Service *service = &daemon->service;
 
     service->tapped_uploads = tapped_uploads_new();
+    service->usage = usage_new(daemon->worker_count);
     int r = watch_signals(daemon);
     if (r == 0)
         r = acceptor_open(daemon->loop, service->settings, &daemon->acceptor);
     if (r == 0)
         r = open_credentials(service);
+    if (r == 0 && service->settings->access_log)
+        r = access_log_open(service->settings->access_log, daemon->worker_count, &service->access_log);
     if (r == 0)
         r = open_cache(service);
     for (size_t i = 0; i < daemon->worker_count && r == 0; i++)
         r = worker_prepare(&daemon->workers[i], service, i);
+    if (r == 0)
+        service->warmer = warmer_new(&daemon->workers[0]);
     return r;
 }
 
 static void release(Daemon *daemon)
 {
     acceptor_close(daemon->acceptor);
+    warmer_free(daemon->service.warmer);
     for (size_t i = 0; i < daemon->worker_count; i++)
         worker_release(&daemon->workers[i]);
     tapped_uploads_free(daemon->service.tapped_uploads);
@@ -134,6 +165,8 @@ static void release(Daemon *daemon)
         cache_close(daemon->service.cache);
     if (daemon->service.credentials)
         credentials_free(daemon->service.credentials);
+    access_log_close(daemon->service.access_log);
+    usage_free(daemon->service.usage);
     closep(&daemon->signals.fd);
     loop_free(daemon->loop);
     free(daemon->workers);
@@ -156,7 +189,7 @@ static bool is_idle(const Daemon *daemon)
     for (size_t i = 0; i < daemon->worker_count; i++)
         if (server_load(daemon->workers[i].server) > 0)
             return false;
-    return cache_is_idle(daemon->service.cache);
+    return warmer_is_idle(daemon->service.warmer) && cache_is_idle(daemon->service.cache);
 }
 
 static bool wait_until(Daemon *daemon, bool (*holds)(const Daemon *daemon), nsec_t longest)
@@ -174,6 +207,7 @@ static void stop(Daemon *daemon)
     Service *service = &daemon->service;
 
     acceptor_close(TAKE_PTR(daemon->acceptor));
+    warmer_drain(service->warmer);
     cache_drain(service->cache);
     for_all_workers(daemon, worker_drain);
     log_info("stopping");
@@ -181,6 +215,7 @@ static void stop(Daemon *daemon)
         log_warning("cutting the requests that are still under way after drain-timeout");
 
     credentials_stop(service->credentials);
+    uploader_halt(service->uploader);
     for_all_workers(daemon, worker_abandon);
 
     /* The kernel still holds our buffers, so nothing can be freed. The cache survives as it does a kill. */
@@ -189,6 +224,7 @@ static void stop(Daemon *daemon)
         _exit(EXIT_FAILURE);
     }
     for_all_workers(daemon, worker_stop);
+    uploader_stop(service->uploader);
 }
 
 int daemon_serve(const Settings *settings)
@@ -204,6 +240,7 @@ int daemon_serve(const Settings *settings)
 
     int r = prepare(&daemon);
     if (r == 0) {
+        daemon.service.uploader = uploader_start(&daemon.service);
         for_all_workers(&daemon, worker_start);
         log_info("gcscache " GCSCACHE_VERSION " serves %s as %s", settings->upstream,
                  credentials_describe(daemon.service.credentials));

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <jansson.h>
 
+#include "base/metrics.h"
 #include "protocol/listing.h"
 #include "protocol/url.h"
 #include "upstream/document.h"
@@ -70,6 +71,7 @@ static void on_object_received(Download *download, const void *data, size_t size
 {
     Call *call = CONTAINER_OF(download, ObjectCall, download)->call;
 
+    metric_add(fetched_bytes_total, size);
     call->received(call, data, size);
 }
 
@@ -277,6 +279,11 @@ static void start(Origin *origin, Call *call)
 {
     GcsOrigin *gcs = CONTAINER_OF(origin, GcsOrigin, origin);
     FetchOptions options = {.subject = call->key, .project = call->project, .is_awaited = !call->is_speculative};
+
+    if (call->kind == CALL_LISTING || call->kind == CALL_SURVEY)
+        metric_count(fetched_listings_total);
+    else
+        metric_count(fetched_gets_total);
 
     if (call->kind == CALL_HEAD || call->kind == CALL_BYTES)
         start_object_call(gcs, call, &options);

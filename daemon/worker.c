@@ -11,7 +11,8 @@ int worker_prepare(Worker *worker, Service *service, size_t number)
 {
     const Settings *settings = service->settings;
 
-    *worker = (Worker){.service = service, .loop = loop_new()};
+    *worker = (Worker){
+        .service = service, .number = number, .ledger = usage_ledger(service->usage, number), .loop = loop_new()};
     worker->upstream =
         upstream_new(worker->loop, &(UpstreamOptions){settings->upstream, settings->ca_file, service->credentials,
                                                       settings->stall_timeout, settings->hedge});

@@ -11,13 +11,18 @@ typedef struct Service {
     Credentials *credentials;
     Cache *cache;
     struct Uploader *uploader;
+    struct Warmer *warmer;
     Budget buffers; /* For every buffer whose size or number clients decide. */
     struct TappedUploads *tapped_uploads;
+    struct Usage *usage;
+    struct AccessLog *access_log; /* Or NULL. */
     nsec_t started_at;
 } Service;
 
 typedef struct Worker {
     Service *service;
+    size_t number;
+    struct Ledger *ledger;
     Loop *loop;
     struct Upstream *upstream;
     Origin *origin;

@@ -141,6 +141,8 @@ static bool evict(BlockPool *pool, Page *page)
         Shard *shard = shard_for(pool, &block->key);
         LOCK_SCOPE(&shard->lock);
         unlist(shard, block);
+        if (block->was_fetched_ahead && !block->was_read && block->state == BLOCK_READY)
+            metric_add(read_ahead_unused_bytes_total, block->size);
     }
     metric_subtract(pool_bytes, page->data_end + page->headers_size);
     page->blocks = NULL;

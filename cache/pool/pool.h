@@ -53,6 +53,7 @@ typedef struct Block {
 
     _Atomic SegmentId segment; /* Where it was last written. */
     _Atomic bool was_read;
+    bool was_fetched_ahead; /* Set by whoever fills it. */
     _Atomic uint32_t bytes_resent;
 
     /* The pool's own. */

@@ -62,13 +62,17 @@ void fill_start(Lane *lane, Run *run, FillKind kind)
                         .generation = version->info.generation,
                         .offset = run->position,
                         .length = run_end_offset(run) - run->position,
-                        .is_speculative = kind == FILL_GUESSED,
+                        .is_speculative = kind == FILL_GUESSED || kind == FILL_WARM,
                         .answered = on_answer,
                         .received = on_data,
                         .done = on_done};
     *run = (Run){0};
-    if (kind != FILL_DEMANDED)
+    if (kind == FILL_AHEAD || kind == FILL_GUESSED) {
         metric_add(read_ahead_bytes_total, fill->call.length);
+        for (size_t i = 0; i < fill->run.count; i++)
+            if (fill->run.blocks[i])
+                fill->run.blocks[i]->was_fetched_ahead = true;
+    }
     fill->lane->operations++;
     loop_post(fill->lane->loop, &fill->start, begin);
 }

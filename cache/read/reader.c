@@ -190,6 +190,7 @@ static struct iovec serve(Reader *reader, size_t n, size_t most)
     if (block->key.index >= reader->counted_to)
         count_block(reader, &reader->pieces[n]);
     metric_add_to(served[reader->source], (int64_t)length);
+    reader->served[reader->source] += length;
     tell_series(reader, demand.offset + length);
     if (shelves && is_ready && reader->source == SOURCE_RAM && reader->end - reader->start >= SMALLEST_FILE)
         shelves_note_sent(shelves, block, reader->version->content->size, length);
@@ -209,6 +210,7 @@ static bool plan_file(Reader *reader, Plan *plan)
         note_visit(reader, index, plan->file.segments[index]);
     metric_add(served_ram_bytes_total, length);
     metric_add(served_zero_copy_bytes_total, length);
+    reader->served[SOURCE_RAM] += length;
     reader->has_offered_file = true;
     plan->kind = PLAN_FILE;
     plan->source = SOURCE_RAM;

@@ -68,14 +68,3 @@ Figure figure_percent(double part, double whole)
         return figure("-");
     return part >= whole ? figure("100%%") : figure("%.1f%%", MIN(100 * part / whole, 99.9));
 }
-
-void append_printable(Buffer *out, const char *text)
-{
-    for (const unsigned char *p = (const unsigned char *)text; *p; p++)
-        if (p[0] == 0xc2 && p[1] >= 0x80 && p[1] <= 0x9f)
-            buffer_printf(out, "\\u%04x", *++p);
-        else if (*p < ' ' || *p == 0x7f)
-            buffer_printf(out, "\\x%02x", *p);
-        else
-            buffer_append_char(out, (char)*p);
-}

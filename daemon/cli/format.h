@@ -1,6 +1,6 @@
 /* Quantities as people read them. Each result lasts until the end of the expression that made it. */
 #pragma once
-#include "base/buffer.h"
+#include "base/util.h"
 
 typedef struct Figure {
     char text[32];
@@ -10,6 +10,3 @@ Figure figure_bytes(double bytes);                /* 512 B, 1.50 GiB */
 Figure figure_count(double count);                /* 1,234,567 */
 Figure figure_seconds(double seconds);            /* 250 us, 1.5 ms, 12 s, 2h 13m */
 Figure figure_percent(double part, double whole); /* 98.2%, or - of nothing */
-
-/* Escapes what could drive a terminal. */
-void append_printable(Buffer *out, const char *text);

@@ -1,19 +1,10 @@
 /* `run` and `env`: set a job up to use the daemon, or leave it on GCS if there is none. */
-#include <unistd.h>
-
 #include "base/log.h"
-#include "daemon/cli/command.h"
+#include "daemon/cli/escort.h"
+#include "daemon/cli/flags.h"
 #include "daemon/cli/remote.h"
 #include "daemon/cli/variables.h"
-#include "daemon/settings/kinds.h"
 #include "daemon/settings/spelling.h"
-
-/* As a shell has them. */
-#define EXIT_CANNOT_EXECUTE 126
-#define EXIT_NOT_FOUND 127
-
-/* From a step after which the command carries on, in place of an exit status. */
-#define PROCEED (-1)
 
 typedef enum Format {
     FORMAT_SHELL,
@@ -22,92 +13,52 @@ typedef enum Format {
 } Format;
 
 typedef struct Options {
-    const char *daemon;
+    char *daemon;
     nsec_t wait;
     bool require;
     Libraries except;
-    Format format;
-    char **job; /* What follows the flags. */
+    Arguments arguments;
 } Options;
 
-static const char common_help[] = "  --daemon URL      Where the daemon is. Default: STORAGE_EMULATOR_HOST, or else\n"
-                                  "                    http://127.0.0.1:" DEFAULT_PORT "\n"
-                                  "  --wait DURATION   Wait this long for the daemon to come up, such as 60s\n"
-                                  "  --require         Fail if the daemon is down, instead of leaving the job on GCS\n"
-                                  "  --except LIBRARY  Leave one library on GCS: google-cloud-storage (Python, Go\n"
-                                  "                    and Node), gcsfs, pyarrow, tensorstore, object_store, gcloud\n"
-                                  "                    or rclone. May be repeated\n";
+static const char common_help[] =
+    DAEMON_FLAG_HELP "  --wait DURATION   Wait this long for the daemon to come up, such as 60s\n"
+                     "  --require         Fail if the daemon is down, instead of leaving the job on GCS\n"
+                     "  --except LIBRARY  Leave one library on GCS: google-cloud-storage (Python, Go\n"
+                     "                    and Node), gcsfs, pyarrow, tensorstore, object_store, gcloud\n"
+                     "                    or rclone. May be repeated\n";
 
-static bool parse_format(const char *text, Format *ret)
+static char *parse_format(Value value, void *field)
 {
     static const char *const names[] = {
         [FORMAT_SHELL] = "shell", [FORMAT_SYSTEMD] = "systemd", [FORMAT_DOCKER] = "docker"};
 
     for (Format format = 0; format < ELEMENTSOF(names); format++)
-        if (spelled_alike(text, names[format])) {
-            *ret = format;
-            return true;
+        if (spelled_alike(value.text, names[format])) {
+            *(Format *)field = format;
+            return NULL;
         }
-    log_error("--format: \"%.200s\" is not a format; write shell, systemd or docker", text);
-    return false;
+    return xasprintf("\"%.200s\" is not a format; write shell, systemd or docker", value.text);
 }
 
-static bool set_option(Options *options, const char *flag, const char *text)
+static void options_clear(Options *options)
 {
-    _cleanup_free_ char *problem = NULL;
-
-    if (isempty(text) || startswith(text, "--"))
-        problem = xstrdup("the value is missing");
-    else if (streq(flag, "--except"))
-        return libraries_parse(text, &options->except);
-    else if (streq(flag, "--format"))
-        return parse_format(text, &options->format);
-    else if (streq(flag, "--wait"))
-        problem = kind_read(&kind_wait, (Value){.text = text}, &options->wait);
-    else if (streq(flag, "--require"))
-        problem = kind_read(&kind_boolean, (Value){.text = text}, &options->require);
-    else
-        options->daemon = text;
-
-    if (problem)
-        log_error("%s: %s", flag, problem);
-    return !problem;
+    free(options->daemon);
+    arguments_clear(&options->arguments);
 }
 
-/* Stops at the first word that is not a flag, since the job's own flags follow it. */
-static int parse_options(const Command *command, char **arguments, Options *options)
+/* Each of the two commands has one flag of its own. */
+static int parse_options(const Command *command, CommandFlag own, char **arguments, Options *options)
 {
-    static const char *const flags[] = {"--daemon", "--wait", "--require", "--except", "--format"};
+    const CommandFlag flags[] = {
+        own,
+        {"--daemon", &kind_text, &options->daemon},
+        {"--wait", &kind_wait, &options->wait},
+        {"--require", &kind_boolean, &options->require},
+        {"--except", &kind_libraries, &options->except},
+        {0},
+    };
 
-    while (*arguments && **arguments == '-') {
-        char *argument = *arguments++;
-        _cleanup_free_ char *name = xstrndup(argument, strcspn(argument, "="));
-        const char *text = argument[strlen(name)] ? argument + strlen(name) + 1 : NULL;
-        Guess guess = {.typed = name};
-        int status;
-
-        if (streq(argument, "--"))
-            break;
-        if (command_answer_basics(command, (char *[]){argument, NULL}, &status))
-            return status;
-        for (size_t i = 0; i < ELEMENTSOF(flags); i++)
-            if (command == &command_env || !streq(flags[i], "--format"))
-                guess_offer(&guess, flags[i]);
-        if (guess.distance > 0) {
-            if (guess_is_close(&guess))
-                log_error("unknown flag %.200s; did you mean %s?", name, guess.best);
-            else
-                log_error("unknown flag %.200s; gcscache %s --help lists the flags", name, command->name);
-            return EXIT_USAGE;
-        }
-
-        if (!text)
-            text = streq(guess.best, "--require") ? "yes" : *arguments ? *arguments++ : NULL;
-        if (!set_option(options, guess.best, text))
-            return EXIT_USAGE;
-    }
-    options->job = arguments;
-    return PROCEED;
+    return flags_parse(command, flags, arguments, &options->arguments);
 }
 
 static int plan(const Options *options, bool expire, Variables *changes)
@@ -139,37 +90,73 @@ static void describe_run(Buffer *out)
     buffer_append_text(out, "Usage: gcscache run [FLAG...] -- COMMAND [ARGUMENT...]\n\n"
                             "Runs a job with the variables that send its GCS clients to the daemon, and\n"
                             "returns the job's exit status. The job sees all that was written to GCS before\n"
-                            "it started, except where metadata-ttl is forever.\n\n");
+                            "it started, except where metadata-ttl is forever.\n\n"
+                            "  --serve           Start a daemon that lives as long as the job. The flags of\n"
+                            "                    gcscache serve, such as --cache-dir, are passed on to it\n");
     buffer_append_text(out, common_help);
+}
+
+static int apply(const Variables *changes)
+{
+    for (const Variable *variable = changes->items; variable < changes->items + changes->count; variable++)
+        if ((variable->value ? setenv(variable->name, variable->value, true) : unsetenv(variable->name)) < 0) {
+            log_error("cannot set %s: %s", variable->name, strerror(errno));
+            return EXIT_FAILURE;
+        }
+    return PROCEED;
+}
+
+static int run_with_own_daemon(const Options *options)
+{
+    _cleanup_(variables_clear) Variables changes = {0};
+    _cleanup_(escort_stop) Escort escort = {0};
+    int status = escort_start(&escort, options->arguments.for_daemon.items);
+
+    if (status == EXIT_USAGE || (status != 0 && options->require))
+        return status;
+    if (status != 0) {
+        log_warning("the daemon did not start; the job runs without it");
+        return job_execute(options->arguments.words.items);
+    }
+    variables_plan(escort.url, options->except, &changes);
+    status = apply(&changes);
+    return status == PROCEED ? escort_run(&escort, options->arguments.words.items) : status;
+}
+
+static int check_run(const Options *options, bool serves)
+{
+    const Arguments *arguments = &options->arguments;
+
+    if (arguments->words.count == 0)
+        log_error("the job is missing: write gcscache run -- COMMAND");
+    else if (!serves && arguments->for_daemon.count > 0)
+        log_error("%.*s is a setting of the daemon; add --serve to start one for this job",
+                  (int)strcspn(arguments->for_daemon.items[0], "="), arguments->for_daemon.items[0]);
+    else if (serves && options->daemon)
+        log_error("--serve starts a daemon and --daemon names another; give one of them");
+    else
+        return PROCEED;
+    return EXIT_USAGE;
 }
 
 static int run_job(char **arguments)
 {
     _cleanup_(variables_clear) Variables changes = {0};
-    Options options = {.job = arguments};
-    int status = parse_options(&command_run, arguments, &options);
+    _cleanup_(options_clear) Options options = {.arguments.has_job = true};
+    bool serves = false;
+    int status = parse_options(&command_run, (CommandFlag){"--serve", &kind_boolean, &serves}, arguments, &options);
 
-    if (status != PROCEED)
-        return status;
-    if (!options.job[0]) {
-        log_error("the job is missing: write gcscache run -- COMMAND");
-        return EXIT_USAGE;
-    }
-    status = plan(&options, true, &changes);
-    if (status != PROCEED)
-        return status;
-
-    for (const Variable *variable = changes.items; variable < changes.items + changes.count; variable++)
-        if ((variable->value ? setenv(variable->name, variable->value, true) : unsetenv(variable->name)) < 0) {
-            log_error("cannot set %s: %s", variable->name, strerror(errno));
-            return EXIT_FAILURE;
-        }
+    if (status == PROCEED)
+        status = check_run(&options, serves);
+    if (status == PROCEED && serves)
+        return run_with_own_daemon(&options);
+    if (status == PROCEED)
+        status = plan(&options, true, &changes);
+    if (status == PROCEED)
+        status = apply(&changes);
 
     /* The job takes this process over, so its signals, terminal and exit status need no relaying. */
-    execvp(options.job[0], options.job);
-    status = errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
-    log_error("cannot run %s: %s", options.job[0], strerror(errno));
-    return status;
+    return status == PROCEED ? job_execute(options.arguments.words.items) : status;
 }
 
 static void describe_env(Buffer *out)
@@ -203,15 +190,17 @@ static void format_variable(Buffer *out, Format format, const Variable *variable
 
 static int print_env(char **arguments)
 {
+    static const Kind kind_format = {.parse = parse_format};
     _cleanup_(variables_clear) Variables changes = {0};
     _cleanup_(buffer_clear) Buffer text = {0};
-    Options options = {.job = arguments};
-    int status = parse_options(&command_env, arguments, &options);
+    _cleanup_(options_clear) Options options = {0};
+    Format format = FORMAT_SHELL;
+    int status = parse_options(&command_env, (CommandFlag){"--format", &kind_format, &format}, arguments, &options);
 
     if (status != PROCEED)
         return status;
-    if (options.job[0]) {
-        log_error("unexpected argument \"%.200s\"; to start a job, use gcscache run", options.job[0]);
+    if (options.arguments.words.count > 0) {
+        log_error("unexpected argument \"%.200s\"; to start a job, use gcscache run", options.arguments.words.items[0]);
         return EXIT_USAGE;
     }
     status = plan(&options, false, &changes);
@@ -219,7 +208,7 @@ static int print_env(char **arguments)
         return status;
 
     for (size_t i = 0; i < changes.count; i++)
-        format_variable(&text, options.format, &changes.items[i]);
+        format_variable(&text, format, &changes.items[i]);
     return print_buffer(&text);
 }
 

@@ -2,6 +2,13 @@
 #include "base/metrics.h"
 #include "daemon/cli/command.h"
 #include "daemon/settings/settings.h"
+#include "daemon/usage/exposition.h"
+
+static void format_metrics(Buffer *out)
+{
+    metrics_format_reference(out);
+    usage_format_reference(out);
+}
 
 static void describe(Buffer *out)
 {
@@ -19,7 +26,7 @@ static int run(char **arguments)
     if (streq(topic, "settings"))
         return print_text(settings_format_reference);
     if (streq(topic, "metrics"))
-        return print_text(metrics_format_reference);
+        return print_text(format_metrics);
     log_error("reference takes one word: settings or metrics");
     return EXIT_USAGE;
 }

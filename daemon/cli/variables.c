@@ -1,8 +1,6 @@
 #include "daemon/cli/variables.h"
 
-#include "base/log.h"
 #include "daemon/cli/remote.h"
-#include "daemon/settings/kinds.h"
 #include "daemon/settings/spelling.h"
 #include "protocol/text.h"
 
@@ -49,27 +47,21 @@ static const struct {
     {"RCLONE_GCS_ENDPOINT", RCLONE, true, "/storage/v1/"},
 };
 
-bool libraries_parse(const char *names, Libraries *set)
+static char *parse_library(Value value, void *field)
 {
-    _cleanup_free_ char *copy = xstrdup(names);
+    _cleanup_(buffer_clear) Buffer choices = {0};
 
-    for (char *cursor = copy, *name; (name = strsep(&cursor, ","));) {
-        _cleanup_(buffer_clear) Buffer choices = {0};
-        Libraries found = 0;
-
-        for (size_t i = 0; i < ELEMENTSOF(library_names); i++) {
-            if (spelled_alike(name + strspn(name, " "), library_names[i].name))
-                found = library_names[i].library;
-            buffer_printf(&choices, "%s%s", i ? ", " : "", library_names[i].name);
+    for (size_t i = 0; i < ELEMENTSOF(library_names); i++) {
+        if (spelled_alike(value.text, library_names[i].name)) {
+            *(Libraries *)field |= library_names[i].library;
+            return NULL;
         }
-        if (!found) {
-            log_error("--except: unknown library \"%.200s\"; choose from %s", name, choices.data);
-            return false;
-        }
-        *set |= found;
+        buffer_printf(&choices, "%s%s", i ? ", " : "", library_names[i].name);
     }
-    return true;
+    return xasprintf("unknown library \"%.200s\"; choose from %s", value.text, choices.data);
 }
+
+const Kind kind_libraries = {.separators = ",", .parse = parse_library};
 
 static void change(Variables *changes, const char *name, const char *value)
 {

@@ -1,6 +1,6 @@
 /* The environment variables that send each GCS client to the daemon. */
 #pragma once
-#include "base/buffer.h"
+#include "daemon/settings/kinds.h"
 
 #define VARIABLES_MAX 16
 
@@ -18,8 +18,8 @@ typedef struct Variables {
     size_t count;
 } Variables;
 
-/* Adds a comma-separated list of names to the set. Logs why it fails. */
-bool libraries_parse(const char *names, Libraries *set);
+/* Reads names into a set. */
+extern const Kind kind_libraries;
 
 /* What to change in this process's environment so that all libraries but the excepted ones use the daemon.
  * What an earlier `env` or `run` set for the excepted ones is taken away; the user's own values are left. */

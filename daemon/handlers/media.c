@@ -92,9 +92,22 @@ static bool set_body(Media *media, const Plan *plan)
                                plan->file.shelf))
             break;
         shelf_unref(plan->file.shelf);
+        media->reader.served[SOURCE_RAM] = 0;
         return false;
     }
     return true;
+}
+
+static void account_for_bytes(Media *media)
+{
+    static const Tier tiers[] = {[SOURCE_RAM] = TIER_RAM, [SOURCE_DISK] = TIER_DISK, [SOURCE_UPSTREAM] = TIER_UPSTREAM};
+    uint64_t *served = media->reader.served;
+
+    for (Source source = 0; source < ELEMENTSOF(tiers); source++)
+        if (served[source] > 0) {
+            exchange_note_served(media->cached.exchange, tiers[source], served[source]);
+            served[source] = 0;
+        }
 }
 
 static void send_bytes(Media *media, Source source)
@@ -106,6 +119,7 @@ static void send_bytes(Media *media, Source source)
         metric_count(read_hits_total);
         send_head(media, media->cached.resolve.has_asked ? STATUS_CHECKED : STATUS_HIT);
     }
+    account_for_bytes(media);
 }
 
 /* No headers have gone out, so a version that has vanished, or came damaged, can still be replaced.
@@ -146,6 +160,7 @@ static ssize_t read_body(Exchange *exchange, char *buffer, size_t size)
     Media *media = exchange->state;
 
     ssize_t count = reader_read(&media->reader, buffer, size, &media->cached.waiter);
+    account_for_bytes(media);
     if (count >= 0)
         return count;
 

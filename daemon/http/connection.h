@@ -3,6 +3,7 @@
 #include <microhttpd.h>
 
 #include "daemon/http/server.h"
+#include "daemon/usage/account.h"
 
 typedef struct Connection {
     Exchange exchange;
@@ -12,9 +13,11 @@ typedef struct Connection {
     Buffer target;
     Header *headers; /* Lent to the request. */
     bool is_suspended;
+    Account account;
 
     /* The response. */
     struct MHD_Response *response;
+    uint64_t fixed_size; /* Of a body that is not streamed. */
     bool has_responded;
     bool has_failed;
     uint64_t buffer_charge;

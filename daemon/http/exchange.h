@@ -6,6 +6,7 @@
 #pragma once
 #include <sys/uio.h>
 
+#include "daemon/usage/usage.h"
 #include "protocol/errors.h"
 
 typedef struct Exchange Exchange;
@@ -62,6 +63,9 @@ bool exchange_body_file(Exchange *exchange, int fd, uint64_t offset, uint64_t si
 /* A HeaderSink. A header that HTTP cannot carry is left out. */
 void exchange_add_header(void *exchange, const char *name, const char *value);
 void exchange_send(Exchange *exchange, int status);
+
+/* Where the bytes of an object came from. After exchange_send(). */
+void exchange_note_served(Exchange *exchange, Tier tier, uint64_t bytes);
 
 /* All three steps for a whole reply, with a Cache-Status header unless that is NULL. Clears the reply. */
 void exchange_send_reply(Exchange *exchange, Reply *reply, const char *cache_status);

@@ -8,24 +8,31 @@
 #define STREAM_BUFFER (256 * KIB)
 #define SMALL_STREAM_BUFFER (16 * KIB)
 
-static void set_body(Exchange *exchange, struct MHD_Response *response)
+static void set_body(Exchange *exchange, struct MHD_Response *response, uint64_t fixed_size)
 {
     Connection *connection = connection_of(exchange);
 
     assert(!connection->response && !connection->has_responded);
     connection->response = response;
+    connection->fixed_size = exchange->request->is_head ? 0 : fixed_size;
 }
 
 void exchange_body_copy(Exchange *exchange, const void *data, size_t size)
 {
-    set_body(exchange, MHD_create_response_from_buffer(size, (void *)data,
-                                                       size > 0 ? MHD_RESPMEM_MUST_COPY : MHD_RESPMEM_PERSISTENT));
+    set_body(
+        exchange,
+        MHD_create_response_from_buffer(size, (void *)data, size > 0 ? MHD_RESPMEM_MUST_COPY : MHD_RESPMEM_PERSISTENT),
+        size);
 }
 
 void exchange_body_pieces(Exchange *exchange, const struct iovec *pieces, size_t count)
 {
     _Static_assert(sizeof(struct MHD_IoVec) == sizeof(struct iovec), "both are a pointer and a size");
-    set_body(exchange, MHD_create_response_from_iovec((const struct MHD_IoVec *)pieces, count, NULL, NULL));
+    uint64_t size = 0;
+
+    for (size_t i = 0; i < count; i++)
+        size += pieces[i].iov_len;
+    set_body(exchange, MHD_create_response_from_iovec((const struct MHD_IoVec *)pieces, count, NULL, NULL), size);
 }
 
 static ssize_t read_body(void *context, uint64_t position, char *buffer, size_t size)
@@ -39,6 +46,8 @@ static ssize_t read_body(void *context, uint64_t position, char *buffer, size_t 
     ssize_t count = exchange->handler->read(exchange, buffer, size);
     if (count == BODY_WAIT)
         connection_suspend(connection);
+    if (count > 0)
+        account_send(&connection->account, (uint64_t)count);
     if (count >= 0)
         return count;
     return count == BODY_END ? MHD_CONTENT_READER_END_OF_STREAM : MHD_CONTENT_READER_END_WITH_ERROR;
@@ -57,8 +66,10 @@ void exchange_body_stream(Exchange *exchange, uint64_t size)
         else
             buffer_size = SMALL_STREAM_BUFFER;
     }
-    set_body(exchange, MHD_create_response_from_callback(size == BODY_SIZE_UNKNOWN ? MHD_SIZE_UNKNOWN : size,
-                                                         buffer_size, read_body, connection, NULL));
+    set_body(exchange,
+             MHD_create_response_from_callback(size == BODY_SIZE_UNKNOWN ? MHD_SIZE_UNKNOWN : size, buffer_size,
+                                               read_body, connection, NULL),
+             0);
 }
 
 bool exchange_body_file(Exchange *exchange, int fd, uint64_t offset, uint64_t size, void (*release)(void *pages),
@@ -72,7 +83,7 @@ bool exchange_body_file(Exchange *exchange, int fd, uint64_t offset, uint64_t si
         closep(&copy);
         return false;
     }
-    set_body(exchange, response);
+    set_body(exchange, response, size);
     connection->release_pages = release;
     connection->pages = pages;
     return true;
@@ -81,6 +92,9 @@ bool exchange_body_file(Exchange *exchange, int fd, uint64_t offset, uint64_t si
 void exchange_add_header(void *exchange, const char *name, const char *value)
 {
     struct MHD_Response *response = connection_of(exchange)->response;
+
+    if (streq(name, "Cache-Status"))
+        account_note_cache_status(&connection_of(exchange)->account, value);
 
     /* libmicrohttpd refuses an empty value, and clients trim the space. */
     if (response)
@@ -95,10 +109,17 @@ void exchange_send(Exchange *exchange, int status)
         exchange_add_header(exchange, "Connection", "close");
 
     struct MHD_Response *response = TAKE_PTR(connection->response);
+    account_respond(&connection->account, status);
+    account_send(&connection->account, connection->fixed_size);
     connection->has_responded = true;
     connection->has_failed = !response || MHD_queue_response(connection->handle, (unsigned)status, response) != MHD_YES;
     if (response)
         MHD_destroy_response(response);
+}
+
+void exchange_note_served(Exchange *exchange, Tier tier, uint64_t bytes)
+{
+    account_serve(&connection_of(exchange)->account, tier, bytes);
 }
 
 void exchange_send_reply(Exchange *exchange, Reply *reply, const char *cache_status)

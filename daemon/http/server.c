@@ -29,8 +29,10 @@ static void release_pages(Connection *connection)
 
 void connection_suspend(Connection *connection)
 {
-    if (!connection->is_suspended)
+    if (!connection->is_suspended) {
         MHD_suspend_connection(connection->handle);
+        account_wait(&connection->account);
+    }
     connection->is_suspended = true;
 }
 
@@ -38,8 +40,10 @@ void exchange_wake(Exchange *exchange)
 {
     Connection *connection = connection_of(exchange);
 
-    if (connection->is_suspended)
+    if (connection->is_suspended) {
         MHD_resume_connection(connection->handle);
+        account_resume(&connection->account);
+    }
     connection->is_suspended = false;
     connection->server->has_work = true;
 }
@@ -88,6 +92,7 @@ static void begin_exchange(Connection *connection, const char *method, const cha
     connection->has_responded = connection->has_failed = false;
     metric_count(requests_total);
     metric_add(requests_active, 1);
+    account_begin(&connection->account, connection->exchange.request);
     if (head_was_misread(connection->handle, method, path, version, connection->exchange.request)) {
         metric_count(requests_refused_total);
         exchange_send_error(&connection->exchange, 400, "The request has a NUL, or a folded or nameless header.");
@@ -107,6 +112,7 @@ static void offer_body(Connection *connection, const char *data, size_t *size)
             connection_suspend(connection);
             return;
         }
+        account_receive(&connection->account, taken);
         data += taken;
         *size -= taken;
     }
@@ -144,13 +150,14 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *handle, 
     return connection->has_failed ? MHD_NO : MHD_YES;
 }
 
-static void end_exchange(Connection *connection)
+static void end_exchange(Connection *connection, bool is_complete)
 {
     Exchange *exchange = &connection->exchange;
 
     if (!exchange->request)
         return;
     exchange_hand_over(exchange, NULL, NULL);
+    account_end(&connection->account, is_complete);
     exchange->request = request_free(exchange->request);
     free(TAKE_PTR(connection->headers));
     if (connection->buffer_charge > 0)
@@ -163,7 +170,16 @@ static void on_request_end(void *context, struct MHD_Connection *handle, void **
                            enum MHD_RequestTerminationCode reason)
 {
     if (*request_context)
-        end_exchange(TAKE_PTR(*request_context));
+        end_exchange(TAKE_PTR(*request_context), reason == MHD_REQUEST_TERMINATED_COMPLETED_OK);
+}
+
+static SocketAddress find_peer(struct MHD_Connection *handle)
+{
+    const struct sockaddr *address = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr;
+    SocketAddress peer = {0};
+
+    memcpy(&peer, address, address->sa_family == AF_INET ? sizeof(peer.v4) : sizeof(peer.v6));
+    return peer;
 }
 
 static void on_connection(void *context, struct MHD_Connection *handle, void **socket_context,
@@ -176,11 +192,12 @@ static void on_connection(void *context, struct MHD_Connection *handle, void **s
         connection = *socket_context = xnew(Connection);
         connection->server = server;
         connection->handle = handle;
+        connection->account = (Account){.worker = server->worker, .peer = find_peer(handle)};
         LIST_INSERT_HEAD(&server->connections, connection, link);
         server->load++;
         metric_add(connections_open, 1);
     } else if (connection) {
-        end_exchange(connection);
+        end_exchange(connection, false);
         release_pages(connection);
         LIST_REMOVE(connection, link);
         buffer_clear(&connection->target);

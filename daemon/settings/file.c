@@ -113,7 +113,15 @@ static int begin_rule(Reader *reader, const char *heading)
         return loader_fail(reader->loader, reader->section, NULL,
                            "unknown section [%s]; write [rule NAME], or put general settings above every section",
                            heading);
-    ARRAY_APPEND(&settings->rules, ((Rule){.name = xstrdup(name + strspn(name, " \t"))}));
+    name += strspn(name, " \t");
+
+    size_t length = strspn(name, HOST_NAME_CHARACTERS " /");
+    if (length == 0 || name[length])
+        return loader_fail(reader->loader, reader->section, NULL,
+                           "[%s]: the name labels metrics; make it of ASCII letters, digits, spaces and -_./", heading);
+    while (name[length - 1] == ' ')
+        length--;
+    ARRAY_APPEND(&settings->rules, ((Rule){.name = xstrndup(name, length)}));
     reader->rule = &settings->rules.items[settings->rules.count - 1];
     return 0;
 }
@@ -139,8 +147,8 @@ static int set_prefix(Reader *reader, const char *text)
 
 static int set_in_rule(Reader *reader, const Setting *setting, const char *text)
 {
-    static_assert(SETTING_COUNT <= 32, "Rule.given has a bit for each setting");
-    uint32_t bit = 1U << (setting - setting_table);
+    static_assert(SETTING_COUNT <= 64, "Rule.given has a bit for each setting");
+    uint64_t bit = (uint64_t)1 << (setting - setting_table);
     Rule *rule = reader->rule;
 
     if (!setting->in_policy)

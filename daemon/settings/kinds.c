@@ -122,6 +122,13 @@ static char *parse_ttl(Value value, void *field)
     return NULL;
 }
 
+static char *parse_price(Value value, void *field)
+{
+    return decimal_parse(startswith(value.text, "$") ?: value.text, field)
+               ? NULL
+               : fault(value, "is not a price; write dollars like 0.02");
+}
+
 /* Paths */
 
 static char *parse_path(Value value, void *field)
@@ -165,6 +172,14 @@ static char *parse_file(Value value, void *field)
     if (!problem && access(*(char **)field, R_OK) < 0)
         return xasprintf("cannot read %s: %s", *(char **)field, strerror(errno));
     return problem;
+}
+
+static char *parse_output(Value value, void *field)
+{
+    if (!streq(value.text, "-"))
+        return parse_path(value, field);
+    *(char **)field = xstrdup(value.text);
+    return NULL;
 }
 
 static char *parse_credentials(Value value, void *field)
@@ -372,6 +387,8 @@ const Kind kind_hosts = {"NAME", WORD_SEPARATORS, parse_hosts, clear_texts};
 const Kind kind_listen = {"ADDRESS:PORT", WORD_SEPARATORS, parse_listen, clear_listen};
 const Kind kind_memory = {"SIZE", NULL, parse_memory, NULL};
 const Kind kind_networks = {"NETWORK", WORD_SEPARATORS, parse_networks, clear_networks};
+const Kind kind_output = {"FILE", NULL, parse_output, clear_text};
+const Kind kind_price = {"DOLLARS", NULL, parse_price, NULL};
 const Kind kind_prefix = {"PREFIX", NULL, parse_prefix, clear_text};
 const Kind kind_timeout = {"DURATION", NULL, parse_timeout, NULL};
 const Kind kind_ttl = {"DURATION", NULL, parse_ttl, NULL};

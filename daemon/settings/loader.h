@@ -20,8 +20,9 @@ typedef struct Place {
 typedef struct Loader {
     Settings *settings;
     Place places[SETTING_COUNT];
-    char *file;           /* As the user named it. */
-    char *file_directory; /* Absolute, or NULL. */
+    uint64_t digests[SETTING_COUNT]; /* Of what was written for each. */
+    char *file;                      /* As the user named it. */
+    char *file_directory;            /* Absolute, or NULL. */
     char *error;
 } Loader;
 
@@ -41,3 +42,14 @@ int loader_resolve(Loader *loader);
 
 /* Sorts the rules and completes their policies. Their prefixes must differ. */
 void rules_link(Settings *settings);
+
+typedef struct Reloading {
+    const Settings *_Atomic current;
+    ARRAY_OF(Settings *) later; /* All are kept, since a worker may still be reading any of them. */
+    TextList arguments;
+    char *file;
+    uint64_t digests[SETTING_COUNT];
+} Reloading;
+
+Reloading *reloading_new(const Settings *first, char *const *arguments, const Loader *loader);
+void reloading_free(Reloading *reloading); /* Accepts NULL. */

@@ -31,14 +31,14 @@ void rules_link(Settings *settings)
         for (SettingId id = 0; id < SETTING_COUNT; id++) {
             const Setting *setting = &setting_table[id];
 
-            if (setting->in_policy && !(rule->given & 1U << id))
+            if (setting->in_policy && !(rule->given & (uint64_t)1 << id))
                 memcpy((char *)&rule->policy + setting->offset, (const char *)inherited + setting->offset,
                        setting->size);
         }
     }
 }
 
-const Policy *settings_policy(const Settings *settings, const char *path)
+static const Rule *find_rule(const Settings *settings, const char *path)
 {
     size_t low = 0, high = settings->rules.count;
 
@@ -51,6 +51,18 @@ const Policy *settings_policy(const Settings *settings, const char *path)
             high = middle;
     }
 
-    const Rule *rule = longest_match(low > 0 ? &settings->rules.items[low - 1] : NULL, path);
-    return rule ? &rule->policy : &settings->policy;
+    return longest_match(low > 0 ? &settings->rules.items[low - 1] : NULL, path);
+}
+
+const Rule *settings_rule(const Settings *settings, const char *path)
+{
+    return find_rule(settings_current(settings), path);
+}
+
+const Policy *settings_policy(const Settings *settings, const char *path)
+{
+    const Settings *current = settings_current(settings);
+    const Rule *rule = find_rule(current, path);
+
+    return rule ? &rule->policy : &current->policy;
 }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/checksum.h"
 #include "daemon/settings/loader.h"
 
 #define VARIABLE_PREFIX "GCSCACHE_"
@@ -49,10 +50,13 @@ int loader_set(Loader *loader, Place place, const Setting *setting, const char *
 {
     Place *previous = &loader->places[setting - setting_table];
     void *target = setting_field(setting, loader->settings);
+    uint64_t *digest = &loader->digests[setting - setting_table];
+    bool is_added = setting->kind->separators && previous->source == place.source;
     const Kind *kind = setting->kind;
 
-    if (kind->clear && (!kind->separators || previous->source != place.source))
+    if (kind->clear && !is_added)
         kind->clear(target);
+    *digest = hash64(text, strlen(text), is_added ? *digest : 0);
     *previous = place;
     return loader_read(loader, place, setting->field, kind, text, target);
 }
@@ -141,6 +145,8 @@ int settings_load(char *const *arguments, Settings **ret, char **ret_error)
     FlagList flags = {0};
     int result = load(&loader, arguments, &flags);
 
+    if (result == 0)
+        settings->reloading = reloading_new(settings, arguments, &loader);
     free(flags.items);
     free(loader.file);
     free(loader.file_directory);
@@ -163,5 +169,6 @@ void settings_free(Settings *settings)
         free(settings->rules.items[i].prefix);
     }
     free(settings->rules.items);
+    reloading_free(settings->reloading);
     free(settings);
 }

@@ -1,4 +1,5 @@
-/* The settings of `serve`, checked and resolved. They never change once loaded, so any thread may read them. */
+/* The settings of `serve`, checked and resolved. They never change once loaded, so any thread may read them.
+ * A reload makes new ones, of which only the policy and the rules count. */
 #pragma once
 #include <sys/types.h>
 
@@ -57,7 +58,7 @@ typedef enum EngineChoice {
     X(written_share, double, share, "10%", NULL, "The most of a full cache that uploads take until they are read")     \
     X(pin_share, double, share, "80%", NULL, "The most of the cache that can be pinned")                               \
     X(state_dir, char *, directory, NULL, "`~/.local/state/gcscache`",                                                 \
-      "Reserved for what must outlive a wiped cache disk. Nothing is kept there at present")                           \
+      "What must outlive a wiped cache disk: pins, and the state of parallel uploads")                                 \
     X(memory, uint64_t, memory, NULL, "`5%`, but at least `256M`",                                                     \
       "One budget for all buffers and tables: a size, or a percentage of RAM or of the cgroup's limit. At least "      \
       "`16M`")                                                                                                         \
@@ -69,6 +70,12 @@ typedef enum EngineChoice {
     X(stall_timeout, nsec_t, timeout, "10s", NULL, "A transfer from GCS that is silent this long is replaced")         \
     X(disk_timeout, nsec_t, timeout, "2s", NULL, "A cache read that is slower than this is a miss")                    \
     X(drain_timeout, nsec_t, wait, "20s", NULL, "How long SIGTERM waits for requests under way")                       \
+    X(access_log, char *, output, NULL, "none",                                                                        \
+      "A file for one line of JSON for each request; `-` is standard output")                                          \
+    X(price_get, double, price, "0.0004", NULL, "Dollars for 1,000 reads or stats, for the savings in `status`")       \
+    X(price_list, double, price, "0.005", NULL, "Dollars for 1,000 pages of listings")                                 \
+    X(price_gib, double, price, "0", NULL,                                                                             \
+      "Dollars for each GiB read: transfer from another location, and retrieval from a cold class")                    \
     X(read_only, bool, boolean, "no", NULL, "Refuse every request that would change something in GCS")                 \
     X(allow_bucket, TextList, buckets, NULL, "all", "The buckets that clients may use")                                \
     X(allow_from, NetworkList, networks, NULL, "none", "The networks that may connect, besides loopback")              \
@@ -85,6 +92,9 @@ typedef enum EngineChoice {
       "The longest that a name is trusted without asking GCS: `0s` asks every time, `forever` suits immutable data") \
     X(negative_ttl, nsec_t, ttl, "0s", NULL, "The same for the answer that an object does not exist")                \
     X(list_ttl, nsec_t, ttl, "0s", NULL, "The same for listings")                                                    \
+    X(parallel_upload, bool, boolean, "no", NULL,                                                                    \
+      "Send large uploads to GCS as parallel parts; such objects have no MD5")                                       \
+    X(warm, bool, boolean, "no", NULL, "Whether a rule's prefix is fetched when the daemon starts or reloads")       \
     X(cache, bool, boolean, "yes", NULL, "Whether objects are cached; with `no`, reads are only forwarded")
 
 #define SETTING_FIELD(field, type, kind, fallback, fallback_words, help) type field;
@@ -95,10 +105,10 @@ typedef struct Policy {
 } Policy;
 
 typedef struct Rule {
-    char *name;
+    char *name;    /* Has no character that needs escaping. */
     char *prefix;  /* "bucket/" and the start of a name. */
     Policy policy; /* Complete: what the rule leaves out has been inherited. */
-    uint32_t given;
+    uint64_t given;
     const struct Rule *parent; /* The rule with the next shorter matching prefix. */
 } Rule;
 
@@ -108,6 +118,7 @@ typedef struct Settings {
     bool cache_dir_is_default;
     Policy policy;        /* Where no rule matches. */
     ARRAY_OF(Rule) rules; /* Sorted by prefix. */
+    struct Reloading *reloading;
 } Settings;
 
 /* Takes the flags (what follows "serve", ending in NULL), the GCSCACHE_ variables and the file named by --config.
@@ -118,6 +129,16 @@ DEFINE_CLEANUP(Settings *, settings_free)
 
 /* The policy for "bucket/name", or for the "bucket/prefix" of a listing. Never NULL; allocates nothing. */
 const Policy *settings_policy(const Settings *settings, const char *path);
+
+/* The rule that gives that policy, or NULL. */
+const Rule *settings_rule(const Settings *settings, const char *path);
+
+/* Reads the same sources again, on one thread at a time. The two functions above then follow the new rules, and what
+ * they returned before stays valid. Lists the other settings that have changed, which need a restart. */
+int settings_reload(const Settings *settings, Buffer *unapplied, char **ret_error);
+
+/* Those whose rules are in force. */
+const Settings *settings_current(const Settings *settings);
 
 /* The flags, for --help. */
 void settings_format_help(Buffer *out);

@@ -98,3 +98,8 @@ bool percentage_parse(const char *text, double *ret)
     *ret = value;
     return true;
 }
+
+bool decimal_parse(const char *text, double *ret)
+{
+    return scan_decimal(&text, ret) && !*text && *ret <= QUANTITY_MAX;
+}

@@ -11,3 +11,6 @@ bool duration_parse(const char *text, nsec_t *ret);
 
 /* Above 0% and at most 100%. */
 bool percentage_parse(const char *text, double *ret);
+
+/* Digits with at most one point, and no unit. */
+bool decimal_parse(const char *text, double *ret);

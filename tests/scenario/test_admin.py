@@ -27,7 +27,7 @@ def test_every_metric_is_declared_in_the_prometheus_format(cache):
     reply = cache.request("GET", "/_gcscache/metrics")
 
     assert reply.headers["content-type"].startswith("text/plain")
-    family = r"# HELP (gcscache_\w+) .+\n# TYPE \1 (counter|gauge)\n(?:\1(?:\{.*\})? \d+\n)+"
+    family = r"# HELP (gcscache_\w+) .+\n# TYPE \1 (counter|gauge|histogram)\n(?:\1\w*(?:\{.*\})? [\d.]+\n)+"
     assert re.sub(family, "", reply.body.decode()) == ""
     kinds = dict(re.findall(family, reply.body.decode()))
     assert kinds["gcscache_requests_total"] == "counter"

@@ -7,7 +7,7 @@ import pytest
 from tests.support import BYPASS, HIT, STALE
 from tests.support.program import ROOT
 
-COMMANDS = ["serve", "run", "env", "reference"]
+COMMANDS = ["serve", "run", "env", "status", "top", "reference"]
 
 
 def refusal(cache):
@@ -44,6 +44,10 @@ def test_help_lists_commands_that_all_answer_help_and_version(gcscache):
         (["run", "--wait", "60", "--", "true"], "like 500ms, 60s or 1h"),
         (["run", "--wait", "--", "true"], "--wait: the value is missing"),
         (["run", "--except", "tensorflow", "--", "true"], "choose from google-cloud-storage, gcsfs"),
+        (["run", "--cache-dir=/tmp", "true"], "add --serve"),
+        (["run", "--cahce-dir=/tmp", "true"], "did you mean --cache-dir?"),
+        (["status", "s3://data"], "like gs://bucket/"),
+        (["top", "--count=0"], "above 0"),
         (["env", "--format", "json"], "shell, systemd or docker"),
         (["env", "python"], "use gcscache run"),
         (["env", "--daemon", "http://localhost/$(true)"], "is not the daemon's address"),
