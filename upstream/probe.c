@@ -28,8 +28,6 @@ static int perform(CURL *easy, const char *method, const char *url, nsec_t timeo
     curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)MAX(timeout / MILLISECOND, 1));
     curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(easy, CURLOPT_WRITEDATA, &reply->body);
-    if (streq(method, "POST"))
-        curl_easy_setopt(easy, CURLOPT_POSTFIELDS, "");
 
     CURLcode result = curl_easy_perform(easy);
     if (result == CURLE_OK) {
@@ -43,7 +41,8 @@ static int perform(CURL *easy, const char *method, const char *url, nsec_t timeo
     return -EIO;
 }
 
-static int call(const char *method, const char *url, struct curl_slist *headers, nsec_t timeout, ProbeReply *reply)
+static int call(const char *method, const char *url, struct curl_slist *headers, const char *body, nsec_t timeout,
+                ProbeReply *reply)
 {
     CURL *easy = curl_easy_init();
 
@@ -53,6 +52,9 @@ static int call(const char *method, const char *url, struct curl_slist *headers,
     }
 
     curl_easy_setopt(easy, CURLOPT_HTTPHEADER, headers);
+    if (streq(method, "POST"))
+        curl_easy_setopt(easy, CURLOPT_POSTFIELDS, body ?: "");
+
     int result = perform(easy, method, url, timeout, reply);
     curl_easy_cleanup(easy);
     return result;
@@ -60,7 +62,12 @@ static int call(const char *method, const char *url, struct curl_slist *headers,
 
 int probe_call(const char *method, const char *url, nsec_t timeout, ProbeReply *reply)
 {
-    return call(method, url, NULL, timeout, reply);
+    return call(method, url, NULL, NULL, timeout, reply);
+}
+
+int probe_post(const char *url, const Buffer *body, nsec_t timeout, ProbeReply *reply)
+{
+    return call("POST", url, NULL, body->data, timeout, reply);
 }
 
 int probe_metadata(const char *path, nsec_t timeout, ProbeReply *reply)
@@ -68,7 +75,7 @@ int probe_metadata(const char *path, nsec_t timeout, ProbeReply *reply)
     _cleanup_free_ char *url = xasprintf("http://%s/computeMetadata/v1/%s", metadata_server_host(), path);
     struct curl_slist *headers = curl_slist_append(NULL, "Metadata-Flavor: Google");
 
-    int result = call("GET", url, headers, timeout, reply);
+    int result = call("GET", url, headers, NULL, timeout, reply);
     curl_slist_free_all(headers);
     return result;
 }

@@ -14,5 +14,8 @@ typedef struct ProbeReply {
 int probe_call(const char *method, const char *url, nsec_t timeout, ProbeReply *reply);
 void probe_reply_clear(ProbeReply *reply); /* Fits _cleanup_(). */
 
+/* The same, for a POST of text. */
+int probe_post(const char *url, const Buffer *body, nsec_t timeout, ProbeReply *reply);
+
 /* The same for a path under /computeMetadata/v1/ on the VM's metadata server. */
 int probe_metadata(const char *path, nsec_t timeout, ProbeReply *reply);

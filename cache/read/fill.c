@@ -1,7 +1,5 @@
 #include "cache/read/fill.h"
 
-#include "base/metrics.h"
-
 typedef struct Fill {
     Lane *lane;
     Run run;
@@ -67,12 +65,8 @@ void fill_start(Lane *lane, Run *run, FillKind kind)
                         .received = on_data,
                         .done = on_done};
     *run = (Run){0};
-    if (kind == FILL_AHEAD || kind == FILL_GUESSED) {
-        metric_add(read_ahead_bytes_total, fill->call.length);
-        for (size_t i = 0; i < fill->run.count; i++)
-            if (fill->run.blocks[i])
-                fill->run.blocks[i]->was_fetched_ahead = true;
-    }
+    if (kind == FILL_AHEAD || kind == FILL_GUESSED)
+        run_count_as_ahead(&fill->run);
     fill->lane->operations++;
     loop_post(fill->lane->loop, &fill->start, begin);
 }

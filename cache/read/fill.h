@@ -9,6 +9,7 @@ typedef enum FillKind {
     FILL_DEMANDED, /* A reader waits. Runs on its lane. */
     FILL_AHEAD,    /* A reader has asked for it, and will get there. Lanes take turns. */
     FILL_GUESSED,  /* Nobody has asked yet. Lanes take turns. */
+    FILL_WARM,     /* The same, but it was ordered, and so is not read-ahead. */
 } FillKind;
 
 /* Takes the run over, and leaves the caller's empty. */

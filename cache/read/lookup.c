@@ -115,6 +115,8 @@ static void claim_blocks(Version *version, void *context)
     while (run->count < LONGEST_RUN && run_end_offset(run) < end &&
            MIN(run_end_offset(run) + BLOCK_BYTES, size) <= end && run_extend(run, lookup->lane->cache) == 0)
         ;
+    if (lookup->query.is_speculative && !lookup->query.is_warm)
+        run_count_as_ahead(run);
 }
 
 static Version *install(Lookup *lookup, const Answer *answer)

@@ -25,6 +25,7 @@ typedef struct Query {
     uint64_t generation; /* 0 for the live one. */
     Freshness freshness;
     bool is_speculative;
+    bool is_warm; /* Speculative, but ordered: its bytes are not read-ahead. */
 
     uint64_t offset, length; /* WANT_BYTES: what will be read, so that the first request can bring it. */
     bool is_suffix;

@@ -63,6 +63,15 @@ uint64_t run_end_offset(const Run *run)
     return MIN((run->first + run->count) * BLOCK_BYTES, run->version->content->size);
 }
 
+void run_count_as_ahead(Run *run)
+{
+    for (size_t i = 0; i < run->count; i++)
+        if (run->blocks[i]) {
+            run->blocks[i]->was_fetched_ahead = true;
+            metric_add(read_ahead_bytes_total, run->blocks[i]->size);
+        }
+}
+
 static void finish_block(Run *run, Lane *lane, size_t place, int error)
 {
     Block *block = TAKE_PTR(run->blocks[place]);

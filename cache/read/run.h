@@ -27,6 +27,9 @@ int run_extend(Run *run, Cache *cache);
 /* The object's offset at which the run ends. */
 uint64_t run_end_offset(const Run *run);
 
+/* For the counters of read-ahead, before any bytes arrive. */
+void run_count_as_ahead(Run *run);
+
 void run_receive(Run *run, Lane *lane, const void *data, size_t size);
 
 /* Fails the blocks that are still missing, or has them fetched again, and leaves the run empty. */

@@ -8,6 +8,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "base/log.h"
 #include "cache/key.h"
 
@@ -15,18 +16,6 @@
 #define SEGMENTS_FILE_NAME "segments"
 #define STATE_FILE_SIZE 256
 #define CLOSED "none"
-
-static int make_directories(const char *path)
-{
-    _cleanup_free_ char *parent = xstrdup(path);
-
-    for (char *slash = parent; *slash && (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        mkdir(parent, 0700);
-        *slash = '/';
-    }
-    return mkdir(path, 0700) < 0 && errno != EEXIST ? -errno : 0;
-}
 
 static void read_text(int directory_fd, const char *path, char *text, size_t size)
 {

@@ -1,0 +1,176 @@
+"""`warm --pin`, rules with `warm`, and `evict`."""
+
+import shutil
+import signal
+
+import pytest
+
+from tests.origin import VM_IDENTITY, Status
+from tests.support import HIT, KIB, MIB, MISS, put_unnumbered, read_onto_disk, wait_until
+from tests.support.warming import assert_on_disk, data_paths, wait_for_warms, warm
+
+RULES = """
+[rule datasets]
+prefix = gs://data/sets/
+warm = yes
+
+[rule archive]
+prefix = gs://data/sets/archive/
+warm = no
+
+[rule kept]
+prefix = gs://data/sets/archive/kept/
+warm = yes
+"""
+
+
+def evict(cache, *urls):
+    result = cache.command("evict", *urls)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def pins(cache):
+    return cache.request("GET", "/_gcscache/warm").json()["pins"]
+
+
+def come_back_with_blank_disks(gcs, cache, **changes):
+    cache.kill()
+    shutil.rmtree(cache.cache_dirs[0])
+    gcs.log.clear()
+    cache.start(**changes)
+
+
+@pytest.mark.concurrent
+def test_pinned_data_outlasts_pressure_and_restarts(gcs, make_cache):
+    cache = make_cache(cache_size="32M")
+    early, late = put_unnumbered(gcs, 3, MIB, "data/pinned/early/"), put_unnumbered(gcs, 3, MIB, "data/pinned/late/")
+    read_onto_disk(cache, early)
+    warm(cache, "--pin", "gs://data/pinned/")
+    gcs.access.permit(VM_IDENTITY, "", "read")  # so that no refill can hide a loss
+
+    for dataset in ("a", "b"):
+        read_onto_disk(cache, put_unnumbered(gcs, 40, MIB, f"data/{dataset}/"))
+        cache.restart()
+
+    assert_on_disk(gcs, cache, early + late)
+
+
+def test_pins_refill_blank_disks_with_what_is_there_now(gcs, cache):
+    versions = [gcs.put_synthetic(f"data/{name}", 100 * KIB) for name in ("set/a", "glob/a.tar", "named")]
+    for name in ("glob/a.json", "named-not", "warmed"):
+        gcs.put(f"data/{name}", b"x")
+    warm(cache, "--pin", "gs://data/set/", "gs://data/glob/*.tar", "--from-file", "-", stdin="gs://data/named")
+    warm(cache, "--pin", "gs://data/set/")
+    warm(cache, "gs://data/warmed")
+    versions.append(gcs.put_synthetic("data/set/later", 3 * MIB))
+
+    come_back_with_blank_disks(gcs, cache)
+
+    wait_for_warms(cache)
+    assert pins(cache) == ["gs://data/set/", "gs://data/glob/*.tar", "gs://data/named"]
+    assert sorted(data_paths(gcs)) == sorted(version.path for version in versions)
+    assert_on_disk(gcs, cache, versions)
+
+
+def test_rules_are_warmed_at_the_start_and_after_a_reload(gcs, make_cache):
+    for name in ("sets/a", "sets/archive/b", "sets/archive/kept/c", "more/d"):
+        gcs.put(f"data/{name}", b"x")
+
+    cache = make_cache(config=RULES)
+
+    assert [job["cached_objects"] for job in wait_for_warms(cache)] == [2]
+    assert sorted(data_paths(gcs)) == ["data/sets/a", "data/sets/archive/kept/c"]
+    gcs.log.clear()
+    cache.settings["config"].write_text(RULES + "[rule more]\nprefix = gs://data/more/\nwarm = yes\n")
+    cache.send_signal(signal.SIGHUP)
+    assert wait_until(lambda: data_paths(gcs)) == ["data/more/d"]
+
+
+@pytest.mark.slow
+def test_refill_waits_for_gcs_to_become_reachable(gcs, make_cache):
+    version = gcs.put("data/sets/a", b"x")
+
+    with gcs.inject(Status(503), times=None):
+        cache = make_cache(config=RULES)
+        cache.wait_for_log("warming had 1 failure")
+
+    wait_until(lambda: data_paths(gcs) == [version.path])
+
+
+def test_pin_beyond_its_share_gets_a_warning(gcs, make_cache):
+    cache = make_cache(cache_size="32M", pin_share="10%")
+    put_unnumbered(gcs, 8, MIB)
+
+    assert "raise pin-share" in warm(cache, "--pin", "gs://data/").stderr
+    assert cache.metric("disk_pinned_bytes") <= 4 * MIB
+
+
+def test_pin_that_cannot_be_saved_is_refused(gcs, make_cache, tmp_path):
+    gcs.put("data/x", b"x")
+    cache = make_cache(state_dir=tmp_path / "state")
+    (tmp_path / "state/pins.new").mkdir(parents=True)
+
+    assert "state-dir" in warm(cache, "--pin", "gs://data/", status=1).stderr
+    assert pins(cache) == []
+
+
+def test_damaged_line_of_the_pin_file_costs_only_that_pin(gcs, make_cache, tmp_path):
+    gcs.put("data/x", b"x")
+    (tmp_path / "pins").write_bytes(b"\0\xff\nprefix other/\nprefix data/")
+
+    cache = make_cache(state_dir=tmp_path, allow_bucket="data")
+
+    wait_for_warms(cache)
+    assert "pins:1: ignoring this pin" in cache.log
+    assert {request.bucket for request in gcs.requests()} == {"data"}
+    assert data_paths(gcs) == ["data/x"]
+
+
+def test_evict_drops_data_names_and_pins_under_its_prefix_only(gcs, make_cache):
+    cache = make_cache(metadata_ttl="forever")
+    dropped = [gcs.put_synthetic("data/a/small", KIB), gcs.put_synthetic("data/a/large", 3 * MIB)]
+    kept = gcs.put("data/ab", b"x")
+    warm(cache, "--pin", "gs://data/a/", "gs://data/ab")
+
+    result = evict(cache, "gs://data/a/")
+
+    assert result.stdout == "gs://data/a/: evicted 2 objects, 3.00 MiB, and released 1 pin\n"
+    assert (cache.verify(dropped[0]), cache.verify(kept)) == (MISS, HIT)
+    cache.restart()
+    assert pins(cache) == ["gs://data/ab"]
+    assert cache.verify(dropped[1]) == MISS
+    assert gcs.paths("data") == ["data/a/large", "data/a/small", "data/ab"]
+
+
+def test_evict_drops_what_has_just_been_read(gcs, cache):
+    version = gcs.put("data/x", b"abc")
+
+    for _ in range(3):
+        assert cache.verify(version) == MISS
+        evict(cache, "gs://data/")
+
+
+def test_evict_inside_a_wider_pin_says_that_it_stays(gcs, cache):
+    gcs.put("data/set/a", b"x")
+    warm(cache, "--pin", "gs://data/set/")
+
+    assert "gs://data/set/ is still pinned" in evict(cache, "gs://data/set/a").stderr
+    evict(cache, "gs://data/set/")
+    assert (pins(cache), cache.metric("disk_pinned_bytes")) == ([], 0)
+
+
+@pytest.mark.concurrent
+def test_evict_is_not_undone_by_a_warm_under_way(gcs, cache, background):
+    dropped, kept = put_unnumbered(gcs, 10, 5 * MIB, "data/a/"), put_unnumbered(gcs, 2, MIB, "data/b/")
+
+    with gcs.hold_next_response(operation="read", times=None) as gate:
+        warm(cache, "--detach", "--pin", "gs://data/a/", "gs://data/b/")
+        gate.wait_until_reached()
+        evicting = background(evict, cache, "gs://data/a/")
+        wait_until(lambda: pins(cache) == ["gs://data/b/"])
+    evicting.result()
+
+    wait_for_warms(cache)
+    assert_on_disk(gcs, cache, kept)
+    assert {cache.verify(version, (0, KIB)) for version in dropped} == {MISS}
