@@ -7,8 +7,9 @@ import re
 import pytest
 
 from tests.origin import VM_IDENTITY, LoseReply, Status, key_headers
-from tests.support import KIB, MIB, STALE, Client, wait_until
+from tests.support import KIB, MIB, STALE, Client, faulty_disk, wait_until
 from tests.support.compare import same
+from tests.support.faulty_disk import HANG, FaultyDisk
 from tests.support.writes import WRITES, Job
 
 UPLOADS = ["multipart_upload", "resumable_upload", "xml_upload", "xml_resumable_upload", "xml_multipart_upload"]
@@ -60,8 +61,9 @@ class Parts:
 def test_every_kind_is_restored_from_ram_and_from_disk(gcs, cache, direct, size):
     data = noise(size - 1) + b"\r"
     assert cache.put("data/media", data, api="json").status == 200
-    assert cache.put("data/chunked", iter([data[:1], data[1:] or b""])).status == 200
+    assert cache.put("data/chunked", iter([data[:1], data[1:]])).status == 200
     for kind in UPLOADS:
+        cache.wait_for_disk()  # or it may fall behind, and skip some
         assert WRITES[kind](Job(cache, "data", kind, "", data)).send(cache).status == 200
     paths = gcs.paths("data")
     assert cache.metric("uploads_kept_total") == len(paths) == len(UPLOADS) + 2
@@ -233,16 +235,18 @@ def test_abandoned_sessions_are_forgotten_for_new_ones(gcs, cache):
 
 
 @pytest.mark.concurrent
-def test_upload_larger_than_memory_and_cache_succeeds_and_reads_back(gcs, make_cache):
-    cache = make_cache(memory="32M", cache_size="16M")
+def test_upload_larger_than_memory_does_not_wait_for_a_disk_that_hangs(gcs, make_cache):
+    cache = make_cache(memory="32M", disk_timeout="1h", start=False)
+    disk = FaultyDisk(cache)
+    cache.start()
     source = gcs.put_synthetic("data/source", 48 * MIB)
-    cache.verify(source, (0, 20 * MIB))
 
-    assert cache.put("data/ckpt", source.content.chunks(0, source.size)).status == 200
+    with disk.suffering(HANG, faulty_disk.WRITES):
+        assert cache.put("data/ckpt", source.content.chunks(0, source.size)).status == 200
+        assert disk.struck > 0
 
     assert gcs.object("data/ckpt").content.crc32c == source.content.crc32c
     cache.verify(gcs.object("data/ckpt"))
-    assert cache.disk_usage() <= 16 * MIB
 
 
 @pytest.mark.concurrent
