@@ -146,6 +146,14 @@ def test_read_ahead_that_nobody_reads_counts_as_unused(gcs, make_cache):
     assert cache.metric("read_ahead_unused_bytes_total") - before >= gcs.data_bytes_sent(abandoned.path) - 8 * MIB > 0
 
 
+def test_guessed_shard_counts_as_read_ahead(gcs, cache):
+    shards = gcs.put_dataset("data/shard-{:05}-of-00002", 2, 2 * MIB)
+
+    cache.verify(shards[0])
+
+    cache.wait_for_metric("read_ahead_bytes_total", 2 * MIB)
+
+
 def test_savings_are_net_of_what_the_cache_fetched_at_the_given_prices(gcs, make_cache):
     cache = make_cache(list_ttl="1h", price_get="$1000", price_list=100_000, price_gib=1024 * 10_000)
     version = gcs.put("data/x", bytes(MIB))

@@ -234,6 +234,8 @@ static void mistakes_in_the_file_name_the_line_and_the_fix(void **state)
         {"listen = [::]:7427", "allow-from"},
         {"read-only", ":1: expected NAME = VALUE"},
         {"[server]\nmemory = 1G", ":1: unknown section [server]"},
+        {"[rule a\"b]\nprefix = gs://data/", ":1: [rule a\"b]: the name labels metrics"},
+        {"price-gib = 0,02", "write dollars like 0.02"},
         {"prefix = gs://data/", "put a line [rule NAME] above it"},
         {"\n[rule a]\ncache = no\n[rule b]", ":2: [rule a] has no prefix"},
         {"[rule a]\nprefix = gs://data/\nmemory = 1G", ":3: memory: a rule cannot change this"},
