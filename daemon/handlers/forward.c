@@ -473,23 +473,35 @@ static void finish(Exchange *exchange)
     free(forward);
 }
 
-void forward_start(Exchange *exchange)
+static Forward *take_over(Exchange *exchange, Spool *held, bool is_complete)
 {
     static const Handler handler = {.take = take, .respond = respond, .read = read_reply, .finish = finish};
     Forward *forward = xnew(Forward);
 
     forward->exchange = exchange;
     forward->service = exchange->worker->service;
-    forward->upload.budget = &forward->service->buffers;
+    forward->upload = *held;
+    *held = (Spool){.budget = held->budget};
     forward->upload_is_at_hand = true;
     if (request_header(exchange->request, "Transfer-Encoding"))
         forward->upload_size = TRANSFER_SIZE_UNKNOWN;
     else
         parse_u64(request_header(exchange->request, "Content-Length"), &forward->upload_size);
-    forward->upload_is_complete = forward->upload_size == 0;
+    forward->upload_is_complete = is_complete || forward->upload_size == 0;
 
     exchange_hand_over(exchange, &handler, forward);
     inspect(forward);
+    return forward;
+}
+
+void forward_start_with_body(Exchange *exchange, Spool *held, bool is_complete)
+{
+    take_over(exchange, held, is_complete);
+}
+
+void forward_start(Exchange *exchange)
+{
+    const Forward *forward = take_over(exchange, &(Spool){.budget = &exchange->worker->service->buffers}, false);
 
     /* A client that is already sending would take an early answer for a broken connection, and try again. */
     if (forward->phase == PHASE_FAILED && request_header(exchange->request, "Expect"))

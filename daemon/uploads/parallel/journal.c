@@ -1,0 +1,257 @@
+/* What the state directory keeps of an upload, in a directory of its own that the daemon holds locked:
+ *
+ *     staged    JSON: what to clean up in GCS. Written before the first part is sent.
+ *     parked    Only while a session is not in memory. A line of JSON, then the parts that GCS does not have.
+ *
+ * So a session outlives an orderly stop, and after a kill only its clean-up does. No token is kept. */
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/checksum.h"
+#include "base/log.h"
+#include "daemon/uploads/parallel/internal.h"
+
+#define FORMAT 1
+#define UNFINISHED "unfinished"
+#define LARGEST_PART (5 * GIB)
+
+typedef struct PartHeader {
+    uint32_t number, crc;
+    uint64_t size;
+} PartHeader;
+
+DEFINE_CLEANUP(FILE *, fclose)
+
+static char *path_of(const ParallelUpload *upload)
+{
+    return xasprintf("%s/%s", upload->uploader->directory, upload->id);
+}
+
+static int lock_directory(ParallelUpload *upload)
+{
+    _cleanup_free_ char *path = path_of(upload);
+
+    upload->directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return upload->directory < 0 || flock(upload->directory, LOCK_EX | LOCK_NB) < 0 ? -errno : 0;
+}
+
+static FILE *open_file(const ParallelUpload *upload, const char *name, bool for_writing)
+{
+    int fd = openat(upload->directory, name, (for_writing ? O_WRONLY | O_CREAT | O_TRUNC : O_RDONLY) | O_CLOEXEC, 0600);
+    FILE *file = fd < 0 ? NULL : fdopen(fd, for_writing ? "w" : "r");
+
+    if (!file)
+        closep(&fd);
+    return file;
+}
+
+static void write_part(FILE *file, const StagedPart *part)
+{
+    fwrite(&(PartHeader){part->number, part->crc, part->size}, sizeof(PartHeader), 1, file);
+    for (uint64_t offset = 0; offset < part->size; offset += SCRATCH_BYTES)
+        fwrite(part->scratches[offset / SCRATCH_BYTES].data, MIN(SCRATCH_BYTES, part->size - offset), 1, file);
+}
+
+/* Writes the JSON and the unsent parts, whole or not at all. */
+static int write_file(const ParallelUpload *upload, const char *name, const json_t *json)
+{
+    _cleanup_(fclosep) FILE *file = json ? open_file(upload, UNFINISHED, true) : NULL;
+    const StagedPart *part;
+
+    if (!file)
+        return json ? -errno : -EILSEQ;
+    json_dumpf(json, file, JSON_COMPACT);
+    fputc('\n', file);
+    TAILQ_FOREACH (part, &upload->full, link)
+        write_part(file, part);
+    if (upload->filling)
+        write_part(file, upload->filling);
+
+    if (fflush(file) == 0 && !ferror(file) && fsync(fileno(file)) == 0 &&
+        renameat(upload->directory, UNFINISHED, upload->directory, name) == 0 && fsync(upload->directory) == 0)
+        return 0;
+
+    int error = errno ?: EIO;
+    unlinkat(upload->directory, UNFINISHED, 0);
+    return -error;
+}
+
+static json_t *read_json(FILE *file)
+{
+    _cleanup_free_ char *line = NULL;
+    size_t capacity = 0;
+    ssize_t length = file ? getline(&line, &capacity, file) : -1;
+
+    return length > 0 ? json_parse_object(line, (size_t)length) : NULL;
+}
+
+int journal_create(ParallelUpload *upload)
+{
+    if (!upload->uploader->directory)
+        return -ENOENT;
+
+    _cleanup_free_ char *path = path_of(upload);
+    for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = '\0';
+        mkdir(path, 0700);
+    }
+    int r = mkdir(path, 0700) < 0 ? -errno : lock_directory(upload);
+    if (r < 0)
+        return r;
+
+    json_auto_t *json =
+        json_pack("{si ss ss ss? ss}", "format", FORMAT, "upstream", upload->uploader->service->settings->upstream,
+                  "key", upload->plan.key, "project", upload->plan.project, "multipart_id", upload->multipart_id);
+    return write_file(upload, "staged", json);
+}
+
+int journal_park(ParallelUpload *upload)
+{
+    size_t count = upload->filling ? 1 : 0;
+    const StagedPart *part;
+
+    TAILQ_FOREACH (part, &upload->full, link)
+        count++;
+
+    json_auto_t *json =
+        json_pack("{so sO sI sI sI sI sb sb sb}", "plan", plan_to_json(&upload->plan), "etags", upload->etags,
+                  "part_size", (json_int_t)upload->part_size, "size", (json_int_t)upload->size, "crc32c",
+                  (json_int_t)upload->crc, "parts", (json_int_t)count, "is_sealed", upload->is_sealed, "is_complete",
+                  upload->stage > UPLOAD_COMPLETING, "is_in_doubt", upload->is_in_doubt);
+    int r = write_file(upload, "parked", json);
+    if (r < 0)
+        return r;
+    upload->is_parked = true;
+    upload->parked_count = count;
+    return 0;
+}
+
+int journal_read_part(ParallelUpload *upload, StagedPart *part)
+{
+    PartHeader header;
+
+    if (!upload->parked_parts) {
+        upload->parked_parts = open_file(upload, "parked", false);
+        json_decref(read_json(upload->parked_parts));
+    }
+    if (!upload->parked_parts || fread(&header, sizeof(header), 1, upload->parked_parts) != 1 ||
+        header.size > upload->part_size || header.number == 0 || header.number > upload->part_count)
+        return -EBADMSG;
+
+    for (part->number = header.number; part->size < header.size;) {
+        uint8_t *data = part->scratches[part->size / SCRATCH_BYTES].data;
+        size_t count = MIN(SCRATCH_BYTES, header.size - part->size);
+
+        if (fread(data, count, 1, upload->parked_parts) != 1)
+            return -EBADMSG;
+        part->crc = crc32c(part->crc, data, count);
+        part->size += count;
+    }
+
+    /* Only the last may be short. */
+    bool is_last = ++upload->unparked_count == upload->parked_count;
+    return part->crc == header.crc && (is_last || part->size == upload->part_size) ? 0 : -EBADMSG;
+}
+
+void journal_stop_reading(ParallelUpload *upload)
+{
+    if (upload->parked_parts)
+        fclose(TAKE_PTR(upload->parked_parts));
+    upload->unparked_count = 0;
+}
+
+void journal_forget_parked(ParallelUpload *upload)
+{
+    journal_stop_reading(upload);
+    if (upload->is_parked)
+        unlinkat(upload->directory, "parked", 0);
+    upload->is_parked = false;
+    upload->parked_count = 0;
+}
+
+void journal_remove(ParallelUpload *upload)
+{
+    if (upload->directory < 0)
+        return;
+
+    _cleanup_free_ char *path = path_of(upload);
+    unlinkat(upload->directory, UNFINISHED, 0);
+    unlinkat(upload->directory, "parked", 0);
+    unlinkat(upload->directory, "staged", 0);
+    rmdir(path);
+    close(upload->directory);
+    upload->directory = -1;
+}
+
+static bool load_session(ParallelUpload *upload)
+{
+    _cleanup_(fclosep) FILE *file = open_file(upload, "parked", false);
+    json_auto_t *json = read_json(file);
+    json_t *plan, *etags;
+    json_int_t part_size, size, crc, count;
+    int is_sealed, is_complete, is_in_doubt;
+    struct stat status;
+
+    if (json_unpack(json, "{so so sI sI sI sI sb sb sb}", "plan", &plan, "etags", &etags, "part_size", &part_size,
+                    "size", &size, "crc32c", &crc, "parts", &count, "is_sealed", &is_sealed, "is_complete",
+                    &is_complete, "is_in_doubt", &is_in_doubt) < 0 ||
+        (uint64_t)part_size < SMALLEST_PART || (uint64_t)part_size > LARGEST_PART || part_size % SCRATCH_BYTES != 0 ||
+        json_array_size(etags) > UPLOAD_PARTS_MOST || (uint64_t)count > json_array_size(etags) ||
+        (is_complete && count > 0) || fstat(fileno(file), &status) < 0 || !plan_from_json(plan, &upload->plan))
+        return false;
+
+    json_array_extend(upload->etags, etags);
+    upload->part_count = (uint32_t)json_array_size(etags);
+    upload->part_size = (uint64_t)part_size;
+    upload->size = (uint64_t)size;
+    upload->crc = (uint32_t)crc;
+    upload->is_sealed = is_sealed;
+    upload->is_in_doubt = is_in_doubt;
+    upload->stage = is_complete ? UPLOAD_CHECKING : UPLOAD_RECEIVING;
+    upload->is_parked = true;
+    upload->parked_count = (size_t)count;
+    upload->idle_before = (nsec_t)MAX(time(NULL) - status.st_mtime, 0) * SECOND;
+    return true;
+}
+
+static bool load_staged(ParallelUpload *upload)
+{
+    _cleanup_(fclosep) FILE *file = open_file(upload, "staged", false);
+    bool is_missing = !file && errno == ENOENT;
+    json_auto_t *json = read_json(file);
+    const char *upstream, *key, *multipart_id, *project = json_member_text(json, "project");
+    int format;
+
+    if (is_missing) {
+        journal_remove(upload);
+        return false;
+    }
+    if (json_unpack(json, "{si ss ss ss}", "format", &format, "upstream", &upstream, "key", &key, "multipart_id",
+                    &multipart_id) < 0 ||
+        format != FORMAT || !strchr(key, '/')) {
+        log_warning_limited("%s holds an upload that cannot be read: leaving it", upload->uploader->directory);
+        return false;
+    }
+
+    _cleanup_free_ char *bucket = xstrndup(key, strcspn(key, "/"));
+    upload->plan.key = xstrdup(key);
+    upload->plan.project = project ? xstrdup(project) : NULL;
+    upload->multipart_id = xstrdup(multipart_id);
+    return bucket_name_is_valid(bucket) && streq(upstream, upload->uploader->service->settings->upstream);
+}
+
+ParallelUpload *journal_load(Uploader *uploader, const char *id)
+{
+    ParallelUpload *upload = upload_new(uploader, id);
+
+    /* Another daemon may share the directory, and holds its own uploads locked. */
+    if (lock_directory(upload) < 0 || !load_staged(upload)) {
+        upload_free(upload);
+        return NULL;
+    }
+    if (!load_session(upload))
+        upload_end(upload, 410, "gcscache was stopped before it could save the upload. Start the upload again.");
+    return upload;
+}

@@ -1,0 +1,15 @@
+/* The thread that sends all parallel uploads, so that one goes on between its client's requests and after them.
+ * It has its own connections, and unlike a worker it may wait for the state directory. */
+#pragma once
+#include "daemon/worker.h"
+
+typedef struct Uploader Uploader;
+
+/* Takes up what an earlier run has left: sessions to resume, and parts to clean up. */
+Uploader *uploader_start(Service *service);
+
+/* Requests that wait for an upload, and all later ones, are told to try again. */
+void uploader_halt(Uploader *uploader);
+
+/* Once no request is left, and before cache_close(). Saves the sessions that are open. */
+void uploader_stop(Uploader *uploader);

@@ -1,0 +1,331 @@
+"""A parallel upload publishes the whole object or nothing, and cleans up after itself and nobody else."""
+
+import json
+import os
+import random
+import shutil
+import socket
+
+import pytest
+
+from tests.origin import LoseReply, Reset, Stall, Status
+from tests.origin.http.faults import Fault
+from tests.support import MIB, wait_until
+from tests.support.parallel import CONFIG, PART, Session, multipart_body, wait_until_nothing_is_staged
+
+PATH = "data/ckpt/model"
+DATA = random.Random(2).randbytes(3 * PART + MIB + 7)
+
+
+@pytest.fixture
+def cache(make_cache):
+    return make_cache(config=CONFIG, memory="256M", drain_timeout="100ms")
+
+
+@pytest.fixture
+def old(gcs, cache):
+    version = gcs.put(PATH, b"old")
+    cache.verify(version)
+    return version
+
+
+def check_that_only_the_old_version_is_left(gcs, cache, old):
+    wait_until_nothing_is_staged(gcs, cache)
+    assert gcs.paths("data") == [PATH]
+    assert gcs.object(PATH).generation == old.generation
+    cache.verify(old)
+    assert all(request.name.startswith(".gcscache-upload-") for request in gcs.requests("DELETE"))
+
+
+def check_that_it_was_committed_once(gcs, cache, reply):
+    assert reply.status == 200
+    assert cache.get(PATH).body == DATA
+    version = gcs.object(PATH)
+    assert reply.json()["generation"] == str(version.generation)
+    wait_until_nothing_is_staged(gcs, cache)
+    assert gcs.paths("data") == [PATH]
+
+
+class DamageBody(Fault):
+    """Inverts the first byte of a request's body, as a bad link might."""
+
+    def intercept(self, request, connection):
+        body = b"".join(request.stream_body())
+        request.attach_body(iter([bytes([body[0] ^ 0xFF]) + body[1:]]))
+
+
+class DamageBodyQuietly(DamageBody):
+    def alter(self, request, response, connection):
+        response.headers = [header for header in response.headers if header[0] != "x-goog-hash"]
+        return response
+
+
+@pytest.mark.concurrent
+@pytest.mark.parametrize(
+    "fault", [Status(503), Reset(), LoseReply(), Stall(), DamageBody()], ids=lambda f: type(f).__name__
+)
+def test_failed_parts_are_sent_again(gcs, make_cache, fault):
+    cache = make_cache(config=CONFIG, stall_timeout="1s" if isinstance(fault, Stall) else "60s")
+    rule = gcs.inject(fault, operation="multipart-part", times=2)
+
+    check_that_it_was_committed_once(gcs, cache, cache.put(PATH, DATA, api="json"))
+
+    assert rule.strikes == 2
+
+
+@pytest.mark.parametrize("fault", [Status(503), LoseReply()], ids=repr)
+@pytest.mark.parametrize("operation", ["multipart-complete", "compose"])
+def test_failed_last_steps_commit_exactly_once(gcs, cache, old, operation, fault):
+    rule = gcs.inject(fault, operation=operation)
+
+    check_that_it_was_committed_once(gcs, cache, cache.put(PATH, DATA, api="json", ifGenerationMatch=old.generation))
+
+    assert rule.strikes == 1
+
+
+def test_session_outlasts_an_outage_that_its_retries_do_not(gcs, cache, old):
+    session = Session(cache, PATH)
+
+    with gcs.inject(Status(503), operation="multipart-part", times=None):
+        assert session.chunk(DATA, 0).status == 503
+    cache.verify(old)
+
+    check_that_it_was_committed_once(gcs, cache, session.send("*/*"))
+
+
+def test_tokens_that_expire_on_the_way_do_not_lose_the_upload(gcs, cache, old):
+    first, second = (gcs.access.issue_token("trainer@example.com") for _ in range(2))
+    session = Session(cache, PATH, {"Authorization": f"Bearer {first}"})
+    gcs.access.revoke(first)
+
+    assert session.chunk(DATA, 0).status == 401
+    cache.verify(old)
+
+    check_that_it_was_committed_once(gcs, cache, session.send("*/*", headers={"Authorization": f"Bearer {second}"}))
+    assert gcs.requests(operation="compose")[-1].identity == "trainer@example.com"
+
+
+@pytest.mark.parametrize("api", ["json", "xml"])
+def test_precondition_is_judged_at_the_commit(gcs, cache, old, background, api):
+    condition = {"ifGenerationMatch": old.generation}
+    if api == "xml":
+        condition = {"headers": {"x-goog-if-generation-match": str(old.generation)}}
+
+    with gcs.hold_next_request(operation="multipart-complete") as gate:
+        upload = background(cache.put, PATH, DATA, api=api, **condition)
+        gate.wait_until_reached()
+        rival = gcs.put(PATH, b"rival")
+
+    assert upload.result().status == 412
+    assert (b"conditionNotMet" if api == "json" else b"<Code>PreconditionFailed<") in upload.result().body
+    check_that_only_the_old_version_is_left(gcs, cache, rival)
+
+
+@pytest.mark.parametrize(
+    ("operation", "fault", "status"),
+    [
+        ("multipart-part", Status(403), 403),
+        ("multipart-part", DamageBodyQuietly(), 410),
+        ("multipart-complete", Status(400), 400),
+        ("compose", Status(403), 403),
+    ],
+    ids=["part refused", "part damaged", "completion refused", "compose refused"],
+)
+def test_refusal_or_damage_leaves_the_old_version(gcs, cache, old, operation, fault, status):
+    gcs.inject(fault, operation=operation)
+    session = Session(cache, PATH)
+
+    assert session.chunk(DATA, 0).status == status
+
+    assert session.send("*/*").status == status
+    check_that_only_the_old_version_is_left(gcs, cache, old)
+
+
+@pytest.mark.parametrize("claim", ["crc32c=AAAAAA==", "md5=1B2M2Y8AsgTpgAmY7PhCfg=="])
+def test_checksum_that_is_wrong_or_cannot_be_checked_leaves_the_old_version(gcs, cache, old, claim):
+    reply = Session(cache, PATH).chunk(DATA, 0, headers={"X-Goog-Hash": claim})
+
+    assert reply.status == 400
+    assert claim.partition("=")[0].upper() in reply.json()["error"]["message"]
+    check_that_only_the_old_version_is_left(gcs, cache, old)
+
+
+def test_multipart_body_without_its_end_leaves_the_old_version(gcs, cache, old):
+    body, headers = multipart_body({"name": "ckpt/model"}, DATA)
+
+    assert cache.request("POST", "/upload/storage/v1/b/data/o?uploadType=multipart", body[:-20], headers).status == 400
+
+    check_that_only_the_old_version_is_left(gcs, cache, old)
+
+
+def test_cancelled_session_leaves_the_old_version(gcs, cache, old):
+    session = Session(cache, PATH)
+    session.chunk(DATA, 0, 12 * MIB)
+
+    assert session.cancel().status == 499
+
+    assert session.chunk(DATA, 12 * MIB).status == 499
+    check_that_only_the_old_version_is_left(gcs, cache, old)
+
+
+def send_most_of(cache, target, framing):
+    """Returns the connection, once two parts are in GCS."""
+    client = socket.create_connection(cache.address)
+    client.sendall(f"PUT {target} HTTP/1.1\r\nHost: localhost\r\n{framing}".encode() + DATA[: 12 * MIB])
+    cache.wait_for_metric("upload_parts_total", 2)
+    return client
+
+
+WITH_LENGTH = f"Content-Length: {len(DATA)}\r\n\r\n"
+
+
+@pytest.mark.concurrent
+@pytest.mark.parametrize(
+    "framing", [WITH_LENGTH, f"Transfer-Encoding: chunked\r\n\r\n{len(DATA):x}\r\n"], ids=["length", "chunked"]
+)
+def test_client_that_leaves_a_single_request_leaves_the_old_version(gcs, cache, old, framing):
+    send_most_of(cache, f"/{PATH}", framing).close()
+
+    check_that_only_the_old_version_is_left(gcs, cache, old)
+
+
+@pytest.mark.concurrent
+@pytest.mark.parametrize("hangs_up", [True, False], ids=["broken", "silent"])
+def test_session_resumes_after_half_a_chunk(gcs, cache, old, hangs_up):
+    session = Session(cache, PATH)
+
+    with send_most_of(cache, session.location.removeprefix(cache.url), WITH_LENGTH) as client:
+        if hangs_up:
+            client.close()
+        cache.verify(old)
+        received = session.received()
+
+        assert 2 * PART <= received <= 12 * MIB
+        check_that_it_was_committed_once(gcs, cache, session.chunk(DATA, received))
+
+
+@pytest.mark.concurrent
+@pytest.mark.parametrize("memory", ["256M", "32M"])
+def test_session_survives_orderly_restarts_with_parts_unsent(gcs, cache, old, memory):
+    session = Session(
+        cache, PATH, {"Authorization": f"Bearer {gcs.access.issue_token('a@example.com')}"}, metadata={"a": "b"}
+    )
+    with gcs.hold_next_response(operation="multipart-part", times=None) as gate:
+        assert session.chunk(DATA, 0, 12 * MIB).status == 308
+        gate.wait_until_reached(2)
+        cache.stop()
+    assert not [
+        file for file in cache.settings["state_dir"].rglob("*") if file.is_file() and b"ya29" in file.read_bytes()
+    ]
+    shutil.rmtree(cache.cache_dirs[0])
+    cache.start(memory=memory)
+    cache.restart()
+
+    cache.verify(old)
+    assert session.received() == 12 * MIB
+    check_that_it_was_committed_once(gcs, cache, session.chunk(DATA, 12 * MIB))
+    assert gcs.object(PATH).properties["metadata"] == {"a": "b"}
+
+
+@pytest.mark.parametrize("operation", ["multipart-part", "multipart-complete", "compose"])
+def test_session_that_is_stopped_in_its_last_request_is_finished_by_the_next(gcs, cache, old, background, operation):
+    session = Session(cache, PATH, query={"ifGenerationMatch": old.generation})
+    assert session.chunk(DATA, 0, 12 * MIB).status == 308
+    cache.wait_for_metric("upload_parts_total", 2)
+
+    with gcs.hold_next_response(operation=operation, times=None) as gate:
+        background(session.chunk, DATA, 12 * MIB)
+        gate.wait_until_reached(2 if operation == "multipart-part" else 1)
+        cache.stop()
+    cache.start()
+
+    check_that_it_was_committed_once(gcs, cache, session.send(f"*/{len(DATA)}"))
+
+
+@pytest.mark.parametrize("moment", ["multipart-part", "multipart-complete"])
+def test_kill_leaves_the_old_version_and_the_next_start_cleans_up(gcs, cache, old, direct, background, moment):
+    direct.request("POST", "/data/ckpt/theirs?uploads", b"")
+    (theirs,) = gcs.backend.multipart_uploads
+    session = Session(cache, PATH)
+
+    with gcs.hold_next_response(operation=moment) as gate:
+        background(session.chunk, DATA, 0)
+        gate.wait_until_reached()
+        cache.kill()
+    shutil.rmtree(cache.cache_dirs[0])
+    cache.start()
+
+    reply = session.send("*/*")
+    assert reply.status == 410
+    assert "Start the upload again" in reply.json()["error"]["message"]
+    wait_until(lambda: not list(cache.settings["state_dir"].glob("uploads/*")), "the upload is cleaned up")
+    assert gcs.backend.multipart_uploads.pop(theirs)
+    check_that_only_the_old_version_is_left(gcs, cache, old)
+
+
+def flip_last_byte(file):
+    data = file.read_bytes()
+    file.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
+
+
+def misstate_crc(file):
+    line, _, parts = file.read_bytes().partition(b"\n")
+    file.write_bytes(json.dumps(json.loads(line) | {"crc32c": 1}).encode() + b"\n" + parts)
+
+
+MISHAPS = {
+    "flipped": flip_last_byte,
+    "truncated": lambda file: os.truncate(file, MIB),
+    "emptied": lambda file: os.truncate(file, 0),
+    "misstated": misstate_crc,
+}
+
+
+@pytest.mark.parametrize("mishap", MISHAPS)
+def test_damaged_saved_session_has_to_start_again(gcs, cache, old, mishap):
+    session = Session(cache, PATH)
+    session.chunk(DATA, 0, 7 * MIB)
+    cache.stop()
+    (file,) = cache.settings["state_dir"].glob("uploads/*/parked")
+    MISHAPS[mishap](file)
+    cache.start()
+
+    assert session.chunk(DATA, 7 * MIB).status == 410
+
+    check_that_only_the_old_version_is_left(gcs, cache, old)
+
+
+def test_session_is_cleaned_up_after_a_week(gcs, cache, old):
+    Session(cache, PATH).chunk(DATA, 0, 7 * MIB)
+    cache.stop()
+    (file,) = cache.settings["state_dir"].glob("uploads/*/parked")
+    os.utime(file, (0, file.stat().st_mtime - 8 * 24 * 3600))
+
+    cache.start()
+
+    check_that_only_the_old_version_is_left(gcs, cache, old)
+
+
+def test_second_daemon_with_the_same_state_dir_leaves_an_upload_alone(gcs, cache, make_cache):
+    session = Session(cache, PATH)
+    session.chunk(DATA, 0, 7 * MIB)
+
+    make_cache(config=CONFIG, state_dir=cache.settings["state_dir"]).stop()
+
+    assert gcs.requests(operation="multipart-abort") == []
+    check_that_it_was_committed_once(gcs, cache, session.chunk(DATA, 7 * MIB))
+
+
+@pytest.mark.slow
+def test_idle_session_gives_up_its_memory_and_can_go_on_even_after_a_kill(gcs, cache):
+    sessions = [Session(cache, path) for path in (PATH, "data/ckpt/other")]
+    for session in sessions:
+        session.chunk(DATA, 0, 7 * MIB)
+    wait_until(lambda: len(list(cache.settings["state_dir"].glob("uploads/*/parked"))) == 2, timeout=90)
+
+    assert sessions[1].chunk(DATA, 7 * MIB).status == 200
+    assert cache.delete("data/ckpt/other").status == 204
+    cache.kill()
+    cache.start()
+
+    check_that_it_was_committed_once(gcs, cache, sessions[0].chunk(DATA, 7 * MIB))

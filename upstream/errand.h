@@ -1,0 +1,41 @@
+/* A request whose body is all at hand and whose reply is small, repeated as far as that is safe. */
+#pragma once
+#include "base/buffer.h"
+#include "upstream/retry.h"
+#include "upstream/transfer.h"
+
+/* Embedded in its owner, who zeroes it and fills in the first part. */
+typedef struct Errand {
+    const char *method;
+    Buffer target;
+    Headers headers;
+    const char *authorization; /* A client's, or NULL for the daemon's. Copied. */
+    const Slice *body;         /* Kept until the end. */
+    size_t body_pieces;
+    bool is_repeatable;     /* Otherwise it is sent again only if it never left. */
+    bool may_become_daemon; /* When the client's token turns out to have expired. */
+
+    /* With a status of 0 if there was no whole reply, after all tries. May clear, reuse or free the errand. */
+    void (*done)(struct Errand *errand);
+
+    int status;
+    Headers reply_headers;
+    Buffer reply;
+
+    Upstream *upstream; /* NULL unless under way. */
+    char *own_authorization;
+    Transfer *transfer;
+    size_t piece, offset;
+    Retry retry;
+    Timer backoff;
+} Errand;
+
+void errand_start(Errand *errand, Upstream *upstream);
+
+static inline bool errand_is_under_way(const Errand *errand)
+{
+    return errand->upstream;
+}
+
+/* Breaks it off if it is under way, frees everything and leaves it zeroed. */
+void errand_clear(Errand *errand);
