@@ -9,10 +9,11 @@
 
 #include "bench/load/reader.h"
 
-#define USAGE                                                                                             \
-    "usage: load (--port N [--ca-file FILE] | --mount DIRECTORY) --names NAME-#### --object-size BYTES\n" \
-    "  [--objects N] [--piece-size BYTES] [--readers N] [--order random|shuffled|sequential|scans]\n"     \
-    "  [--seed N] [--limit-ms N] [--busy-poll] [--check-every-byte | --skim] [--words-are-numbers] [--probe NAME]"
+#define USAGE                                                                                                        \
+    "usage: load (--port N [--ca-file FILE] | --mount DIRECTORY) --names NAME-#### --object-size BYTES\n"            \
+    "  [--objects N] [--piece-size BYTES] [--readers N] [--order random|shuffled|sequential|scans]\n"                \
+    "  [--seed N] [--limit-ms N] [--busy-poll] [--check-every-byte | --skim] [--words-are-numbers] [--probe NAME]\n" \
+    "  [--upload]"
 
 #define PROBE_SIZE (4 * KIB)
 #define PROBE_PAUSE MILLISECOND
@@ -22,6 +23,7 @@ typedef struct Run {
     SSL_CTX *tls_context;
     const char *mount;
     nsec_t time_limit;
+    bool uploads;
     bool busy_poll; /* Spares the server the cost of waking us. */
     Workload workload;
     Workload probe; /* One small object, read on the side. If there is one, the latencies reported are its own. */
@@ -62,6 +64,8 @@ static void apply_option(Run *run, const char *name, const char *value)
         run->time_limit = number_argument(value) * MILLISECOND;
     else if (streq(name, "busy-poll"))
         run->busy_poll = true;
+    else if (streq(name, "upload"))
+        run->uploads = true;
     else if (streq(name, "probe"))
         run->probe.names = value;
     else if (streq(name, "names"))
@@ -105,6 +109,7 @@ static void parse_arguments(Run *run, int argc, char **argv)
         {"check-every-byte", no_argument, NULL, 0},
         {"words-are-numbers", no_argument, NULL, 0},
         {"skim", no_argument, NULL, 0},
+        {"upload", no_argument, NULL, 0},
         {0},
     };
     int result, index;
@@ -189,6 +194,27 @@ static void read_from_mount(Run *run)
     }
 }
 
+/* One XML PUT of the bytes that the object has anyway. */
+static void upload(Run *run)
+{
+    Reader reader = {.workload = &run->workload};
+
+    reader_connect(&reader, run->port, run->tls_context);
+    nsec_t start = clock_now();
+    reader_upload(&reader);
+    run->elapsed = clock_now() - start;
+}
+
+/* For the modes that block instead of polling. */
+static void count_time_off_cpu(Run *run, void (*work)(Run *run))
+{
+    clock_t start = clock();
+
+    work(run);
+    nsec_t busy = (nsec_t)(clock() - start) * (SECOND / CLOCKS_PER_SEC);
+    run->idle = run->elapsed - MIN(busy, run->elapsed);
+}
+
 static double in_seconds(nsec_t time)
 {
     return (double)time / (double)SECOND;
@@ -221,7 +247,9 @@ int main(int argc, char **argv)
         workload_prepare(&run.probe);
 
     if (run.mount)
-        read_from_mount(&run);
+        count_time_off_cpu(&run, read_from_mount);
+    else if (run.uploads)
+        count_time_off_cpu(&run, upload);
     else
         read_over_http(&run);
 

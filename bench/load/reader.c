@@ -112,3 +112,20 @@ bool reader_receive(Reader *reader)
         skip_some_body(reader);
     return false;
 }
+
+void reader_upload(Reader *reader)
+{
+    Piece *piece = &reader->piece;
+    if (!workload_next(reader->workload, reader->number, piece) || fcntl(reader->wire.fd, F_SETFL, 0) < 0)
+        die("cannot begin the upload");
+
+    _cleanup_free_ char *head = xasprintf(
+        "PUT /bench/%s HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: %" PRIu64 "\r\n\r\n", piece->name, piece->end);
+    bool is_sent = wire_send(&reader->wire, head, strlen(head));
+    for (uint64_t offset = 0; is_sent && offset < piece->end; offset += RECEIVE_SIZE)
+        is_sent = wire_send(&reader->wire, content_at(piece->content, offset), MIN(RECEIVE_SIZE, piece->end - offset));
+
+    if (wire_receive(&reader->wire, reader->head, WIRE_HEAD_LIMIT - 1) < 0 || !startswith(reader->head, "HTTP/1.1 200"))
+        die("%s: the upload failed:\n%s", piece->name, reader->head);
+    reader->workload->bytes_read = piece->end;
+}

@@ -29,3 +29,6 @@ bool reader_request(Reader *reader);
 
 /* Takes what has arrived, without waiting. Returns whether the reply is now complete. */
 bool reader_receive(Reader *reader);
+
+/* Writes the next object instead of reading it, and waits for the reply. */
+void reader_upload(Reader *reader);

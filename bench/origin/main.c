@@ -4,37 +4,63 @@
 #include <signal.h>
 #include <stdio.h>
 
-#include "bench/origin/reply.h"
-#include "bench/support/content.h"
+#include "bench/origin/reads.h"
+#include "bench/origin/uploads.h"
 
 #define USAGE "usage: origin [--delay-ms N] [--bytes-per-second N] [--stall-every N --stall-ms N] [--tls KEY_AND_CERT]"
 
 static Pace pace;
 static SSL_CTX *tls_context;
 
-/* Clients wait for each reply, so nothing follows the head. */
-static bool receive_head(Wire *wire, char head[static WIRE_HEAD_LIMIT])
+static bool route_xml(Exchange *exchange, const char *name)
 {
-    for (size_t size = 0; size < WIRE_HEAD_LIMIT - 1;) {
-        ssize_t received = wire_receive(wire, head + size, WIRE_HEAD_LIMIT - 1 - size);
-        if (received < 0)
-            return false;
-        size += (size_t)received;
-        head[size] = '\0';
-        if (strstr(head, "\r\n\r\n"))
-            return true;
-    }
-    return false;
+    Object object;
+
+    if (!object_find(name, &object))
+        return reply_about_staged(exchange, name);
+    return streq(exchange->method, "PUT") ? take_object(exchange, &object) : reply_with_bytes(exchange, &object);
+}
+
+static bool route_json(Exchange *exchange, const char *name)
+{
+    const char *composes = streq(exchange->method, "POST") ? strstr(name, "/compose") : NULL;
+    _cleanup_free_ char *target = xstrndup(name, composes ? (size_t)(composes - name) : strlen(name));
+    Object object;
+
+    if (!object_find(target, &object))
+        return exchange_send_error(exchange, "404 Not found");
+    if (composes)
+        return compose_from_staged(exchange, &object);
+    if (strstr(exchange->query, "alt=media"))
+        return reply_with_bytes(exchange, &object);
+    return reply_with_resource(exchange, &object);
+}
+
+static bool route(Exchange *exchange)
+{
+    const char *path = startswith(exchange->path, "/download") ?: exchange->path;
+    const char *xml_name = startswith(path, "/bench/"), *json_name = startswith(path, "/storage/v1/b/bench/o/");
+
+    if (xml_name)
+        return route_xml(exchange, xml_name);
+    if (json_name)
+        return route_json(exchange, json_name);
+    if (streq(path, "/storage/v1/b/bench/o"))
+        return reply_with_listing(exchange);
+    if (streq(path, "/_counters"))
+        return reply_with_counters(exchange);
+    return exchange_send_error(exchange, "404 Not found");
 }
 
 static void *serve_connection(void *fd)
 {
-    char head[WIRE_HEAD_LIMIT];
     Wire wire;
 
-    bool usable = wire_open(&wire, (int)(intptr_t)fd, tls_context);
-    while (usable)
-        usable = receive_head(&wire, head) && reply_to(&wire, head, &pace);
+    for (bool usable = wire_open(&wire, (int)(intptr_t)fd, tls_context); usable;) {
+        _cleanup_(exchange_clear) Exchange exchange = {.wire = &wire, .pace = &pace};
+
+        usable = exchange_receive_head(&exchange) && route(&exchange);
+    }
     wire_close(&wire);
     return NULL;
 }

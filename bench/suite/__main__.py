@@ -24,7 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/bench",
         description=__doc__,
-        epilog="rows:\n" + "\n".join(f"  {row.name:17}{row.title}" for row in ROWS),
+        epilog="rows:\n" + "\n".join(f"  {row.name:22}{row.title}" for row in ROWS),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
@@ -52,7 +52,7 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def measure(row: Row, arguments: argparse.Namespace) -> Result:
+def measure(row: Row, arguments: argparse.Namespace, commit: str) -> Result:
     meter = machine.CpuMeter()
     with contextlib.ExitStack() as closing:
         directory = Path(closing.enter_context(tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.scratch)))
@@ -64,7 +64,7 @@ def measure(row: Row, arguments: argparse.Namespace) -> Result:
             raise Failure(f"{error}{''.join(logs)}") from error
     disturbance = meter.disturbance_percent()
     today = datetime.date.today().isoformat()
-    return Result(series, rig.notes, today, machine.commit(), machine.describe(arguments.scratch), disturbance)
+    return Result(series, rig.notes, today, commit, machine.describe(arguments.scratch), disturbance)
 
 
 def run_rows(arguments: argparse.Namespace) -> bool:
@@ -72,12 +72,13 @@ def run_rows(arguments: argparse.Namespace) -> bool:
     _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
 
+    commit = machine.commit()
     measured = []
     for row in arguments.rows:
         print(f"{row.name}: ", end="", file=sys.stderr, flush=True)
         started = time.monotonic()
         try:
-            result = measure(row, arguments)
+            result = measure(row, arguments, commit)
         except Failure as failure:
             print(f"FAILED: {failure}", file=sys.stderr)
             continue

@@ -24,7 +24,7 @@ class Reads:
     probe: str | None = None
 
     def options(self) -> dict[str, object]:
-        return {"names": f"{self.object_size}/hit-######", **vars(self)}
+        return {"names": f"{self.object_size}/hits-of-{self.objects}/######", **vars(self)}
 
     def total_bytes(self) -> int:
         return self.objects * self.object_size
@@ -68,7 +68,12 @@ def ram_hits(rig: Rig, reads: Reads) -> Series:
     servers: dict[str, Server] = {"gcscache": daemon, **nginxes, "Varnish": start_varnish(rig)}
 
     def measure(server: Server) -> Figures:
-        figures = hit_figures(read_at_random(rig, server, reads, skim=True))
+        before = daemon.metrics()["served_zero_copy_bytes_total"]
+        reading = read_at_random(rig, server, reads, skim=True)
+        figures = hit_figures(reading)
+        if server is daemon:
+            uncopied = daemon.metrics()["served_zero_copy_bytes_total"] - before
+            figures["% zero-copy"] = min(100, 100 * uncopied / reading.bytes)
         if reads.piece_size > 4 * KIB:
             figures["MB/s to a copying client"] = hit_figures(read_at_random(rig, server, reads))[THROUGHPUT]
         return figures

@@ -6,20 +6,20 @@ from collections.abc import Callable, Mapping
 
 from bench.suite.peers import mount_gcsfuse
 from bench.suite.processes import GIB, KIB, MIB, Daemon
-from bench.suite.results import LOAD_BUSY, MEDIAN_LATENCY, TAIL_LATENCY, THROUGHPUT, Figures, Series
+from bench.suite.results import MEDIAN_LATENCY, TAIL_LATENCY, THROUGHPUT, Figures, Series
 from bench.suite.rig import Reading, Rig
 
 GCS_PACE = {"delay_ms": 30, "bytes_per_second": 50_000_000}
 # A direct reader's speed is steady, so it need not finish.
 _DIRECT_MILLISECONDS = 1500
 # Letters, since the daemon would read ahead along numbers.
-_unused_words = ("".join(letters) for letters in itertools.product(string.ascii_lowercase, repeat=3))
+unused_words = ("".join(letters) for letters in itertools.product(string.ascii_lowercase, repeat=3))
 
 Contenders = dict[str, Callable[[], Figures]]
 
 
 def _unread(reads: Mapping[str, object]) -> dict[str, object]:
-    return {**reads, "names": f"{reads['object_size']}/{next(_unused_words)}-{reads['names']}"}
+    return {**reads, "names": f"{reads['object_size']}/{next(unused_words)}-{reads['names']}"}
 
 
 def _figures(reading: Reading) -> Figures:
@@ -63,8 +63,7 @@ def one_stream(rig: Rig) -> Series:
         assert mount
         reading = rig.load(mount.server, None, **_unread(reads), port=None, mount=mount.root, limit_ms=20_000)
         rig.flush_disk()
-        # A reader of files cannot tell its own work from waiting.
-        return {name: value for name, value in _figures(reading).items() if name != LOAD_BUSY}
+        return _figures(reading)
 
     file_cache = {"max_size_mb": 2 * size // MIB, "enable_parallel_downloads": True, "max_parallel_downloads": -1}
     file_cache |= {"parallel_downloads_per_file": 32, "download_chunk_size_mb": 16}

@@ -14,6 +14,8 @@ _GROUP_TITLES = {
     "mixed": "Hits from RAM and SSD at once",
     "cold": "Cold reads",
     "epochs": "Hit ratios",
+    "checkpoint": "Checkpoints",
+    "warm": "Warming",
     "training": "A training job",
     "growth": "Growth",
 }

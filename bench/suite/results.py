@@ -20,6 +20,7 @@ WAITING = "% waiting"
 SERVER_BUSY = "server busy %"
 LOAD_BUSY = "load busy %"
 ORIGIN_BUSY = "origin busy %"
+RESTORE_FETCHED = "MB fetched to restore"
 START_TIME = "start-up s"
 MEMORY_SHARE = "RAM, % of budget"
 LOWER_IS_BETTER = {MEDIAN_LATENCY, TAIL_LATENCY, WAITING}

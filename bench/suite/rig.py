@@ -46,14 +46,13 @@ class Reading:
     server_disk_bytes: int
     origin_cpu_seconds: float
     origin_bytes: int
-    origin_reads: int
 
     def busy_shares(self) -> Figures:
         """Whichever is near 100% is the limit."""
         shares = {
             SERVER_BUSY: self.server_cpu_seconds,
             LOAD_BUSY: self.seconds - self.idle_seconds,
-            ORIGIN_BUSY: self.origin_cpu_seconds if self.origin_reads else 0,
+            ORIGIN_BUSY: self.origin_cpu_seconds if self.origin_cpu_seconds > self.seconds / 200 else 0,
         }
         return {name: min(100, 100 * seconds / self.seconds) for name, seconds in shares.items() if seconds}
 
@@ -127,7 +126,6 @@ class Rig:
             server_disk_bytes=disk,
             origin_cpu_seconds=origin_cpu,
             origin_bytes=served["bytes"],
-            origin_reads=served["reads"],
         )
 
     def interleave(self, contenders: Mapping[str, Callable[[], Figures]], rounds: int) -> Series:

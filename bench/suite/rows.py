@@ -5,9 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from bench.suite import eviction, growth, hits, misses
+from bench.suite import checkpoints, eviction, growth, hits, misses, warming
 from bench.suite.hits import Reads
-from bench.suite.loaders import Trainer
 from bench.suite.processes import KIB, MIB
 from bench.suite.results import (
     HIT_RATIO,
@@ -15,6 +14,7 @@ from bench.suite.results import (
     MEDIAN_LATENCY,
     MEMORY_SHARE,
     READ_RATE,
+    RESTORE_FETCHED,
     START_TIME,
     TAIL_LATENCY,
     THROUGHPUT,
@@ -77,6 +77,11 @@ _OR_NEAR_FIO = Clause(
     lambda result: result.median("gcscache", THROUGHPUT) >= 0.85 * result.median("fio", THROUGHPUT),
 )
 _DIRECT_STARVES = Clause(operator.and_, ", with direct over 50%", lambda result: result.median("direct", WAITING) > 50)
+_RESTORES_LOCALLY = Clause(
+    operator.and_,
+    ", and restore with no data fetched",
+    lambda result: not any(result.values("gcscache", RESTORE_FETCHED)),
+)
 _STAYS_LIGHT = Clause(
     operator.and_,
     ", start-up under 2 s, RAM within budget",
@@ -113,9 +118,18 @@ def _epochs(name: str, title: str, measure: Callable[[Rig], Series], must: float
     return Row(f"epochs-{name}", title, measure, HIT_RATIO, None, must, aim)
 
 
-def _training(name: str, title: str, count: int, size: int, batch_size: int, step_ms: int) -> Row:
-    measure = partial(training_job, count=count, size=size, trainer=Trainer(8, batch_size, step_ms / 1000))
-    title = f"Warm training epoch, {title}, {batch_size} for each {step_ms} ms step"
+def _checkpoint(name: str, title: str, measure: Callable[[Rig], Series], must: float) -> Row:
+    return Row(f"checkpoint-{name}", title, measure, THROUGHPUT, "direct", must, clause=_RESTORES_LOCALLY)
+
+
+def _warm(name: str, count: int, size: int) -> Row:
+    measure = partial(warming.warm_against_threads, count=count, size=size)
+    return Row(f"warm-{name}", f"Warming {_label(size)[1]} objects", measure, THROUGHPUT, "32 Python threads", must=1)
+
+
+def _training(name: str, count: int, size: int, batch_size: int) -> Row:
+    measure = partial(training_job, count=count, size=size, batch_size=batch_size)
+    title = f"Warm training epoch, {_label(size)[1]} {name}"
     return Row(f"training-{name}", title, measure, WAITING, None, 5, None, _DIRECT_STARVES, "warm")
 
 
@@ -139,8 +153,12 @@ ROWS = [
     _epochs("ordered", "Twice the cache, in order", partial(eviction.twice_the_cache, order="sequential"), 45, 49),
     _epochs("shuffled", "Twice the cache, shuffled", partial(eviction.twice_the_cache, order="shuffled"), 40, 49),
     _epochs("switch", "Third epoch of a new dataset that fits", eviction.new_dataset, must=90, aim=99),
-    _training("files", "100 KiB files", count=2400, size=100 * KIB, batch_size=16, step_ms=32),
-    _training("shards", "2 MiB shards", count=1000, size=2 * MIB, batch_size=4, step_ms=17),
+    _checkpoint("parallel", "Parallel save of 4 GiB", checkpoints.parallel_save, must=8),
+    _checkpoint("forwarded", "Forwarded save", checkpoints.forwarded_save, must=0.95),
+    _warm("small", count=2000, size=100 * KIB),
+    _warm("large", count=32, size=64 * MIB),
+    _training("files", count=2400, size=100 * KIB, batch_size=16),
+    _training("shards", count=1000, size=2 * MIB, batch_size=4),
     Row(
         "growth-objects",
         "1 KiB hits among 10 million objects",

@@ -10,6 +10,15 @@ from bench.suite.processes import GIB, Failure
 from bench.suite.results import WAITING, Figures, Series
 from bench.suite.rig import Cores, Origin, Rig
 
+_LOADERS = 8
+
+
+def _demanding_trainer(rig: Rig, samples: list[Sample], batch_size: int) -> Trainer:
+    """Chooses the step time at which direct reads leave the trainer waiting for 55% of its time."""
+    trial = samples[: len(samples) // 4]
+    seconds_per_sample = run_epoch(Bucket("bench", rig.origin.url), trial, Trainer(_LOADERS)).seconds / len(trial)
+    return Trainer(_LOADERS, batch_size, 0.45 * batch_size * seconds_per_sample)
+
 
 def _stage(rig: Rig, samples: list[Sample]) -> Directory:
     """Copies the samples to local disk, from an origin without delays."""
@@ -24,13 +33,14 @@ def _stage(rig: Rig, samples: list[Sample]) -> Directory:
     return staged
 
 
-def training_job(rig: Rig, count: int, size: int, trainer: Trainer) -> Series:
+def training_job(rig: Rig, count: int, size: int, batch_size: int) -> Series:
     rig.cores = Cores((), (), ())
     rig.start_origin(False, **GCS_PACE)
     count = rig.scaled(count)
     samples = [Sample(f"{size}/train-{number:05}-of-{count:05}") for number in range(count)]
     staged = _stage(rig, samples)
-    expected = run_epoch(staged, samples, Trainer(trainer.loaders)).checksums
+    expected = run_epoch(staged, samples, Trainer(_LOADERS)).checksums
+    trainer = _demanding_trainer(rig, samples, batch_size)
     shuffler = random.Random(0)
 
     def measure(source: Source) -> Figures:
@@ -38,7 +48,12 @@ def training_job(rig: Rig, count: int, size: int, trainer: Trainer) -> Series:
         if epoch.checksums != expected:
             raise Failure(f"wrong bytes from {source}")
         waiting = 100 * epoch.waiting_seconds / epoch.seconds
-        return {WAITING: waiting, "epoch s": epoch.seconds, "MB/s": epoch.bytes / epoch.seconds / 1e6}
+        return {
+            WAITING: waiting,
+            "step ms": trainer.step_seconds * 1e3,
+            "epoch s": epoch.seconds,
+            "MB/s": epoch.bytes / epoch.seconds / 1e6,
+        }
 
     settings = {"memory": GIB, "cache_size": 4 * GIB, "workers": None, "metadata_ttl": "forever"}
 

@@ -1,0 +1,70 @@
+#include "bench/origin/object.h"
+
+#include <inttypes.h>
+#include <netinet/in.h>
+#include <openssl/evp.h>
+
+#define GENERATION "1700000000000000"
+
+const char *object_skip_folder(const char *name, uint64_t *ret_count)
+{
+    const char *marker = strstr(name, "-of-");
+    char *rest;
+
+    if (!marker)
+        return NULL;
+    *ret_count = strtoull(marker + strlen("-of-"), &rest, 10);
+    return startswith(rest, "/");
+}
+
+bool object_find(const char *name, Object *ret)
+{
+    char *rest;
+    uint64_t size = strtoull(name, &rest, 10);
+    if (size == 0 || *rest != '/' || name[strlen(name) - 1] == '/' || strpbrk(name, "\"\\"))
+        return false;
+
+    uint64_t count;
+    const char *number = object_skip_folder(name, &count);
+    if (number && strtoull(number, NULL, 10) >= count)
+        return false;
+
+    Content content = content_of(name);
+    *ret = (Object){.name = name, .size = size, .crc32c = content_crc32c(content, size), .content = content};
+    return true;
+}
+
+static void append_crc32c(const Object *object, Buffer *out)
+{
+    uint32_t big_endian = htonl(object->crc32c);
+    unsigned char text[9];
+
+    EVP_EncodeBlock(text, (unsigned char *)&big_endian, sizeof(big_endian));
+    buffer_append_text(out, (char *)text);
+}
+
+void object_append_resource(const Object *object, Buffer *out)
+{
+    buffer_printf(out,
+                  "{\"kind\":\"storage#object\",\"bucket\":\"bench\",\"name\":\"%s\",\"size\":\"%" PRIu64 "\","
+                  "\"generation\":\"" GENERATION "\",\"metageneration\":\"1\","
+                  "\"contentType\":\"application/octet-stream\",\"storageClass\":\"STANDARD\","
+                  "\"timeCreated\":\"2023-11-14T22:13:20.000Z\",\"updated\":\"2023-11-14T22:13:20.000Z\","
+                  "\"timeFinalized\":\"2023-11-14T22:13:20.000Z\",\"crc32c\":\"",
+                  object->name, object->size);
+    append_crc32c(object, out);
+    buffer_append_text(out, "\"}");
+}
+
+void object_append_headers(const Object *object, Buffer *out)
+{
+    buffer_printf(out,
+                  "Content-Type: application/octet-stream\r\nAccept-Ranges: bytes\r\n"
+                  "Cache-Control: private, max-age=0\r\nLast-Modified: Tue, 14 Nov 2023 22:13:20 GMT\r\n"
+                  "ETag: \"%032" PRIx32 "\"\r\nx-goog-generation: " GENERATION "\r\nx-goog-metageneration: 1\r\n"
+                  "x-goog-storage-class: STANDARD\r\nx-goog-stored-content-encoding: identity\r\n"
+                  "x-goog-stored-content-length: %" PRIu64 "\r\nx-goog-hash: crc32c=",
+                  object->crc32c, object->size);
+    append_crc32c(object, out);
+    buffer_append_text(out, "\r\n");
+}
