@@ -13,13 +13,20 @@ static void reserve(Buffer *buffer, size_t more)
     buffer->data = xrealloc(buffer->data, buffer->capacity);
 }
 
-void buffer_append(Buffer *buffer, const void *data, size_t size)
+char *buffer_extend(Buffer *buffer, size_t size)
 {
     reserve(buffer, size);
-    if (size > 0)
-        memcpy(buffer->data + buffer->size, data, size);
     buffer->size += size;
     buffer->data[buffer->size] = '\0';
+    return buffer->data + buffer->size - size;
+}
+
+void buffer_append(Buffer *buffer, const void *data, size_t size)
+{
+    char *room = buffer_extend(buffer, size);
+
+    if (size > 0)
+        memcpy(room, data, size);
 }
 
 void buffer_append_text(Buffer *buffer, const char *text)

@@ -16,6 +16,9 @@ void buffer_printf(Buffer *buffer, const char *format, ...) _printf_(2, 3);
 /* Spells out control characters, so that the text can neither forge a line nor drive a terminal. */
 void buffer_append_escaped(Buffer *buffer, const char *text);
 
+/* Adds that many bytes for the caller to fill, and returns the first. */
+char *buffer_extend(Buffer *buffer, size_t size);
+
 /* Removes bytes from the front. */
 void buffer_consume(Buffer *buffer, size_t size);
 

@@ -5,6 +5,10 @@
 #define HASH_FUNCTION(key, length, ret) ((ret) = (unsigned)hash64(key, length, 0))
 #include <uthash.h>
 
+/* Every step along a chain is a cache miss, and by default a table grows only when one is ten long. */
+#undef HASH_BKT_CAPACITY_THRESH
+#define HASH_BKT_CAPACITY_THRESH 5U
+
 #define SHARD_COUNT 64
 
 /* uthash takes the low bits. */

@@ -117,7 +117,7 @@ int main(int argc, char **argv)
     }
 
     _cleanup_free_ char *identity = identity_of(argv[3]);
-    Loader loader = {{hold_call}, .loop = loop_new()};
+    Loader loader = {{.start = hold_call}, .loop = loop_new()};
     Cache *cache;
     Lane *lane;
     options.identity = identity;

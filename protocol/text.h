@@ -6,7 +6,8 @@
 
 static inline bool strcaseeq(const char *a, const char *b)
 {
-    return strcasecmp(a, b) == 0;
+    /* Most names differ at once, and the call is what costs. */
+    return (*a | 0x20) == (*b | 0x20) && strcasecmp(a, b) == 0;
 }
 
 /* Returns what follows the prefix, or NULL. */

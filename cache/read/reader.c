@@ -41,6 +41,13 @@ void reader_end(Reader *reader)
     reader->version = NULL;
 }
 
+static bool take_shares(Reader *reader, size_t count)
+{
+    if (reader->shares == 0 && pool_share_take(reader->lane->cache->pool, SHARE_RESPONSES, count))
+        reader->shares = count;
+    return reader->shares > 0;
+}
+
 static size_t pieces_left(const Reader *reader)
 {
     return (reader->end - 1) / BLOCK_BYTES - reader->offset / BLOCK_BYTES + 1;
@@ -222,9 +229,8 @@ static bool gather(Reader *reader)
 {
     size_t count = pieces_left(reader);
 
-    if (count > MOST_PIECES || !pool_share_take(reader->lane->cache->pool, SHARE_RESPONSES, count))
+    if (count > MOST_PIECES || (count > 1 && !take_shares(reader, count)))
         return false;
-    reader->shares = count;
     for (size_t n = 0; n < count; n++) {
         const Block *block = take_block(reader, n) < 0 ? NULL : reader->pieces[n].block;
 
@@ -256,7 +262,7 @@ int reader_plan(Reader *reader, Task *waiter, Plan *ret)
     }
 
     /* Waiting for memory has cost it its share. */
-    if (reader->kind == PLAN_PIECES && reader->shares == 0)
+    if (reader->kind == PLAN_PIECES && reader->shares == 0 && pieces_left(reader) > 1)
         reader->kind = PLAN_STREAM;
 
     bool is_stream = reader->kind == PLAN_STREAM;
@@ -265,6 +271,12 @@ int reader_plan(Reader *reader, Task *waiter, Plan *ret)
         int r = await_bytes(reader, n, is_stream ? 1 : demand_for(reader, n).length, waiter);
         if (r <= 0)
             return r;
+    }
+
+    /* A single piece needs no share while it waits, since its fill pins it anyway. */
+    if (reader->kind == PLAN_PIECES && !take_shares(reader, count)) {
+        reader->kind = PLAN_STREAM;
+        is_stream = true;
     }
 
     ret->kind = reader->kind;
@@ -297,9 +309,7 @@ ssize_t reader_read(Reader *reader, void *buffer, size_t size, Task *waiter)
     if (reader->offset % BLOCK_BYTES == 0 || reader->offset == reader->end) {
         let_go(reader);
         reader->avoids_disk = false;
-    } else if (reader->shares == 0 && pool_share_take(reader->lane->cache->pool, SHARE_RESPONSES, 1))
-        reader->shares = 1;
-    else if (reader->shares == 0)
+    } else if (!take_shares(reader, 1))
         let_go(reader);
     return (ssize_t)bytes.iov_len;
 }

@@ -6,6 +6,10 @@
 #include "base/log.h"
 #include "base/thread.h"
 
+/* What has been read is checksummed and sent in the same turn of the loop. In small helpings it is still in the CPU's
+ * cache by then, the disk gets new work meanwhile, and a hit from RAM never waits for much. */
+#define READ_BYTES_PER_TURN (256 * KIB)
+
 #define RING_DEPTH 256
 #define THREAD_COUNT 12
 #define MOST_FILES 32
@@ -153,10 +157,12 @@ static void complete(Task *task)
 static void reap(Watch *watch, uint32_t events)
 {
     IoQueue *queue = CONTAINER_OF(watch, IoQueue, completions);
+    uint64_t bytes = 0;
 
-    for (struct io_uring_cqe *entry; io_uring_peek_cqe(&queue->ring, &entry) == 0;) {
+    for (struct io_uring_cqe *entry; bytes < READ_BYTES_PER_TURN && io_uring_peek_cqe(&queue->ring, &entry) == 0;) {
         IoOperation *operation = io_uring_cqe_get_data(entry);
 
+        bytes += operation->is_write ? 0 : operation->length;
         operation->result = entry->res;
         io_uring_cqe_seen(&queue->ring, entry);
         complete(&operation->task);

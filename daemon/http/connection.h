@@ -2,6 +2,7 @@
 #pragma once
 #include <microhttpd.h>
 
+#include "daemon/http/header_block.h"
 #include "daemon/http/server.h"
 #include "daemon/usage/account.h"
 
@@ -13,6 +14,7 @@ typedef struct Connection {
     Buffer target;
     Header *headers; /* Lent to the request. */
     bool is_suspended;
+    Timer hangup_check; /* From a body's first piece on. */
     Account account;
 
     /* The response. */
@@ -31,6 +33,7 @@ struct Server {
     Router router;
     struct MHD_Daemon *daemon;
     Watch events;
+    HeaderBlock headers; /* Of the response that is being made. */
     bool has_work;
     bool is_draining;
     bool is_cut;

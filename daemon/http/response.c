@@ -91,14 +91,12 @@ bool exchange_body_file(Exchange *exchange, int fd, uint64_t offset, uint64_t si
 
 void exchange_add_header(void *exchange, const char *name, const char *value)
 {
-    struct MHD_Response *response = connection_of(exchange)->response;
+    Connection *connection = connection_of(exchange);
 
     if (streq(name, "Cache-Status"))
-        account_note_cache_status(&connection_of(exchange)->account, value);
-
-    /* libmicrohttpd refuses an empty value, and clients trim the space. */
-    if (response)
-        MHD_add_response_header(response, name, *value ? value : " ");
+        account_note_cache_status(&connection->account, value);
+    if (connection->response)
+        header_block_add(&connection->server->headers, connection->response, name, value);
 }
 
 void exchange_send(Exchange *exchange, int status)
@@ -109,10 +107,11 @@ void exchange_send(Exchange *exchange, int status)
         exchange_add_header(exchange, "Connection", "close");
 
     struct MHD_Response *response = TAKE_PTR(connection->response);
+    bool is_whole = response && header_block_attach(&connection->server->headers, response);
     account_respond(&connection->account, status);
     account_send(&connection->account, connection->fixed_size);
     connection->has_responded = true;
-    connection->has_failed = !response || MHD_queue_response(connection->handle, (unsigned)status, response) != MHD_YES;
+    connection->has_failed = !is_whole || MHD_queue_response(connection->handle, (unsigned)status, response) != MHD_YES;
     if (response)
         MHD_destroy_response(response);
 }

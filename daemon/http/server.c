@@ -1,3 +1,4 @@
+#include <poll.h>
 #include <unistd.h>
 
 #include "base/metrics.h"
@@ -6,8 +7,9 @@
 #include "daemon/worker.h"
 
 /* Holds a request's head and a response's. libmicrohttpd zeroes all of it after every request, so more is slower. */
-#define CONNECTION_MEMORY (48 * KIB)
+#define CONNECTION_MEMORY (32 * KIB)
 #define IDLE_SECONDS 3600U
+#define HANGUP_CHECK (250 * MILLISECOND)
 
 typedef struct Arrival {
     Server *server;
@@ -100,11 +102,26 @@ static void begin_exchange(Connection *connection, const char *method, const cha
         connection->server->router(&connection->exchange);
 }
 
+/* After a short read libmicrohttpd awaits the socket's next edge, which never comes if the client's FIN was already
+ * queued behind those bytes. shutdown() makes one, and leaves what is queued readable. */
+static void check_for_hangup(Timer *timer)
+{
+    Connection *connection = CONTAINER_OF(timer, Connection, hangup_check);
+    struct pollfd socket = {MHD_get_connection_info(connection->handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
+                            .events = POLLRDHUP};
+
+    if (poll(&socket, 1, 0) > 0)
+        shutdown(socket.fd, SHUT_RD);
+    timer_start(connection->server->worker->loop, timer, HANGUP_CHECK, check_for_hangup);
+}
+
 /* libmicrohttpd does not offer what is left until more arrives, so all is taken or the connection sleeps. */
 static void offer_body(Connection *connection, const char *data, size_t *size)
 {
     Exchange *exchange = &connection->exchange;
 
+    if (!timer_is_running(&connection->hangup_check))
+        timer_start(connection->server->worker->loop, &connection->hangup_check, HANGUP_CHECK, check_for_hangup);
     while (*size > 0) {
         size_t taken = exchange->handler->take ? exchange->handler->take(exchange, data, *size) : *size;
 
@@ -156,6 +173,7 @@ static void end_exchange(Connection *connection, bool is_complete)
 
     if (!exchange->request)
         return;
+    timer_stop(exchange->worker->loop, &connection->hangup_check);
     exchange_hand_over(exchange, NULL, NULL);
     account_end(&connection->account, is_complete);
     exchange->request = request_free(exchange->request);
@@ -250,6 +268,7 @@ void server_free(Server *server)
         return;
     loop_unwatch(server->worker->loop, &server->events);
     MHD_stop_daemon(server->daemon);
+    header_block_free(&server->headers);
     free(server);
 }
 
