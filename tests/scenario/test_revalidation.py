@@ -51,9 +51,10 @@ def test_shuffled_epoch_after_the_ttl_costs_two_requests_per_hundred_and_misses_
 
     statuses = read_epoch(cache, versions)
 
+    print(f"{count} objects: {Counter(request.operation for request in gcs.requests())}")
     assert [cache.get(path).status for path in deleted] == [404, 404]
     assert statuses[MISS] == 3
-    assert len(gcs.requests()) <= 2 * count / 100, Counter(request.operation for request in gcs.requests())
+    assert len(gcs.requests()) <= 2 * count / 100
     assert cache.metric("revalidation_listings_total") > 0
 
 

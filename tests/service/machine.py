@@ -9,6 +9,8 @@ from tests.support.program import ROOT
 
 HOST = "10.0.2.2"
 IMAGE = ROOT / "build/machine"
+# The masked units are slow or fail in emulation, and have nothing to do with the daemon.
+BOOT_OPTIONS = "root=/dev/vda rw console=ttyS0 systemd.mask=e2scrub_reap.service systemd.mask=getty.target"
 
 
 class Machine:
@@ -19,7 +21,7 @@ class Machine:
         self._lines = self._socket.makefile(errors="replace")
         command = [
             *("qemu-system-x86_64", "-nodefaults", "-display", "none", "-m", "1G", "-cpu", "max"),
-            *("-kernel", f"{IMAGE}/kernel", "-initrd", f"{IMAGE}/initrd", "-append", "root=/dev/vda rw console=ttyS0"),
+            *("-kernel", f"{IMAGE}/kernel", "-initrd", f"{IMAGE}/initrd", "-append", BOOT_OPTIONS),
             *("-serial", f"file:{scratch}/console", "-nic", "user,model=virtio-net-pci,ipv6=off"),
             *("-chardev", f"socket,id=shell,fd={far_end.fileno()}", "-serial", "chardev:shell"),
             *("-drive", f"file={IMAGE}/root.img,format=raw,if=virtio,snapshot=on"),

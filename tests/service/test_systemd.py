@@ -132,7 +132,7 @@ def purge_leaves_nothing_running(machine, gcs):
     machine.run("dpkg --purge gcscache")
 
     assert machine.run("systemctl list-units --no-legend 'gcscache*'; findmnt /gcs || true") == ""
-    assert machine.run("find /etc /var/cache /var/lib -name 'gcscache*' ! -path /etc/default/gcscache") == ""
+    assert machine.run("find /etc /var/cache /var/lib /var/log -name 'gcscache*' ! -path /etc/default/gcscache") == ""
 
 
 def test_life_of_the_package(machine, gcs, ssds):
