@@ -22,6 +22,7 @@ typedef struct Connection {
     uint64_t fixed_size; /* Of a body that is not streamed. */
     bool has_responded;
     bool has_failed;
+    bool is_corked;
     uint64_t buffer_charge;
 
     void (*release_pages)(void *pages);
@@ -47,3 +48,4 @@ static inline Connection *connection_of(Exchange *exchange)
 }
 
 void connection_suspend(Connection *connection);
+void connection_set_corked(Connection *connection, bool is_corked);

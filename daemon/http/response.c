@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <netinet/tcp.h>
 #include <unistd.h>
 
 #include "daemon/http/connection.h"
@@ -7,6 +8,17 @@
 /* libmicrohttpd allocates a buffer for each streamed response. The small one counts as part of its connection. */
 #define STREAM_BUFFER (256 * KIB)
 #define SMALL_STREAM_BUFFER (16 * KIB)
+
+#define LARGEST_CORKED (512 * KIB)
+
+void connection_set_corked(Connection *connection, bool is_corked)
+{
+    if (connection->is_corked == is_corked)
+        return;
+    connection->is_corked = is_corked;
+    setsockopt(MHD_get_connection_info(connection->handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd, IPPROTO_TCP,
+               TCP_CORK, &(int){is_corked}, sizeof(int));
+}
 
 static void set_body(Exchange *exchange, struct MHD_Response *response, uint64_t fixed_size)
 {
@@ -86,6 +98,10 @@ bool exchange_body_file(Exchange *exchange, int fd, uint64_t offset, uint64_t si
     set_body(exchange, response, size);
     connection->release_pages = release;
     connection->pages = pages;
+
+    /* libmicrohttpd would send the headers in a packet of their own, which costs as much as 64 KiB of the file. */
+    if (size <= LARGEST_CORKED)
+        connection_set_corked(connection, true);
     return true;
 }
 

@@ -174,6 +174,8 @@ static void end_exchange(Connection *connection, bool is_complete)
     if (!exchange->request)
         return;
     timer_stop(exchange->worker->loop, &connection->hangup_check);
+    if (is_complete)
+        connection_set_corked(connection, false);
     exchange_hand_over(exchange, NULL, NULL);
     account_end(&connection->account, is_complete);
     exchange->request = request_free(exchange->request);
