@@ -7,6 +7,7 @@
 #include "daemon/handlers/listing.h"
 #include "daemon/handlers/media.h"
 #include "daemon/handlers/stat.h"
+#include "daemon/uploads/parallel/handler.h"
 #include "daemon/worker.h"
 #include "protocol/framing.h"
 
@@ -43,6 +44,12 @@ static bool may_use_cache(const Settings *settings, const Request *request)
            !has_body(request) && access_allows_bucket(settings, request->bucket);
 }
 
+static void pass_on(Exchange *exchange)
+{
+    if (!parallel_upload_start(exchange))
+        forward_start(exchange);
+}
+
 void route_request(Exchange *exchange)
 {
     const Settings *settings = exchange->worker->service->settings;
@@ -56,7 +63,7 @@ void route_request(Exchange *exchange)
     } else if (request->kind == REQUEST_OWN)
         admin_start(exchange);
     else if (!may_use_cache(settings, request))
-        forward_start(exchange);
+        pass_on(exchange);
     else if (request->kind == REQUEST_LISTING)
         listing_start(exchange);
     else if (request->kind == REQUEST_STAT)

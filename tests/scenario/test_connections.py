@@ -42,6 +42,7 @@ def test_five_thousand_connections_stay_within_memory_and_starve_nobody(gcs, mak
         for download, version, offset in stalled[::100]:
             download.expect(version, offset, offset + 8 * MIB)
 
+    print(f"at most {max(memory) / MIB:.0f} MiB")
     assert max(memory) <= 64 * MIB + 5000 * BYTES_PER_CONNECTION
     wait_until_idle(cache)
 

@@ -1,5 +1,7 @@
 """A write is repeated only when that is safe, and one that fails leaves nothing stale behind."""
 
+import os
+import signal
 import socket
 import threading
 
@@ -155,6 +157,18 @@ def test_overwrite_that_is_broken_off_leaves_the_old_object(gcs, cache, framing)
 
     wait_until(lambda: writes_seen_by(gcs)[0].aborted)
     cache.verify(old)
+
+
+def test_hangup_that_arrives_together_with_the_last_bytes_is_noticed(gcs, cache):
+    with socket.create_connection(cache.address) as client:
+        client.sendall(b"PUT /data/sample HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\nsome")
+        wait_until(lambda: writes_seen_by(gcs))
+        cache.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, cache.pid, os.WSTOPPED)
+        client.sendall(b"more")
+    cache.send_signal(signal.SIGCONT)
+
+    wait_until(lambda: writes_seen_by(gcs)[0].aborted, "the daemon gives up the upload")
 
 
 def test_upload_needs_no_room_in_a_full_cache(gcs, make_cache):

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/checksum.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "daemon/uploads/parallel/internal.h"
 
@@ -93,11 +94,9 @@ int journal_create(ParallelUpload *upload)
         return -ENOENT;
 
     _cleanup_free_ char *path = path_of(upload);
-    for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
-        *slash = '\0';
-        mkdir(path, 0700);
-    }
-    int r = mkdir(path, 0700) < 0 ? -errno : lock_directory(upload);
+    int r = make_directories(path);
+    if (r == 0)
+        r = lock_directory(upload);
     if (r < 0)
         return r;
 
