@@ -75,7 +75,9 @@ static pid_t spawn_daemon(const Escort *escort, int listener)
     for (char *const *flag = escort->flags; *flag; flag++)
         ARRAY_APPEND(&words, *flag);
     ARRAY_APPEND(&words, NULL);
-    execv("/proc/self/exe", words.items);
+
+    /* By its real path if it still has one, or ps would call it "exe". */
+    execv(realpath("/proc/self/exe", NULL) ?: "/proc/self/exe", words.items);
     log_error("cannot start the daemon: %s", strerror(errno));
     _exit(EXIT_FAILURE);
 }

@@ -54,9 +54,8 @@ static void add(const Account *account, Column column, uint64_t amount)
     ledger_add(account->worker->ledger, account->row, column, amount);
 }
 
-/* A request is counted once its outcome is known. What it has run up until then is added here, and the rest as it
- * comes, so that a long transfer shows while it lasts. */
-static void count_request(Account *account)
+/* Until GCS has accepted a request, its bucket may be a mistake. */
+static void find_row(Account *account)
 {
     struct Entry *entry = &account->entry;
     const Request *request = entry->request;
@@ -72,11 +71,17 @@ static void count_request(Account *account)
 
     Labels labels = {request->bucket ?: LABEL_NONE, entry->rule, account->client};
     account->row = usage_find_row(service->usage, &labels, account->row, entry->status == 0 || entry->status >= 400);
+}
+
+/* Once its outcome is known. Bytes and later waits are added as they come, so a long transfer shows while it lasts. */
+static void count_request(Account *account)
+{
+    const struct Entry *entry = &account->entry;
+
+    find_row(account);
     add(account, COLUMN_REQUESTS + entry->outcome, 1);
-    if (request->only_reads)
+    if (entry->request->only_reads)
         add(account, COLUMN_WAITED, entry->waited);
-    else
-        add(account, COLUMN_UPLOADED, entry->received);
 }
 
 void account_wait(Account *account)
@@ -93,7 +98,7 @@ void account_resume(Account *account)
 
     nsec_t waited = clock_now() - entry->waiting_since;
     entry->waited += waited;
-    if (entry->rule && entry->request->only_reads)
+    if (entry->status != 0 && entry->request->only_reads)
         add(account, COLUMN_WAITED, waited);
 }
 
@@ -133,7 +138,14 @@ void account_respond(Account *account, int status)
 
 void account_receive(Account *account, uint64_t bytes)
 {
-    account->entry.received += bytes;
+    struct Entry *entry = &account->entry;
+
+    entry->received += bytes;
+    if (!entry->request || entry->request->only_reads)
+        return;
+    if (!entry->rule)
+        find_row(account);
+    add(account, COLUMN_UPLOADED, bytes);
 }
 
 void account_send(Account *account, uint64_t bytes)
@@ -141,7 +153,7 @@ void account_send(Account *account, uint64_t bytes)
     struct Entry *entry = &account->entry;
 
     entry->sent += bytes;
-    if (entry->rule && entry->outcome == OUTCOME_FORWARDED && entry->status < 300 &&
+    if (entry->status != 0 && entry->outcome == OUTCOME_FORWARDED && entry->status < 300 &&
         entry->request->kind == REQUEST_MEDIA)
         account_serve(account, TIER_FORWARDED, bytes);
 }
@@ -158,7 +170,7 @@ void account_end(Account *account, bool is_complete)
 
     if (!entry->request)
         return;
-    if (!entry->rule) {
+    if (entry->status == 0) {
         /* The client left before its answer. */
         entry->outcome = entry->request->only_reads ? OUTCOME_MISS : OUTCOME_WRITE;
         count_request(account);

@@ -16,7 +16,7 @@ typedef struct Account {
 
     struct Entry {
         const Request *request; /* NULL unless one is being accounted for. */
-        const char *rule;       /* NULL until the request has been counted. */
+        const char *rule;       /* NULL until the row has been found. */
         int status;             /* 0 until there is a response. */
         Outcome outcome;
         nsec_t started_at, waiting_since, waited;

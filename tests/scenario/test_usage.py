@@ -83,6 +83,16 @@ def test_long_download_shows_while_it_lasts(gcs, cache):
         assert 2 * MIB <= usage(cache)["upstream_bytes"] < version.size
 
 
+def test_long_upload_shows_while_it_lasts(cache):
+    def body():
+        yield bytes(MIB)
+        wait_until(lambda: usage(cache) == {"uploaded_bytes": MIB}, "the first half is counted")
+        yield bytes(MIB)
+
+    assert cache.put("data/large", body()).status == 200
+    assert usage(cache) == {"write": 1, "uploaded_bytes": 2 * MIB}
+
+
 def test_labels_are_bounded_and_mistyped_buckets_leave_room(gcs, cache):
     with cache.session() as client:
         for number in range(140):
