@@ -4,7 +4,10 @@ import pytest
 
 from tests.clients import story
 from tests.clients.driver import ClientError, installed
+from tests.origin.http.faults import Status
 from tests.support import MIB
+
+DAEMON_TRIES = 9
 
 
 @pytest.fixture
@@ -29,6 +32,16 @@ def test_release_with_a_grpc_probe_does_not_stall(job, gcs, cache):
     story.everyday_work(client, job, gcs)
 
     assert cache.metric("connections_tls_total") == 0
+
+
+@pytest.mark.slow
+def test_error_of_the_daemon_itself_is_retried(client, gcs, cache):
+    """gcsfs gives up on a 503 that lacks a code, or that has the word "invalid" in it."""
+    gcs.put("data/labels", b"cat")
+    gcs.inject(Status(503), operation="read", times=DAEMON_TRIES)
+
+    assert client.read_texts("data/labels") == ["cat"]
+    assert cache.metric("upstream_retries_total") == DAEMON_TRIES - 1, "the last retry was the client's"
 
 
 def test_many_small_reads_out_of_order_fetch_each_byte_once(client, gcs, cache, tmp_path):

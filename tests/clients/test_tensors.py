@@ -1,4 +1,4 @@
-"""The libraries that load samples and save checkpoints."""
+"""The libraries that read and write tensors."""
 
 import hashlib
 
@@ -53,15 +53,12 @@ def test_pytorch_data_loader_with_workers(job, gcs, cache):
 
 
 @pytest.mark.slow
-def test_pytorch_checkpoints(job, gcs, cache):
+def test_pytorch_save_and_load(job, gcs, cache):
     client = job.python_with_extras("torch", by_run=True)
 
     for seed in (1, 2):
         client.save("gs://data/run/model.pt", seed)
-        client.save_distributed("gs://data/run/sharded", seed)
         assert client.loads_as("gs://data/run/model.pt", seed)
-        assert client.distributed_loads_as("gs://data/run/sharded", seed)
 
     with story.served_from_cache(gcs, cache):
         assert client.loads_as("gs://data/run/model.pt", 2)
-        assert client.distributed_loads_as("gs://data/run/sharded", 2)

@@ -71,3 +71,19 @@ def route():
 def sign(path, key):
     signer = gcsfs.GCSFileSystem(token=json.loads(key), endpoint_url="https://storage.googleapis.com")
     return signer.sign(path, expiration=3600)
+
+
+# For checkpoints that are written piece by piece, as torch.save writes them.
+_writers = {}
+
+
+def begin_saving(name):
+    _writers[name] = fs.open(f"data/{name}", "wb", content_type="application/x-checkpoint")
+
+
+def save_piece(name, file):
+    _writers[name].write(Path(file).read_bytes())
+
+
+def finish_saving(name):
+    _writers[name].close()

@@ -115,3 +115,19 @@ def sign(name, key, endpoint=None):
 
 def endpoint():
     return client.api_endpoint
+
+
+# For checkpoints that are written piece by piece, as torch.save writes them.
+_writers = {}
+
+
+def begin_saving(name):
+    _writers[name] = bucket.blob(name).open("wb", chunk_size=50 * MIB, content_type="application/x-checkpoint")
+
+
+def save_piece(name, file):
+    _writers[name].write(Path(file).read_bytes())
+
+
+def finish_saving(name):
+    _writers[name].close()

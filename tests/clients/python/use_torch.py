@@ -1,6 +1,7 @@
 """PyTorch, which reaches GCS through other libraries."""
 
 import hashlib
+import os
 from functools import cache
 
 import fsspec
@@ -55,6 +56,15 @@ def save(url, seed):
 def loads_as(url, seed):
     with fsspec.open(url, "rb") as file:
         return _equal(torch.load(file), _weights(seed))
+
+
+def join_ranks(meeting_file, rank, rank_count):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.distributed.init_process_group("gloo", f"file://{meeting_file}", rank=int(rank), world_size=int(rank_count))
+
+
+def prune(url):
+    fsspec.filesystem("gs").rm(url, recursive=True)
 
 
 def save_distributed(url, seed):
