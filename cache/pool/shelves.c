@@ -1,5 +1,6 @@
 #include "cache/pool/shelves.h"
 
+#include <stdatomic.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -286,7 +287,7 @@ void shelves_free(Shelves *shelves)
 void shelves_note_sent(Shelves *shelves, Block *block, uint64_t object_size, uint32_t bytes)
 {
     if (block->is_fragment || object_size > LARGEST_OBJECT ||
-        (block->bytes_resent += bytes) < SENDS_TO_BREAK_EVEN * block->size)
+        atomic_fetch_add(&block->bytes_resent, bytes) + bytes < SENDS_TO_BREAK_EVEN * block->size)
         return;
 
     LOCK_SCOPE(&shelves->lock);
