@@ -13,7 +13,7 @@
     "acl bucket cacheControl contentDisposition contentEncoding contentLanguage contentType crc32c customTime " \
     "eventBasedHold kind metadata name temporaryHold"
 #define PARAMETERS_WITHOUT_EFFECT "name prettyPrint projection tensorstore uploadType userProject"
-#define HEADERS_WITHOUT_EFFECT "api-client gcs-idempotency-token hash user-project"
+#define HEADERS_WITHOUT_EFFECT "api-client gcs-idempotency-token hash storage-gcsfs-features user-project"
 
 static bool set_text(json_t *object, const char *key, const char *text)
 {
