@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from tests.clients import story
-from tests.clients.driver import ClientError, Library, installed
+from tests.clients.driver import ClientError
 from tests.origin.tokens import VM_IDENTITY
 from tests.support import MIB, wait_until
 
@@ -14,9 +14,7 @@ OLD = b"the last good checkpoint"
 # The Python SDK sends a first chunk only once it has 50 MiB.
 FIRST_PIECE = {"storage": 51 * MIB, "gcsfs": 17 * MIB}
 
-
-def start(job, library):
-    return Library(job.start(installed("bin/go-client"))) if library == "go" else job.python(library)
+SLOW_LIBRARIES = [pytest.param(name, marks=pytest.mark.slow) for name in ("go", "java", "node", "pyarrow")]
 
 
 @pytest.fixture(params=[False, True], ids=["forwarded", "parallel"])
@@ -47,9 +45,9 @@ def assert_nothing_is_left_over(gcs):
     wait_until(lambda: not gcs.backend.multipart_uploads, "the parts are gone")
 
 
-@pytest.mark.parametrize("library", ["storage", "gcsfs", "tensorstore", pytest.param("go", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("library", ["storage", "gcsfs", "tensorstore", *SLOW_LIBRARIES])
 def test_save_then_restore_without_downloading(library, job, gcs, cache, is_parallel, old_checkpoint):
-    client, data = start(job, library), story.noise(FIRST_PIECE.get(library, 17 * MIB) + 3 * MIB + 1, library)
+    client, data = job.library(library), story.noise(FIRST_PIECE.get(library, 17 * MIB) + 3 * MIB + 1, library)
 
     if library in FIRST_PIECE:
         client.begin_saving("run/model")
@@ -68,7 +66,7 @@ def test_save_then_restore_without_downloading(library, job, gcs, cache, is_para
 @pytest.mark.slow
 @pytest.mark.parametrize("library", ["storage", "gcsfs", "tensorstore", "go"])
 def test_save_that_gcs_refuses_fails_and_leaves_the_old_checkpoint(library, job, gcs, old_checkpoint):
-    client = start(job, library)
+    client = job.library(library)
     gcs.access.permit(VM_IDENTITY, "data/run/", "read", "list")
 
     with pytest.raises(ClientError, match=r"storage\.objects\.create"):
@@ -82,7 +80,7 @@ def test_save_that_gcs_refuses_fails_and_leaves_the_old_checkpoint(library, job,
 @pytest.mark.parametrize("library", FIRST_PIECE)
 @pytest.mark.parametrize("ending", ["stop", "kill"])
 def test_daemon_restarts_in_the_middle_of_a_save(library, ending, job, gcs, cache, is_parallel, old_checkpoint):
-    client, first, last = start(job, library), story.noise(FIRST_PIECE[library], 1), story.noise(3 * MIB + 1, 2)
+    client, first, last = job.library(library), story.noise(FIRST_PIECE[library], 1), story.noise(3 * MIB + 1, 2)
     client.begin_saving("run/model")
     client.save_piece("run/model", story.local_file(job, first))
     assert gcs.requests(operation="multipart-start" if is_parallel else "upload-chunk")

@@ -3,7 +3,6 @@
 import pytest
 
 from tests.clients import story
-from tests.clients.driver import Library, installed
 from tests.support import MIB
 
 pytestmark = pytest.mark.slow
@@ -31,7 +30,7 @@ def before_restoring(url, nodes):
 def test_eight_ranks_download_a_cold_checkpoint_once(job, gcs, cache, background):
     size = 64 * MIB
     version = gcs.put_synthetic("data/run/model", size)
-    ranks = [Library(job.start(installed("bin/go-client"))) if number % 4 else job.python("gcsfs") for number in range(8)]
+    ranks = [job.library(name) for name in ["gcsfs", "go", "go", "go"] * 2]
     # Half of them read it all, and the others their own tensors.
     spans = [(0, size)] * 4 + [(number * size // 4 + 13, (number + 1) * size // 4) for number in range(4)]
 

@@ -5,28 +5,13 @@ import gzip
 import pytest
 
 from tests.clients import story
-from tests.clients.driver import SOURCES, Library, installed
 
 pytestmark = pytest.mark.slow
 
 
-def go(job):
-    return job.start(installed("bin/go-client"))
-
-
-def node(job):
-    modules = {"NODE_PATH": str(installed("node/node_modules"))}
-    return job.start(installed("node/bin/node"), SOURCES / "node/client.cjs", variables=modules)
-
-
-def java(job):
-    classes = installed("java/Client.class").parent
-    return job.start("java", "-XX:TieredStopAtLevel=1", "-cp", f"{classes}:{classes}/*", "Client")
-
-
-@pytest.mark.parametrize("start", [go, node, java])
-def test_sdk(start, job, gcs):
-    client = Library(start(job))
+@pytest.mark.parametrize("language", ["go", "java", "node"])
+def test_sdk(language, job, gcs):
+    client = job.library(language)
     story.everyday_work(client, job, gcs)
 
     text = b"a line of a log\n" * 1000

@@ -114,6 +114,7 @@ def test_wrong_usage(cache, arguments, cause):
     assert cause in result.stderr
 
 
+@pytest.mark.concurrent
 def test_credentials_that_fail(gcs, make_cache, doctor, tmp_path):
     key = gcs.tokens.service_account_key()
     (tmp_path / "key.json").write_text(json.dumps(key))
