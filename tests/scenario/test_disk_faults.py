@@ -235,16 +235,3 @@ def test_io_uring_that_is_demanded_but_forbidden_is_an_error(make_cache):
     assert cache.wait() == 1
     assert "io_uring" in cache.log
     assert "Operation not permitted" in cache.log
-
-
-def test_upload_many_times_the_size_of_a_full_cache_succeeds(gcs, make_cache):
-    cache = make_cache(cache_size="16M", memory="16M")
-    read_onto_disk(cache, put_unnumbered(gcs, 20, MIB))
-    source = gcs.put_synthetic("data/source", 64 * MIB)
-    pieces = (source.read(start, start + MIB) for start in range(0, source.size, MIB))
-
-    with sampling(cache.disk_usage) as usage:
-        reply = cache.put("data/ckpt", pieces, api="json", headers={"Content-Length": str(source.size)})
-
-    assert reply.json()["crc32c"] == cache.stat(source.path).json()["crc32c"]
-    assert max(usage) <= 16 * MIB

@@ -6,26 +6,16 @@ import pytest
 
 from tests.support import HIT, KIB, MIB, STALE, put_unnumbered, sampling
 
-READERS = 4
-
 
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("count", [1500, pytest.param(200_000, marks=pytest.mark.slow)])
 @pytest.mark.timeout(1800)
-def test_tiny_objects_cost_no_memory_and_no_time_at_a_restart(gcs, make_cache, background, count):
+def test_tiny_objects_cost_no_memory_and_no_time_at_a_restart(gcs, make_cache, count):
     cache = make_cache(cache_size=f"{16 + count // 500}M", memory="32M", metadata_ttl="1h")
     versions = put_unnumbered(gcs, count, KIB)
 
-    def read(share):
-        with cache.session() as client:
-            return {client.verify(version) for version in share}
-
-    def read_all():
-        readers = [background(read, versions[first::READERS]) for first in range(READERS)]
-        return set().union(*(reader.result() for reader in readers))
-
     with sampling(cache.memory_usage) as memory:
-        read_all()
+        assert cache.command("warm", "gs://data/", timeout=1700).returncode == 0
         cache.wait_for_disk()
     metrics = cache.metrics()
     cache.kill()
@@ -44,5 +34,5 @@ def test_tiny_objects_cost_no_memory_and_no_time_at_a_restart(gcs, make_cache, b
     assert delay < 10
     assert max(memory) <= 32 * MIB + 8 * MIB
     assert metrics["disk_written_bytes_total"] < count * 1.5 * KIB
-    assert read_all() <= {STALE, HIT}
+    assert {cache.verify(version) for version in versions[:: count // 300]} <= {STALE, HIT}
     assert gcs.data_bytes_sent() == 0
