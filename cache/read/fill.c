@@ -33,6 +33,7 @@ static void on_done(Call *call, int error)
     if (fill->is_other_object)
         error = -ESTALE;
     run_end(&fill->run, lane, error == -EAGAIN && call->is_speculative ? -EINTR : error);
+    lane->awaited_calls -= !call->is_speculative;
     free(fill);
     lane->operations--;
 }
@@ -41,6 +42,7 @@ static void begin(Task *task)
 {
     Fill *fill = CONTAINER_OF(task, Fill, start);
 
+    fill->lane->awaited_calls += !fill->call.is_speculative;
     fill->lane->origin->start(fill->lane->origin, &fill->call);
 }
 

@@ -208,6 +208,7 @@ static void on_done(Call *call, int error)
     }
     if (lookup->run.version)
         run_end(&lookup->run, lane, error == -EAGAIN && call->is_speculative ? -EINTR : error);
+    lane->awaited_calls -= !call->is_speculative;
     lookup_unref(lookup);
     lane->operations--;
 }
@@ -264,6 +265,7 @@ static Lookup *start(Lane *lane, const Query *asked, const Need *need)
     lookup->outcome = (Outcome){need->kind, trust_now(lane->cache->trust), .was_speculative = query->is_speculative};
     metric_count(lookups_total);
     lane->operations++;
+    lane->awaited_calls += !lookup->call.is_speculative;
     lane->origin->start(lane->origin, &lookup->call);
     return lookup;
 }

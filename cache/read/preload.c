@@ -12,9 +12,9 @@
 #define MOST_LOOKUPS 256
 #define MOST_PRELOADS 2048
 #define MOST_FAILURES 3
-#define MOST_WRITES 2
+#define REWRITE_PAUSE (250 * MILLISECOND)
+#define DISK_PATIENCE (30 * SECOND) /* For which no block at all is stored. */
 #define YIELD_DIVISOR 4
-#define LISTINGS_ALLOWED 2 /* Requests that the owner may have under way without being taken for a client. */
 #define BLOCKS_PER_LOOK 1024
 
 /* Writes end on any lane and tell nobody, so they are polled. */
@@ -31,10 +31,9 @@ struct Preloader {
     bool is_yielding;
     bool is_backlogged; /* An object has blocks that the window has not reached. */
     uint64_t salt;
+    nsec_t stored_at; /* Or when it last began work. */
     Timer poll;
 };
-
-static void on_poll(Timer *timer);
 
 Preloader *preloader_new(Lane *lane, void (*may_have_room)(void *context), void *context)
 {
@@ -229,7 +228,23 @@ static void count_stored(Preload *preload, SegmentId segment)
                          segment);
     preload->totals->stored_bytes += size;
     preload->asked = MAX(preload->asked, preload->stored);
-    preload->failures = preload->writes = 0;
+    preload->failures = 0;
+    preload->rewritten_at = 0;
+    preload->owner->stored_at = clock_now();
+}
+
+/* A disk that is only busy refuses writes for a while, as a broken one does for good. */
+static int write_again(Preload *preload, Block *block)
+{
+    nsec_t now = clock_now();
+
+    if (preload->rewritten_at + REWRITE_PAUSE > now)
+        return 0;
+    if (preload->rewritten_at != 0 && preload->owner->stored_at + DISK_PATIENCE < now)
+        return -EIO;
+    preload->rewritten_at = now;
+    spill_block(preload->owner->lane->spill, preload->version, block);
+    return 0;
 }
 
 /* Moves past the next block if it is on disk. Returns 1 if so, 0 if it is on its way or not asked for, or an error. */
@@ -253,10 +268,7 @@ static int look(Preload *preload)
     }
     if (!block || block->state != BLOCK_READY)
         return preload->stored < preload->asked ? -EAGAIN : 0;
-    if (preload->writes++ == MOST_WRITES)
-        return -EIO;
-    spill_block(lane->spill, preload->version, block);
-    return 0;
+    return write_again(preload, block);
 }
 
 static void advance(Preload *preload)
@@ -281,23 +293,20 @@ static void advance(Preload *preload)
         charge_blocks(preload);
 }
 
-/* At most: runs that have ended count until they are written. */
-static uint64_t own_requests(const Preloader *preloader)
+static void look_for_clients(Preloader *preloader)
 {
-    uint64_t requests = preloader->lookups + LISTINGS_ALLOWED, run_length = run_length_of(preloader);
-    const Preload *preload;
+    const Cache *cache = preloader->lane->cache;
 
-    TAILQ_FOREACH (preload, &preloader->preloads, link)
-        if (preload->version)
-            requests += MAX(DIV_ROUND_UP(preload->asked - preload->stored, run_length), 1);
-    return requests;
+    preloader->is_yielding = false;
+    for (size_t i = 0; i < cache->lane_count; i++)
+        preloader->is_yielding |= cache->lanes[i]->awaited_calls > 0;
 }
 
 static void on_poll(Timer *timer)
 {
     Preloader *preloader = CONTAINER_OF(timer, Preloader, poll);
 
-    preloader->is_yielding = (uint64_t)metric_read(METRIC_upstream_requests_active) > own_requests(preloader);
+    look_for_clients(preloader);
     preloader->is_backlogged = false;
     for (Preload *preload = TAILQ_FIRST(&preloader->preloads), *next; preload; preload = next) {
         next = TAILQ_NEXT(preload, link);
@@ -316,6 +325,10 @@ void preload_start(Preloader *preloader, Preload *preload)
     _cleanup_(version_unrefp) Version *known = belief.version;
     bool is_as_listed = known && known->info.generation == preload->generation && known->info.size == preload->size;
 
+    if (preloader->count == 0) {
+        look_for_clients(preloader);
+        preloader->stored_at = clock_now();
+    }
     preload->owner = preloader;
     TAILQ_INSERT_TAIL(&preloader->preloads, preload, link);
     preloader->count++;

@@ -37,7 +37,8 @@ typedef struct Preload {
     uint64_t stored, asked, wanted; /* Blocks: each of these counts from the first. */
     uint64_t fetched_to;            /* No block from here on has been fetched. */
     uint64_t charge;
-    unsigned failures, writes;
+    unsigned failures;
+    nsec_t rewritten_at;
     TAILQ_ENTRY(Preload) link;
 } Preload;
 

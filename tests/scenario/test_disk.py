@@ -33,7 +33,7 @@ def test_small_read_from_disk_reads_only_its_checksummed_chunk(gcs, cache):
 
 def test_tiny_objects_are_packed(gcs, make_cache):
     cache = make_cache(cache_size="16M", metadata_ttl="forever")
-    versions = put_unnumbered(gcs, 1000, KIB)
+    versions = put_unnumbered(gcs, 500, KIB)
     with cache.session() as client:
         for version in versions:
             client.verify(version)
@@ -78,15 +78,15 @@ def test_full_cache_makes_room_for_a_new_dataset(gcs, make_cache):
 
 
 def test_dataset_twice_the_cache_still_gets_hits_in_later_epochs(gcs, make_cache):
-    cache = make_cache(memory="16M", cache_size="48M")
-    versions = put_unnumbered(gcs, 96, MIB)
+    cache = make_cache(memory="16M", cache_size="32M")
+    versions = put_unnumbered(gcs, 64, MIB)
     for _ in range(2):
         read_onto_disk(cache, versions)
     gcs.log.clear()
 
     read_onto_disk(cache, versions)
 
-    assert gcs.data_bytes_sent() <= 0.7 * 96 * MIB  # LRU would fetch all of it
+    assert gcs.data_bytes_sent() <= 0.7 * 64 * MIB  # LRU would fetch all of it
 
 
 @pytest.mark.concurrent

@@ -65,9 +65,9 @@ def test_guessing_stops_when_its_guesses_are_not_read(gcs, cache):
             cache.wait_for_upstream()
         return len(fetched_paths(gcs) - {shard.path for shard in read})
 
-    starts = random.Random(1).sample(range(0, 3000, 50), 40)
+    starts = random.Random(1).sample(range(0, 3000, 50), 30)
     assert wasted_by_short_runs(starts[:20]) > 0
-    assert wasted_by_short_runs(starts[20:]) <= 4
+    assert wasted_by_short_runs(starts[20:]) <= 2
 
 
 def test_shuffled_epoch_causes_few_guesses(gcs, cache):

@@ -1,5 +1,6 @@
 """`warm`: the daemon fetches a dataset onto its disks before, or while, a job reads it."""
 
+import errno
 import os
 import pty
 import re
@@ -10,6 +11,7 @@ import pytest
 
 from tests.origin import VM_IDENTITY, FlipByte, Reset, Status
 from tests.support import KIB, MIB, put_unnumbered, read_onto_disk, sampling, wait_until
+from tests.support.faulty_disk import HANG, WRITES, FaultyDisk
 from tests.support.warming import assert_on_disk, data_paths, wait_for_warms, warm
 
 
@@ -111,6 +113,22 @@ def test_reads_go_on_while_a_warm_is_stuck_and_share_its_fetches(gcs, make_cache
     assert gcs.data_bytes_sent(dataset[0].path) == dataset[0].size
 
 
+def test_warm_narrows_while_clients_wait_for_gcs(gcs, cache, background):
+    put_unnumbered(gcs, 150, KIB, "data/warm/")
+
+    with gcs.hold_next_response(path="data/warm/*", times=None) as warming:
+        with gcs.hold_next_response(path="data/read/*", times=None) as reading:
+            reads = [background(cache.verify, version) for version in put_unnumbered(gcs, 8, KIB, "data/read/")]
+            reading.wait_until_reached(8)
+            warm(cache, "--detach", "gs://data/warm/")
+            warming.wait_until_reached(64)
+            assert cache.metric("upstream_requests_active") == 8 + 64
+        warming.wait_until_reached(150)
+
+    for read in reads:
+        read.result()
+
+
 @pytest.mark.unsanitized
 def test_dataset_far_larger_than_memory_loses_no_write(gcs, make_cache):
     cache = make_cache(memory="32M", cache_size="256M")
@@ -122,6 +140,35 @@ def test_dataset_far_larger_than_memory_loses_no_write(gcs, make_cache):
     assert max(memory) <= 32 * MIB
     assert (gcs.data_bytes_sent(), cache.metric("disk_skipped_bytes_total")) == (160 * MIB, 0)
     assert_on_disk(gcs, cache, versions)
+
+
+@pytest.mark.concurrent
+def test_warm_waits_for_a_disk_that_hangs_for_a_while(gcs, make_cache, background):
+    cache = make_cache(memory="32M", disk_timeout="200ms", start=False)
+    disk = FaultyDisk(cache)
+    cache.start()
+    versions = put_unnumbered(gcs, 10, 3 * MIB)
+
+    with disk.suffering(HANG, WRITES):
+        warming = background(warm, cache, "gs://data/")
+        cache.wait_for_metric("disks_degraded")
+        assert gcs.data_bytes_sent() <= 12 * MIB
+
+    warming.result()
+    assert gcs.data_bytes_sent() == 30 * MIB
+    cache.settings["disk_timeout"] = "60s"
+    assert_on_disk(gcs, cache, versions)
+
+
+@pytest.mark.slow
+def test_disk_that_stays_broken_fails_the_warm(gcs, make_cache):
+    cache = make_cache(start=False)
+    disk = FaultyDisk(cache)
+    cache.start()
+    put_unnumbered(gcs, 10, MIB)
+
+    with disk.suffering(errno.EIO, WRITES):
+        assert "no cache disk takes it" in warm(cache, "gs://data/", status=1).stderr
 
 
 def test_warm_displaces_a_dataset_that_fills_the_cache(gcs, make_cache):
