@@ -94,9 +94,10 @@ static int resolve_bridges(Loader *loader)
 
     for (size_t i = 0; i < settings->container_bridge.count; i++) {
         Network bridge = settings->container_bridge.items[i];
-        ListenAddress address = {.address.v4 = {AF_INET, port, {bridge.address.s6_addr32[3]}},
-                                 .length = sizeof(struct sockaddr_in),
-                                 .may_come_later = true};
+        ListenAddress address = {
+            .address.v4 = {.sin_family = AF_INET, .sin_port = port, .sin_addr = {bridge.address.s6_addr32[3]}},
+            .length = sizeof(struct sockaddr_in),
+            .may_come_later = true};
         uint64_t host_mask = ((uint64_t)1 << MIN(128 - bridge.bits, 32)) - 1;
 
         if (!IN6_IS_ADDR_V4MAPPED(&bridge.address) || !(ntohl(address.address.v4.sin_addr.s_addr) & host_mask))
