@@ -88,28 +88,37 @@ def ram_hits(rig: Rig, reads: Reads) -> Series:
     return rig.interleave({name: partial(measure, server) for name, server in servers.items()}, rounds)
 
 
-def _fill_disks(rig: Rig, reads: Reads, memory: int) -> dict[str, Server]:
-    """The daemon fills with ample memory, so that it skips no write, and then restarts with far less than the data."""
+def _fill_disks(rig: Rig, reads: Reads, memory: int) -> dict[str, Callable[[], Reading]]:
+    """Returns, for each server, a run that takes its data out of RAM and then reads each piece once."""
     rig.start_origin()
     settings = {"cache_size": 2 * reads.total_bytes() + 256 * MIB, "metadata_ttl": "forever"}
+    # With ample memory it skips no write.
     filler = rig.start_daemon(memory=4 * GIB, **settings)
     fill(rig, filler, reads)
     filler.stop()
-    daemon = rig.start_daemon(memory=memory, **settings)
-    fill(rig, daemon, reads)
+    checker = rig.start_daemon(memory=memory, **settings)
+    fill(rig, checker, reads)
+    checker.stop()
 
     nginxes = start_nginxes(rig, reads.object_size, aio=True)
     for nginx in nginxes.values():
         fill(rig, nginx, reads)
     rig.flush_disk()
-    return {"gcscache": daemon, **nginxes}
 
+    def read(server: Server) -> Reading:
+        return rig.load(server, None, **reads.options(), order="shuffled", seed=next(_seeds), busy_poll=True, skim=True)
 
-def _read_from_disk(rig: Rig, server: Server, reads: Reads) -> Reading:
-    """Reads each piece once. The order never changes, so what the daemon holds from the last run is due last."""
-    if isinstance(server, Nginx):
-        server.leave_page_cache()
-    return rig.load(server, None, **reads.options(), order="shuffled", busy_poll=True, skim=True)
+    def read_daemon() -> Reading:
+        daemon = rig.start_daemon(memory=memory, **settings)
+        reading = read(daemon)
+        daemon.stop()
+        return reading
+
+    def read_nginx(nginx: Nginx) -> Reading:
+        nginx.leave_page_cache()
+        return read(nginx)
+
+    return {"gcscache": read_daemon} | {name: partial(read_nginx, nginx) for name, nginx in nginxes.items()}
 
 
 def _disk_share(reading: Reading) -> Figures:
@@ -118,10 +127,10 @@ def _disk_share(reading: Reading) -> Figures:
 
 def disk_hits(rig: Rig, reads: Reads, memory: int) -> Series:
     reads = replace(reads, objects=reads.objects // (2 if rig.quick else 1))
-    servers = _fill_disks(rig, reads, memory)
+    runs = _fill_disks(rig, reads, memory)
 
-    def measure(server: Server) -> Figures:
-        reading = _read_from_disk(rig, server, reads)
+    def measure(read: Callable[[], Reading]) -> Figures:
+        reading = read()
         return hit_figures(reading) | _disk_share(reading)
 
     def measure_fio() -> Figures:
@@ -129,18 +138,18 @@ def disk_hits(rig: Rig, reads: Reads, memory: int) -> Series:
         speed = fio_bytes_per_second(rig, reads.total_bytes(), block_size, depth, RUN_MILLISECONDS)
         return {READ_RATE: speed / reads.piece_size, THROUGHPUT: speed / 1e6}
 
-    contenders: dict[str, Callable[[], Figures]] = {name: partial(measure, server) for name, server in servers.items()}
+    contenders: dict[str, Callable[[], Figures]] = {name: partial(measure, read) for name, read in runs.items()}
     return rig.interleave(contenders | {"fio": measure_fio}, rounds=5)
 
 
 def hit_beside_disk_reads(rig: Rig) -> Series:
     reads = Reads(2 if rig.quick else 4, 256 * MIB, MIB, readers=16, probe=_PROBE)
-    servers = _fill_disks(rig, reads, memory=256 * MIB)
+    runs = _fill_disks(rig, reads, memory=256 * MIB)
 
-    def measure(server: Server) -> Figures:
-        reading = _read_from_disk(rig, server, reads)
+    def measure(read: Callable[[], Reading]) -> Figures:
+        reading = read()
         latencies = {MEDIAN_LATENCY: reading.p50_seconds * 1e3, TAIL_LATENCY: reading.p99_seconds * 1e3}
         streams = {"streams, MB/s": hit_figures(reading)[THROUGHPUT]}
         return latencies | streams | reading.busy_shares() | _disk_share(reading)
 
-    return rig.interleave({name: partial(measure, server) for name, server in servers.items()}, rounds=5)
+    return rig.interleave({name: partial(measure, read) for name, read in runs.items()}, rounds=5)
