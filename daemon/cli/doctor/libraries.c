@@ -124,11 +124,12 @@ static bool check_client(Report *report, const Client *client, const char *versi
     static const char use_run[] = "Start the job with `gcscache run`, or run: eval \"$(gcscache env)\"";
     const char *endpoint = streq(client->name, "gcsfs") ? getenv("FSSPEC_GCS_ENDPOINT_URL") : NULL;
 
+    if (!client->remedy && !is_set_up(plan))
+        return true;
+
     if (client->remedy)
         report_add(report, SEVERITY_NOTE, client->remedy, "%s is installed, and no variable sends it to the cache",
                    client->name);
-    else if (!is_set_up(plan))
-        return true;
     else if (!isempty(endpoint) && !streq(endpoint, planned_value(plan, client->variable)))
         report_add(report, SEVERITY_NOTE, "Unless --except gcsfs was meant, unset it.",
                    "gcsfs bypasses the cache, because FSSPEC_GCS_ENDPOINT_URL is %s", endpoint);
