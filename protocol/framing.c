@@ -4,7 +4,7 @@
 #include "protocol/url.h"
 
 static const Refusal target_too_long = {414, "The request's URL is longer than 20 KiB."};
-static const Refusal headers_too_large = {431, "The request has more than 20 KiB of headers, or more than 250."};
+static const Refusal headers_too_large = {431, "The request has more than 20 KiB of headers, or more than 400."};
 static const Refusal bad_method = {400, "The request's method is malformed."};
 static const Refusal bad_target = {400, "The request's URL is not a path, or holds a space, '#' or control character."};
 static const Refusal bad_header = {400, "The request has a malformed or repeated header."};

@@ -4,7 +4,7 @@
 
 #define LIMIT_TARGET_BYTES (20 * KIB)
 #define LIMIT_HEADER_BYTES (20 * KIB) /* Names and values together. */
-#define LIMIT_HEADER_COUNT 250        /* GCS counts only bytes. This many fit beside 16 KiB in a connection's memory. */
+#define LIMIT_HEADER_COUNT 400
 #define LIMIT_METADATA_BYTES (256 * KIB) /* A compose request, or what precedes the data in an upload. */
 #define LIMIT_BATCH_BYTES (12 * MIB)
 #define LIMIT_BATCH_CALLS 1024

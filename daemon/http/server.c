@@ -7,7 +7,7 @@
 #include "daemon/worker.h"
 
 /* Holds a request's head and a response's. libmicrohttpd zeroes all of it after every request, so more is slower. */
-#define CONNECTION_MEMORY (32 * KIB)
+#define CONNECTION_MEMORY (48 * KIB)
 #define IDLE_SECONDS 3600U
 #define HANGUP_CHECK (250 * MILLISECOND)
 

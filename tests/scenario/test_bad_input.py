@@ -34,7 +34,7 @@ def still_serving(gcs, cache):
     [
         pytest.param("?pad=" + "a" * 21 * KIB, [], 414, "20 KiB", id="target"),
         pytest.param("", ["x-pad: " + "a" * 21 * KIB], 431, "20 KiB", id="header"),
-        pytest.param("", [f"x-pad-{n}: a" for n in range(250)], 431, "250", id="headers"),
+        pytest.param("", [f"x-pad-{n}: a" for n in range(400)], 431, "400", id="headers"),
         pytest.param("?a#b", [], 400, "'#'", id="fragment"),
         pytest.param("?a\x01b", [], 400, "control character", id="control"),
         pytest.param("", ["Host: localhost"], 400, "repeated header", id="two-hosts"),
@@ -51,13 +51,13 @@ def test_refusal_is_in_the_format_of_the_api(gcs, cache, path, content_type, que
 
 def test_request_as_large_as_gcs_takes_is_served(gcs, cache, monkeypatch):
     monkeypatch.setattr("http.client._MAXHEADERS", 1000)
-    metadata = {f"x-goog-meta-k{n}": "v" * 29 for n in range(245)}
+    metadata = {f"x-goog-meta-k{n}": "v" * 20 for n in range(300)}
     name = "data/" + "é" * 512
 
-    assert cache.put(name, b"long", headers=metadata, pad="a" * 500).status == 200
-    assert len(gcs.object(name).properties["metadata"]) == 245
+    assert cache.put(name, b"long", headers=metadata, pad="a" * 2 * KIB).status == 200
+    assert len(gcs.object(name).properties["metadata"]) == 300
     for _ in range(2):
-        assert cache.get(name, headers={"x-pad": "a" * 12 * KIB}).headers["x-goog-meta-k244"] == "v" * 29
+        assert cache.get(name, headers={"x-pad": "a" * 12 * KIB}).headers["x-goog-meta-k299"] == "v" * 20
     assert send_batch(cache, *[STAT] * 100).status == 200
 
 
