@@ -168,7 +168,7 @@ def test_one_bad_disk_of_three_costs_only_its_share(gcs, make_faulty, tmp_path, 
 
     with disk.suffering(effect, EVERYTHING, under=tmp_path / "b"):
         read_all(cache, versions)
-        assert gcs.data_bytes_sent() == 8 * MIB
+        assert [version for version in versions if gcs.data_bytes_sent(version.path)] == versions[1::3]
         assert degraded(cache) == [False, True, False]
 
         read_all(cache, put_unnumbered(gcs, 6, MIB, "data/new/"))
