@@ -5,7 +5,7 @@ import pytest
 from tests.clients import story
 from tests.support import MIB
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 
 RULE = """
 [rule checkpoints]

@@ -10,7 +10,7 @@ from tests.clients import story
 from tests.clients.driver import ClientError, installed
 from tests.support import wait_until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 
 
 class Gcloud:
