@@ -11,11 +11,12 @@
 typedef struct Entries Entries;
 
 typedef struct Entry {
-    Version *version; /* NULL if there is no such object, or nothing is known. */
-    Ticket heard_at;  /* Of the latest news. Nothing older replaces it. */
-    Ticket live_at;   /* When this was the live version, or there was none; 0 if that is not trusted. */
-    bool exists;      /* Whether the version is trusted to have existed at heard_at. */
-    bool is_volatile; /* The name has been seen to change. */
+    Version *version;   /* NULL if there is no such object, or nothing is known. */
+    Ticket heard_at;    /* Of the latest news. Nothing older replaces it. */
+    Ticket answered_at; /* When that news arrived. Not saved. */
+    Ticket live_at;     /* When this was the live version, or there was none; 0 if that is not trusted. */
+    bool exists;        /* Whether the version is trusted to have existed at heard_at. */
+    bool is_volatile;   /* The name has been seen to change. */
 
     /* The table's own. */
     bool was_used;

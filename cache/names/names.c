@@ -112,26 +112,51 @@ static Version *merge(Names *names, Version *known, const Finding *finding)
     return version_new(finding->key, &info, known->content, project, media, resource);
 }
 
+static void expire(Names *names, Entry *entry, const Version *unused)
+{
+    entry->heard_at = trust_now(names->trust);
+    entry->live_at = 0;
+    entry->exists = false;
+    entry_save(names->entries, entry);
+}
+
+/* Of two requests that were under way together, either may have been answered last. */
+static bool is_disputed(const Entry *entry, const Finding *finding)
+{
+    const ObjectInfo *known = entry->version ? &entry->version->info : NULL, *found = finding->info;
+
+    if (finding->generation != 0 || entry->live_at == 0 || finding->ticket >= MAX(entry->answered_at, entry->heard_at))
+        return false;
+    if (!known || !found)
+        return known || found;
+    return known->generation != found->generation || known->metageneration != found->metageneration;
+}
+
 static Version *update(Names *names, Entry *entry, const Finding *finding, bool is_newest)
 {
     Version *version = finding->info ? merge(names, entry->version, finding) : NULL;
     bool is_unwritten = trust_is_unwritten(names->trust, finding->key, finding->ticket);
+    bool is_trusted = is_unwritten && !is_disputed(entry, finding);
 
     if (version && finding->prepare)
         finding->prepare(version, finding->context);
     if (!is_unwritten && !finding->is_from_listing)
         metric_count(lookups_discarded_total);
-    if (finding->ticket < entry->heard_at)
+    if (finding->ticket < entry->heard_at) {
+        if (is_disputed(entry, finding))
+            expire(names, entry, NULL);
         return version;
+    }
 
     bool is_same = version && has_generation(entry, version->info.generation);
     if (entry->version && !is_same && is_newest)
         entry->is_volatile = true;
     if (!finding->is_from_listing || !is_same) {
         entry->heard_at = finding->ticket;
-        entry->exists = version && is_unwritten;
+        entry->answered_at = trust_now(names->trust);
+        entry->exists = version && is_trusted;
         if (finding->generation == 0 || !is_same)
-            entry->live_at = finding->generation == 0 && is_unwritten ? finding->ticket : 0;
+            entry->live_at = finding->generation == 0 && is_trusted ? finding->ticket : 0;
     }
     entry_set_version(names->entries, entry, version);
     entry_save(names->entries, entry);
@@ -182,14 +207,6 @@ static void act_on_entry(Names *names, const char *key, uint64_t generation, Ent
     Entry *entry = entries_find(names->entries, entry_key);
     if (has_generation(entry, generation))
         act(names, entry, version);
-}
-
-static void expire(Names *names, Entry *entry, const Version *unused)
-{
-    entry->heard_at = trust_now(names->trust);
-    entry->live_at = 0;
-    entry->exists = false;
-    entry_save(names->entries, entry);
 }
 
 void names_expire(Names *names, const char *key, uint64_t generation)

@@ -52,6 +52,48 @@ def test_stat_that_finds_a_deletion_ends_the_trust_of_reads(gcs, cache):
 
 
 @pytest.mark.concurrent
+@pytest.mark.parametrize("change", ["overwritten", "deleted", "created"])
+def test_read_after_a_slow_stat_is_no_older_than_the_stat(gcs, make_cache, background, change):
+    cache = make_cache(negative_ttl="60s")
+    path = "data/model"
+    if change != "created":
+        gcs.put(path, b"old")
+
+    # The stat is asked first and answered last, so the read that overtakes it has the older news.
+    with gcs.hold_next_request(operation="stat") as gate:
+        stat = background(cache.stat, path)
+        gate.wait_until_reached()
+        assert cache.get(path).status == (404 if change == "created" else 200)
+        if change == "deleted":
+            gcs.delete(path)
+        else:
+            gcs.put(path, b"new and longer")
+
+    if change == "deleted":
+        assert (stat.result().status, cache.get(path).status) == (404, 404)
+    else:
+        assert (stat.result().json()["size"], cache.get(path).body) == ("14", b"new and longer")
+
+
+@pytest.mark.concurrent
+def test_slow_answer_to_a_read_does_not_undo_a_stat(gcs, cache, background):
+    old = gcs.put("data/model", b"old")
+
+    with gcs.hold_next_request(operation="stat") as stat_gate:
+        stat = background(cache.stat, old.path)
+        stat_gate.wait_until_reached()
+        with gcs.hold_next_response(operation="read") as read_gate:
+            read = background(cache.get, old.path)
+            read_gate.wait_until_reached()
+            new = gcs.put(old.path, b"new and longer")
+            stat_gate.open()
+            assert stat.result().json()["size"] == str(new.size)
+
+    assert read.result().status == 200
+    cache.verify(new)
+
+
+@pytest.mark.concurrent
 def test_probes_share_their_requests(gcs, cache, background):
     with gcs.hold_next_response(operation="list"):
         probes = [background(probe, cache, "sample") for _ in range(8)]
