@@ -113,7 +113,8 @@ def test_reads_go_on_while_a_warm_is_stuck_and_share_its_fetches(gcs, make_cache
     assert gcs.data_bytes_sent(dataset[0].path) == dataset[0].size
 
 
-def test_warm_narrows_while_clients_wait_for_gcs(gcs, cache, background):
+def test_warm_narrows_while_clients_wait_for_gcs(gcs, make_cache, background):
+    cache = make_cache(memory="256M")
     put_unnumbered(gcs, 150, KIB, "data/warm/")
 
     with gcs.hold_next_response(path="data/warm/*", times=None) as warming:
