@@ -150,6 +150,20 @@ def test_checksum_that_is_wrong_or_cannot_be_checked_leaves_the_old_version(gcs,
     check_that_only_the_old_version_is_left(gcs, cache, old)
 
 
+@pytest.mark.parametrize("wrong", ["first", "last"])
+def test_checksums_at_the_start_and_at_the_end_must_both_hold(gcs, cache, old, wrong):
+    right = cache.stat(gcs.put("data/copy", DATA).path).json()["crc32c"]
+    gcs.delete("data/copy")
+    first, last = ("AAAAAA==", right) if wrong == "first" else (right, "AAAAAA==")
+
+    reply = Session(cache, PATH, crc32c=first).chunk(DATA, 0, headers={"X-Goog-Hash": f"crc32c={last}"})
+
+    assert reply.status == 400
+    assert "CRC32C does not match" in reply.json()["error"]["message"]
+    check_that_only_the_old_version_is_left(gcs, cache, old)
+    assert Session(cache, PATH, crc32c=right).chunk(DATA, 0, headers={"X-Goog-Hash": f"crc32c={right}"}).status == 200
+
+
 def test_multipart_body_without_its_end_leaves_the_old_version(gcs, cache, old):
     body, headers = multipart_body({"name": "ckpt/model"}, DATA)
 

@@ -132,6 +132,14 @@ bool plan_make(const Request *request, json_t *resource, const char *content_typ
     return plan_add_headers(plan, request);
 }
 
+/* No bytes have two CRCs, so claims that differ leave one that nothing matches. */
+static bool add_crc32c(UploadPlan *plan, const char *claim)
+{
+    const char *earlier = json_member_text(plan->resource, "crc32c");
+
+    return set_text(plan->resource, "crc32c", isempty(earlier) || streq(earlier, claim) ? claim : "contradictory");
+}
+
 static bool add_hashes(UploadPlan *plan, const char *list)
 {
     size_t length;
@@ -139,7 +147,7 @@ static bool add_hashes(UploadPlan *plan, const char *list)
     for (const char *element; (element = header_list_next(&list, &length));) {
         _cleanup_free_ char *hash = xstrndup(element, length);
 
-        if (!startswith(hash, "crc32c=") || !set_text(plan->resource, "crc32c", startswith(hash, "crc32c=")))
+        if (!startswith(hash, "crc32c=") || !add_crc32c(plan, startswith(hash, "crc32c=")))
             return false;
     }
     return true;
