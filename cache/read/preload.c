@@ -10,6 +10,7 @@
 #define LARGEST_WINDOW GIB
 #define RUNS_PER_WINDOW 64
 #define MOST_LOOKUPS 256
+#define LOOKUPS_PER_SHARED_BLOCK 7
 #define MOST_PRELOADS 2048
 #define MOST_FAILURES 3
 #define REWRITE_PAUSE (250 * MILLISECOND)
@@ -67,10 +68,18 @@ static uint64_t run_length_of(const Preloader *preloader)
     return blocks < 4 ? 1 : CLAMP(blocks / RUNS_PER_WINDOW, 2, LONGEST_RUN);
 }
 
+/* Each holds a connection of some 40 KiB outside the pool, which a small budget cannot afford by the hundred. */
+static size_t most_lookups(const Preloader *preloader)
+{
+    size_t affordable = pool_share_limit(preloader->lane->cache->pool, SHARE_READ_AHEAD) * LOOKUPS_PER_SHARED_BLOCK;
+
+    return CLAMP(affordable, YIELD_DIVISOR, MOST_LOOKUPS) / (preloader->is_yielding ? YIELD_DIVISOR : 1);
+}
+
 bool preloader_has_room(const Preloader *preloader)
 {
     return !preloader->is_backlogged && preloader->charged < window_of(preloader) && preloader->count < MOST_PRELOADS &&
-           preloader->lookups < MOST_LOOKUPS / (preloader->is_yielding ? YIELD_DIVISOR : 1);
+           preloader->lookups < most_lookups(preloader);
 }
 
 static void charge(Preload *preload, uint64_t bytes)
