@@ -214,7 +214,7 @@ void names_expire(Names *names, const char *key, uint64_t generation)
     act_on_entry(names, key, generation, expire, NULL);
 }
 
-bool names_confirm(Names *names, const char *key, const ObjectInfo *live, Ticket ticket)
+bool names_confirm(Names *names, const char *key, const ObjectInfo *live)
 {
     LOCK_SCOPE(entries_lock(names->entries, key));
     Entry *entry = entries_find(names->entries, key);
@@ -225,7 +225,7 @@ bool names_confirm(Names *names, const char *key, const ObjectInfo *live, Ticket
     const Version *known = entry->version;
     if (known && has_same_bytes(&known->info, live) && known->info.metageneration == live->metageneration)
         return true;
-    if (entry->live_at != 0 && entry->live_at < ticket)
+    if (entry->live_at != 0)
         expire(names, entry, NULL);
     return false;
 }

@@ -41,8 +41,8 @@ Version *names_install(Names *names, const Finding *finding);
 /* Ends the trust in what names_find() would return. */
 void names_expire(Names *names, const char *key, uint64_t generation);
 
-/* Returns whether the name has that version. If it has another, that is expired. */
-bool names_confirm(Names *names, const char *key, const ObjectInfo *live, Ticket ticket);
+/* Returns whether the name has that version. If it has another, that is expired, since either may be the newer. */
+bool names_confirm(Names *names, const char *key, const ObjectInfo *live);
 
 /* Both do nothing if the name has moved on to other bytes. */
 void names_save(Names *names, const Version *version);

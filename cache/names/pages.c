@@ -24,7 +24,7 @@ size_t page_learn(Cache *cache, const ListedPage *page, Fact fact, const char *p
             version_unref(
                 names_install(cache->names, &(Finding){object->key, project, 0, ticket, &object->info,
                                                        .resource = object->resource, .is_from_listing = true}));
-        if (!names_confirm(cache->names, object->key, &object->info, ticket))
+        if (!names_confirm(cache->names, object->key, &object->info))
             continue;
 
         vouchers_put(cache->vouchers, fact, object->key, &object->info, ticket);

@@ -94,6 +94,20 @@ def test_slow_answer_to_a_read_does_not_undo_a_stat(gcs, cache, background):
 
 
 @pytest.mark.concurrent
+def test_read_after_a_slow_listing_is_no_older_than_the_listing(gcs, cache, background):
+    old = gcs.put("data/model", b"old")
+
+    with gcs.hold_next_request(operation="list") as gate:
+        listing = background(cache.list, "data")
+        gate.wait_until_reached()
+        cache.verify(old)
+        new = gcs.put(old.path, b"new and longer")
+
+    assert listing.result().json()["items"][0]["size"] == str(new.size)
+    cache.verify(new)
+
+
+@pytest.mark.concurrent
 def test_probes_share_their_requests(gcs, cache, background):
     with gcs.hold_next_response(operation="list"):
         probes = [background(probe, cache, "sample") for _ in range(8)]
