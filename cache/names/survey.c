@@ -23,6 +23,7 @@ struct SurveyRange {
     size_t name_count;
     bool fills_a_page; /* Though it may be with names that are not cached. */
 
+    nsec_t listed_at; /* 0 if never. */
     nsec_t window_ends_at;
     unsigned checks;      /* In this window. */
     bool may_be_read;     /* As one of those has shown. */
@@ -265,6 +266,11 @@ static void on_done(Call *call, int error)
     lane->operations--;
 }
 
+static nsec_t window_for(nsec_t ttl)
+{
+    return MIN(ttl / 4, LONGEST_WINDOW);
+}
+
 static bool wants_listing(const SurveyRange *range)
 {
     return range->checks >= CHECKS_TO_LIST && range->name_count >= FEWEST_NAMES;
@@ -287,6 +293,7 @@ static void list_if_due(Lane *lane, SurveyRange *range)
                           .answered = on_page,
                           .done = on_done};
     range->is_being_listed = true;
+    range->listed_at = clock_now();
     metric_count(revalidation_listings_total);
     lane->operations++;
     timer_start(lane->loop, &survey->patience, PATIENCE, on_patience_lost);
@@ -305,6 +312,14 @@ bool survey_await(Cache *cache, const char *key, Task *waiter)
     return true;
 }
 
+/* One check that comes as soon as the last listing runs out shows the same pace as several would. */
+static bool is_still_busy(const SurveyRange *range, nsec_t ttl, nsec_t now)
+{
+    nsec_t age = now - MIN(range->listed_at, now);
+
+    return range->listed_at != 0 && age > ttl / 2 && age - MIN(ttl, age) < window_for(ttl) / CHECKS_TO_LIST;
+}
+
 SurveyRange *survey_begin_check(Lane *lane, const char *key, const char *project, nsec_t ttl, bool is_name_trusted)
 {
     Cache *cache = lane->cache;
@@ -320,8 +335,8 @@ SurveyRange *survey_begin_check(Lane *lane, const char *key, const char *project
         return NULL;
 
     if (now >= range->window_ends_at) {
-        range->window_ends_at = now + MIN(ttl / 4, LONGEST_WINDOW);
-        range->checks = 0;
+        range->window_ends_at = now + window_for(ttl);
+        range->checks = is_still_busy(range, ttl, now) ? CHECKS_TO_LIST - 1 : 0;
         range->may_be_read = false;
     }
     free(range->project);

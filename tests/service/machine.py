@@ -10,7 +10,10 @@ from tests.support.program import ROOT
 HOST = "10.0.2.2"
 IMAGE = ROOT / "build/machine"
 # The masked units are slow or fail in emulation, and have nothing to do with the daemon.
-BOOT_OPTIONS = "root=/dev/vda rw console=ttyS0 systemd.mask=e2scrub_reap.service systemd.mask=getty.target"
+BOOT_OPTIONS = (
+    "root=/dev/vda rw console=ttyS0 systemd.default_timeout_start_sec=600"
+    " systemd.mask=e2scrub_reap.service systemd.mask=getty.target"
+)
 
 
 class Machine:
@@ -20,7 +23,7 @@ class Machine:
         self._socket.settimeout(600)
         self._lines = self._socket.makefile(errors="replace")
         command = [
-            *("qemu-system-x86_64", "-nodefaults", "-display", "none", "-m", "1G", "-cpu", "max"),
+            *("qemu-system-x86_64", "-nodefaults", "-display", "none", "-m", "1G", "-cpu", "Nehalem"),
             *("-kernel", f"{IMAGE}/kernel", "-initrd", f"{IMAGE}/initrd", "-append", BOOT_OPTIONS),
             *("-serial", f"file:{scratch}/console", "-nic", "user,model=virtio-net-pci,ipv6=off"),
             *("-chardev", f"socket,id=shell,fd={far_end.fileno()}", "-serial", "chardev:shell"),
@@ -43,7 +46,9 @@ class Machine:
 
     def run(self, script: str) -> str:
         """Runs it as root with `set -e`, and returns its output."""
-        self._socket.sendall(f'(set -e\n{script}\n) </dev/null; printf "\\n@@ $?\\n"\n'.encode())
+        # Through a pipe, or systemd's tools would start a pager.
+        command = f'(set -e\n{script}\n) </dev/null 2>&1 | cat; printf "\\n@@ $PIPESTATUS\\n"\n'
+        self._socket.sendall(command.encode())
         return self._read_reply()
 
     def reboot(self) -> None:
@@ -57,4 +62,5 @@ class Machine:
                 assert line == "@@ 0\n", output
                 return output.strip()
             output += line
+            print(line, end="", flush=True)
         raise ConnectionError(f"the machine has stopped: {output}")
