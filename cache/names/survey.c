@@ -188,7 +188,7 @@ static SurveyRange *find_or_add_range(Cache *cache, const char *key, nsec_t now)
     if (place > 0)
         remove_if_short(surveys, place - 1, key);
 
-    if (surveys->count == surveys->capacity) {
+    if (surveys->count > 0 && surveys->count == surveys->capacity) {
         size_t victim = hash64(key, strlen(key), 0) % surveys->count;
 
         if (!is_idle(surveys->ranges[victim]))
