@@ -146,6 +146,7 @@ static void a_file_cut_short_while_open_gives_errors(void **state)
 {
     _cleanup_(buffer_clear) Buffer image = make_file(), keys = {0};
 
+    assert_true(image.size > 2 * (size_t)getpagesize());
     assert_int_equal(open_database(), 0);
     assert_int_equal(truncate(PATH, 2 * (off_t)getpagesize()), 0);
     assert_int_equal(get_version(1), -EUCLEAN);
