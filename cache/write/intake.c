@@ -70,7 +70,7 @@ static Block *unstage(Intake *intake)
     if (!intake->staged)
         return NULL;
     if (intake->staged->state == BLOCK_FILLING)
-        block_finish(cache->pool, intake->staged, -ECANCELED);
+        block_finish(cache->pool, intake->staged, -EINTR);
     pool_share_give(cache->pool, SHARE_READ_AHEAD, 1);
     cache->staged_blocks--;
     return TAKE_PTR(intake->staged);

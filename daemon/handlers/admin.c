@@ -3,8 +3,8 @@
 #include "base/metrics.h"
 #include "daemon/handlers/checkup.h"
 #include "daemon/handlers/status.h"
-#include "daemon/usage/exposition.h"
 #include "daemon/handlers/warm.h"
+#include "daemon/usage/exposition.h"
 #include "daemon/worker.h"
 
 typedef struct OwnRoute {
