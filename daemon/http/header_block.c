@@ -49,7 +49,8 @@ bool header_block_attach(HeaderBlock *block, struct MHD_Response *response)
     memset(buffer_extend(&block->filler, MAX(size, 1)), ' ', MAX(size, 1));
     if (MHD_add_response_header(response, name, block->filler.data) != MHD_YES)
         return false;
-    memcpy((char *)MHD_get_response_header(response, name), rest, size);
+    rest[size] = '\0';
+    stpcpy((char *)MHD_get_response_header(response, name), rest);
     return true;
 }
 
