@@ -77,25 +77,26 @@ class Epoch:
     checksums: dict[Sample, int]
 
 
-def _load(source: Source, samples: Sequence[Sample], start: Any, loaded: Any) -> None:
+def _load(source: Source, batches: Sequence[Sequence[Sample]], start: Any, loaded: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     try:
         read = source.open()
         loaded.put(None)
         start.wait()
-        for sample in samples:
-            data = read(sample)
-            loaded.put((sample, len(data), google_crc32c.value(data)))
+        for batch in batches:
+            contents = ((sample, read(sample)) for sample in batch)
+            loaded.put([(sample, len(data), google_crc32c.value(data)) for sample, data in contents])
     except Exception as error:
         loaded.put(Failure(f"a loader failed: {error}"))
 
 
 def run_epoch(source: Source, samples: Sequence[Sample], trainer: Trainer) -> Epoch:
-    """The clock starts once every loader has its client. Each may be two batches ahead, as in PyTorch."""
+    """The clock starts once every loader has its client. As in PyTorch, each makes whole batches, up to two ahead."""
     context = multiprocessing.get_context("fork")
-    start, loaded = context.Event(), context.Queue(2 * trainer.batch_size * trainer.loaders)
-    shares = [samples[number :: trainer.loaders] for number in range(trainer.loaders)]
+    start, loaded = context.Event(), context.Queue(2 * trainer.loaders)
+    batches = [samples[first : first + trainer.batch_size] for first in range(0, len(samples), trainer.batch_size)]
+    shares = [batches[number :: trainer.loaders] for number in range(trainer.loaders)]
     loaders = [context.Process(target=_load, args=(source, share, start, loaded)) for share in shares]
 
     def take() -> Any:
@@ -120,7 +121,7 @@ def run_epoch(source: Source, samples: Sequence[Sample], trainer: Trainer) -> Ep
         waiting, taken = 0.0, list[tuple[Sample, int, int]]()
         while len(taken) < len(samples):
             asked = time.monotonic()
-            taken += [take() for _ in range(min(trainer.batch_size, len(samples) - len(taken)))]
+            taken += take()
             waiting += time.monotonic() - asked
             time.sleep(trainer.step_seconds)
         seconds = time.monotonic() - started

@@ -157,8 +157,8 @@ ROWS = [
     _checkpoint("forwarded", "Forwarded save", checkpoints.forwarded_save, must=0.95),
     _warm("small", count=2000, size=100 * KIB),
     _warm("large", count=32, size=64 * MIB),
-    _training("files", count=2400, size=100 * KIB, batch_size=16),
-    _training("shards", count=1000, size=2 * MIB, batch_size=4),
+    _training("files", count=3840, size=100 * KIB, batch_size=8),
+    _training("shards", count=1440, size=2 * MIB, batch_size=4),
     Row(
         "growth-objects",
         "1 KiB hits among 10 million objects",
