@@ -15,6 +15,7 @@ struct Lookup {
     Run run;
     Outcome outcome;
     bool is_settled;
+    bool is_second_try;
     SurveyRange *range;
 
     /* Under the shard's lock. */
@@ -144,7 +145,7 @@ static Version *install_listing(Lookup *lookup, const Answer *answer)
     Version *listing =
         version_new(query->key, &(ObjectInfo){0}, NULL, slice_of_text(query->project), (Slice){0}, answer->blob);
 
-    if (query->freshness.ttl > 0)
+    if (query->freshness.ttl > 0 || lookup->is_second_try)
         names_keep_listing(cache->names, query->key, listing, ticket);
     if (query->probed_key)
         vouchers_put(cache->vouchers, FACT_CHILDLESS, query->probed_key, NULL, answer->page.is_empty ? ticket : 0);
@@ -236,6 +237,7 @@ static Lookup *start(Lane *lane, const Query *asked, const Need *need)
 
     lookup->references = 1;
     lookup->lane = lane;
+    lookup->is_second_try = need->is_second_try;
     STAILQ_INIT(&lookup->waiters);
     *query = *asked;
     query->key = xstrdup(asked->key);

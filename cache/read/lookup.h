@@ -16,6 +16,7 @@ typedef struct Need {
     nsec_t ttl;
     const char *surveyed_key; /* A cached name whose trust has run out, which a listing could renew; or NULL. */
     bool is_name_trusted;     /* It has not, and only whether that name is a folder too is unknown. */
+    bool is_second_try;       /* Others that waited for the same look-up may come for this one after it has ended. */
 } Need;
 
 typedef struct Outcome {

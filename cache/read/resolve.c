@@ -177,7 +177,7 @@ static int recall_listing(Resolve *resolve, Ticket now, Need *need)
         resolve->version = version_new(query->key, &(ObjectInfo){0}, NULL, (Slice){0}, (Slice){0}, (Slice){0});
         return 1;
     }
-    if (need->ttl == 0)
+    if (need->ttl == 0 && !resolve->has_asked)
         return 0;
 
     Belief belief = names_find_listing(cache->names, query->key);
@@ -257,6 +257,7 @@ int resolve_step(Resolve *resolve, Task *waiter)
     r = recall(resolve, trust_now(cache->trust), &need);
     if (r != 0)
         return r;
+    need.is_second_try = has_waited;
     resolve->owns_lookup = lookup_await(resolve->lane, &resolve->query, &need, waiter, &resolve->lookup);
     if (!resolve->owns_lookup && !has_waited)
         metric_count(reads_coalesced_total);
