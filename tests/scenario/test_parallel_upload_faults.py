@@ -11,6 +11,7 @@ import pytest
 from tests.origin import LoseReply, Reset, Stall, Status
 from tests.origin.http.faults import Fault
 from tests.support import MIB, wait_until
+from tests.support.files import files_under
 from tests.support.parallel import CONFIG, PART, Session, multipart_body, wait_until_nothing_is_staged
 
 PATH = "data/ckpt/model"
@@ -162,6 +163,38 @@ def test_checksums_at_the_start_and_at_the_end_must_both_hold(gcs, cache, old, w
     assert "CRC32C does not match" in reply.json()["error"]["message"]
     check_that_only_the_old_version_is_left(gcs, cache, old)
     assert Session(cache, PATH, crc32c=right).chunk(DATA, 0, headers={"X-Goog-Hash": f"crc32c={right}"}).status == 200
+
+
+def die_after_the_last_byte(cache, session, header):
+    """The object is two parts long, so their arrival shows that the daemon has all of it."""
+    head = (
+        f"PUT {session.location.removeprefix(cache.url)} HTTP/1.1\r\nHost: localhost\r\n{header}\r\n"
+        f"Content-Range: bytes 0-{2 * PART - 1}/{2 * PART}\r\nTransfer-Encoding: chunked\r\n\r\n{2 * PART:x}\r\n"
+    )
+    with socket.create_connection(cache.address) as client:
+        client.sendall(head.encode() + DATA[: 2 * PART] + b"\r\n")
+        cache.wait_for_metric("upload_parts_total", 2)
+
+
+@pytest.mark.parametrize("restarts", [False, True], ids=["running", "restarted"])
+def test_checksum_of_a_last_chunk_that_dies_still_holds(gcs, cache, old, restarts):
+    session = Session(cache, PATH)
+    die_after_the_last_byte(cache, session, "X-Goog-Hash: crc32c=AAAAAA==")
+    if restarts:
+        cache.restart()
+
+    reply = session.send(f"*/{2 * PART}")
+
+    assert reply.status == 400
+    assert "CRC32C does not match" in reply.json()["error"]["message"]
+    check_that_only_the_old_version_is_left(gcs, cache, old)
+
+
+def test_metadata_of_a_last_chunk_that_dies_is_kept(cache):
+    session = Session(cache, PATH)
+    die_after_the_last_byte(cache, session, "X-Goog-Meta-Step: 5")
+
+    assert session.send(f"*/{2 * PART}").json()["metadata"] == {"step": "5"}
 
 
 def test_multipart_body_without_its_end_leaves_the_old_version(gcs, cache, old):
@@ -335,7 +368,9 @@ def test_idle_session_gives_up_its_memory_and_can_go_on_even_after_a_kill(gcs, c
     sessions = [Session(cache, path) for path in (PATH, "data/ckpt/other")]
     for session in sessions:
         session.chunk(DATA, 0, 7 * MIB)
-    wait_until(lambda: len(list(cache.settings["state_dir"].glob("uploads/*/parked"))) == 2, timeout=90)
+    wait_until(
+        lambda: [file.name for file in files_under(cache.settings["state_dir"])].count("parked") == 2, timeout=90
+    )
 
     assert sessions[1].chunk(DATA, 7 * MIB).status == 200
     assert cache.delete("data/ckpt/other").status == 204

@@ -170,6 +170,7 @@ def test_cache_files_are_private_whatever_the_umask(gcs, make_cache, tmp_path):
     cache = make_cache(cache_dir=tmp_path / "new/cache", wrapper=["sh", "-c", 'umask 0; exec "$@"', "sh"])
     cache.verify(gcs.put_synthetic("data/large", 3 * MIB))
     cache.wait_for_disk()
+    cache.stop()
 
     assert cache.cache_files()
     for path in [cache.cache_dirs[0], *cache.cache_dirs[0].rglob("*")]:
@@ -181,6 +182,7 @@ def test_cache_files_are_private_in_a_directory_that_is_not(gcs, make_cache, tmp
     cache = make_cache(cache_dir=tmp_path / "ssd", wrapper=["sh", "-c", 'umask 0; exec "$@"', "sh"])
     cache.verify(gcs.put_synthetic("data/large", 3 * MIB))
     cache.wait_for_disk()
+    cache.stop()
 
     assert {path.stat().st_mode & 0o077 for path in cache.cache_files()} == {0}
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import MIB, Client, wait_until
+from tests.support.files import look_at
 from tests.support.program import has_sanitizer_report
 
 READ_TWICE = """
@@ -64,7 +65,8 @@ def start(gcscache, serve, tmp_path):
 
 def daemon_of(run):
     children = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()
-    return next(int(child) for child in children if b"serve" in Path(f"/proc/{child}/cmdline").read_bytes())
+    commands = look_at((Path(f"/proc/{child}/cmdline") for child in children), Path.read_bytes)
+    return next(int(path.parent.name) for path, command in commands.items() if b"serve" in command)
 
 
 def has_ended(pid):

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import MIB, wait_until
+from tests.support.files import look_at
 
 PASS_STDIN_AS_SOCKET = ["sh", "-c", 'LISTEN_PID=$$ LISTEN_FDS=1 exec "$@" 3<&0 </dev/null', "sh"]
 PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT, WAIT_FOR_THREADS = 17, 0x4206, 0x4207, 0x40000000
@@ -34,8 +35,8 @@ def activated(make_cache, listener, **settings):
 
 @contextlib.contextmanager
 def one_worker_frozen(cache):
-    names = Path(f"/proc/{cache.pid}/task").glob("*/comm")
-    thread = max(int(name.parent.name) for name in names if name.read_text() == "worker\n")
+    names = look_at(Path(f"/proc/{cache.pid}/task").iterdir(), lambda task: (task / "comm").read_text())
+    thread = max(int(task.name) for task, name in names.items() if name == "worker\n")
     ptrace = ctypes.CDLL(None).ptrace
     assert ptrace(PTRACE_SEIZE, thread, None, None) == ptrace(PTRACE_INTERRUPT, thread, None, None) == 0
     try:

@@ -10,6 +10,7 @@ from typing import Any
 from tests.origin import Origin
 from tests.origin.http.listener import reserve_port
 from tests.support.client import Client
+from tests.support.files import files_under, look_at
 from tests.support.program import Environment, Program, has_sanitizer_report
 from tests.support.waiting import PATIENCE, wait_until
 
@@ -183,11 +184,11 @@ class Daemon(Client):
         return [Path(directory) for directory in _as_list(self.settings["cache_dir"])]
 
     def cache_files(self) -> list[Path]:
-        return sorted(path for directory in self.cache_dirs for path in directory.rglob("*") if path.is_file())
+        return files_under(*self.cache_dirs)
 
     def disk_usage(self) -> int:
         """The bytes that the file system has allotted to the cache's files."""
-        return sum(path.stat().st_blocks * 512 for path in self.cache_files())
+        return sum(status.st_blocks * 512 for status in look_at(self.cache_files(), Path.stat).values())
 
     def memory_usage(self) -> int:
         """Resident anonymous and shared bytes. The index's mapped pages are page cache, and are left out."""

@@ -1,6 +1,5 @@
 """An origin that misbehaves, and what a daemon should look like once it is over."""
 
-import contextlib
 import os
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from tests.origin import IgnoreRange, Origin, Reset, ShortBody, Stall, Status, W
 from tests.origin.http.faults import Fault
 from tests.origin.http.service import Rule
 from tests.support.daemon import Daemon
+from tests.support.files import look_at
 from tests.support.waiting import wait_until
 
 
@@ -30,11 +30,7 @@ def sockets_besides_the_pool(cache: Daemon, gcs: Origin) -> int:
 
 def descriptors(cache: Daemon) -> list[str]:
     """What each of the daemon's descriptors refers to."""
-    names = []
-    for link in Path(f"/proc/{cache.pid}/fd").iterdir():
-        with contextlib.suppress(FileNotFoundError):
-            names.append(os.readlink(link))
-    return names
+    return list(look_at(Path(f"/proc/{cache.pid}/fd").iterdir(), os.readlink).values())
 
 
 def wait_until_idle(cache: Daemon) -> None:
