@@ -132,6 +132,18 @@ static bool is_disputed(const Entry *entry, const Finding *finding)
     return known->generation != found->generation || known->metageneration != found->metageneration;
 }
 
+/* A finding that came too late to be trusted is still the best guess at what the next check will find, and the bytes
+ * fetched for it are lost unless the entry names them. */
+static void succeed_untrusted(Names *names, Entry *entry, Version *version)
+{
+    if (!entry->version || entry->live_at != 0 || entry->version->info.generation >= version->info.generation)
+        return;
+    entry->is_volatile = true;
+    entry->exists = false;
+    entry_set_version(names->entries, entry, version);
+    entry_save(names->entries, entry);
+}
+
 static Version *update(Names *names, Entry *entry, const Finding *finding, bool is_newest)
 {
     Version *version = finding->info ? merge(names, entry->version, finding) : NULL;
@@ -145,6 +157,8 @@ static Version *update(Names *names, Entry *entry, const Finding *finding, bool 
     if (finding->ticket < entry->heard_at) {
         if (is_disputed(entry, finding))
             expire(names, entry, NULL);
+        if (version && is_newest)
+            succeed_untrusted(names, entry, version);
         return version;
     }
 
@@ -228,6 +242,14 @@ bool names_confirm(Names *names, const char *key, const ObjectInfo *live)
     if (entry->live_at != 0)
         expire(names, entry, NULL);
     return false;
+}
+
+bool names_has(Names *names, const Version *version)
+{
+    LOCK_SCOPE(entries_lock(names->entries, version->key));
+    const Entry *entry = entries_find(names->entries, version->key);
+
+    return entry && entry->version && entry->version->content == version->content;
 }
 
 static void save(Names *names, Entry *entry, const Version *version)

@@ -44,6 +44,9 @@ void names_expire(Names *names, const char *key, uint64_t generation);
 /* Returns whether the name has that version. If it has another, that is expired, since either may be the newer. */
 bool names_confirm(Names *names, const char *key, const ObjectInfo *live);
 
+/* Whether those bytes are still the name's newest. */
+bool names_has(Names *names, const Version *version);
+
 /* Both do nothing if the name has moved on to other bytes. */
 void names_save(Names *names, const Version *version);
 void names_drop(Names *names, const Version *version);

@@ -129,13 +129,14 @@ static void adopt(Preload *preload, Version *version)
         preload->size = version->info.size;
         preload->most_bytes = preload->sized(preload);
         preloader->usual_size = (3 * preloader->usual_size + MIN(preload->size, LARGEST_WINDOW)) / 4;
-    } else if (version->info.generation != preload->generation) {
+    } else if (memcmp(&version->content->id, &preload->content, sizeof(ContentId)) != 0) {
         preload->totals->stored_bytes -= MIN(preload->stored * BLOCK_BYTES, preload->size);
         preload->size = version->info.size;
         preload->stored = 0;
     }
     preload->is_sized = true;
     preload->generation = version->info.generation;
+    preload->content = version->content->id;
     preload->version = version_ref(version);
     preload->wanted = DIV_ROUND_UP(MIN(preload->most_bytes, preload->size), BLOCK_BYTES);
     preload->asked = preload->stored;
@@ -280,6 +281,17 @@ static int look(Preload *preload)
     return write_again(preload, block);
 }
 
+/* Blocks that the name does not lead to are as good as not stored. */
+static void conclude(Preload *preload)
+{
+    if (names_has(preload->owner->lane->cache->names, preload->version))
+        finish(preload, 0);
+    else if (++preload->restarts < MOST_FAILURES)
+        begin_resolve(preload, preload->ttl);
+    else
+        finish(preload, -ESTALE);
+}
+
 static void advance(Preload *preload)
 {
     Preloader *preloader = preload->owner;
@@ -294,8 +306,10 @@ static void advance(Preload *preload)
 
     if (r == -EAGAIN && ++preload->failures < MOST_FAILURES)
         begin_resolve(preload, preload->ttl);
-    else if (r < 0 || preload->stored == preload->wanted)
-        finish(preload, MIN(r, 0));
+    else if (r < 0)
+        finish(preload, r);
+    else if (preload->stored == preload->wanted)
+        conclude(preload);
     else if (r == 0 && !preloader->is_backlogged)
         ask(preload);
     else

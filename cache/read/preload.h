@@ -23,7 +23,8 @@ typedef struct Preload {
     /* Called once its size is known. Returns the most of its bytes that are wanted. */
     uint64_t (*sized)(struct Preload *preload);
 
-    /* Once and last: 0, an error of the origin's, -EBADMSG for a wrong checksum, or -EIO if no disk takes it. */
+    /* Once and last: 0, an error of the origin's, -EBADMSG for a wrong checksum, -EIO if no disk takes it, or
+     * -ESTALE if it keeps being replaced. */
     void (*done)(struct Preload *preload, int error);
 
     bool is_cancelled; /* May be set at any time. */
@@ -31,13 +32,14 @@ typedef struct Preload {
     Preloader *owner;
     Resolve resolve;
     Task wake;
-    Version *version; /* NULL while it is being resolved. */
+    Version *version;  /* NULL while it is being resolved. */
+    ContentId content; /* Of the blocks that are counted as stored. */
     bool is_sized, holds_pages;
     uint64_t most_bytes;
     uint64_t stored, asked, wanted; /* Blocks: each of these counts from the first. */
     uint64_t fetched_to;            /* No block from here on has been fetched. */
     uint64_t charge;
-    unsigned failures;
+    unsigned failures, restarts;
     nsec_t rewritten_at;
     TAILQ_ENTRY(Preload) link;
 } Preload;

@@ -88,6 +88,8 @@ static const char *describe_error(int error)
         return "GCS refuses to let the daemon read it, or it is not of a kind that can be cached";
     case -EBADMSG:
         return "the bytes that GCS sent do not match its CRC32C";
+    case -ESTALE:
+        return "it keeps being replaced";
     case -EIO:
         return "no cache disk takes it; see gcscache status";
     default:

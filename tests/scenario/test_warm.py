@@ -251,6 +251,44 @@ def test_object_that_is_replaced_on_the_way_is_warmed_anew(gcs, cache, backgroun
     assert_on_disk(gcs, cache, [new])
 
 
+@pytest.mark.concurrent
+def test_late_404_of_the_old_version_does_not_lose_the_new_one(gcs, cache, background):
+    old = gcs.put_synthetic("data/shard", 10 * MIB)
+
+    with (
+        gcs.hold_next_request(operation="read", covering=4 * MIB) as early,
+        gcs.hold_next_request(operation="read", covering=9 * MIB) as late,
+    ):
+        warming = background(warm, cache, "gs://data/")
+        early.wait_until_reached()
+        late.wait_until_reached()
+        new = gcs.put_synthetic(old.path, 8 * MIB)
+        with gcs.hold_next_response(operation="read", where=lambda r: "generation" not in r.query) as lookup:
+            early.open()
+            lookup.wait_until_reached()
+            late.open()
+            wait_until(lambda: cache.metric("upstream_requests_active") == 1, "only the look-up is under way")
+
+    assert warming.result().stdout.startswith("1 object cached, 8.00 MiB")
+    assert cache.metric("lookups_total") == 2
+    assert_on_disk(gcs, cache, [new])
+
+
+@pytest.mark.concurrent
+def test_warm_follows_a_name_that_a_reader_has_seen_change(gcs, cache, background):
+    old = gcs.put_synthetic("data/shard", 6 * MIB)
+
+    with gcs.hold_next_response(operation="read", covering=5 * MIB) as gate:
+        warming = background(warm, cache, "gs://data/")
+        gate.wait_until_reached()
+        new = gcs.put_synthetic(old.path, 8 * MIB)
+        cache.expire()
+        assert cache.request("HEAD", "/data/shard").status == 200
+
+    assert warming.result().stdout.startswith("1 object cached, 8.00 MiB")
+    assert_on_disk(gcs, cache, [new])
+
+
 def test_allow_bucket_and_cache_rules_hold(gcs, make_cache):
     cache = make_cache(
         allow_bucket="data", read_only=True, config="[rule logs]\nprefix = gs://data/logs/\ncache = no\n"
