@@ -17,8 +17,14 @@ pytestmark = pytest.mark.unsanitized
 MONITORING = ROOT / "monitoring"
 
 
+def program(name):
+    """scripts/install-deps puts it in .venv unless the machine has it."""
+    unpacked = ROOT / ".venv/bin" / name
+    return unpacked if unpacked.exists() else name
+
+
 def promtool(*arguments, stdin=None):
-    result = subprocess.run(["promtool", *arguments], cwd=MONITORING, input=stdin, capture_output=True)
+    result = subprocess.run([program("promtool"), *arguments], cwd=MONITORING, input=stdin, capture_output=True)
     assert result.returncode == 0, (result.stdout + result.stderr).decode()
 
 
@@ -45,7 +51,7 @@ def prometheus(cache, tmp_path):
     config.write_text(example.replace("127.0.0.1:7427", cache.url.removeprefix("http://")).replace("15s", "500ms"))
     options = [f"--config.file={config}", f"--storage.tsdb.path={tmp_path}/tsdb", "--web.listen-address=127.0.0.1:0"]
 
-    with log.open("w") as output, subprocess.Popen(["prometheus", *options], stderr=output) as process:
+    with log.open("w") as output, subprocess.Popen([program("prometheus"), *options], stderr=output) as process:
         try:
             wait_until(lambda: "ready to receive" in log.read_text() or process.poll() is not None)
             assert process.poll() is None, log.read_text()
