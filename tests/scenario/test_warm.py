@@ -101,9 +101,10 @@ def test_reads_go_on_while_a_warm_is_stuck_and_share_its_fetches(gcs, make_cache
     cache = make_cache(memory="32M")
     dataset = put_unnumbered(gcs, 6, 5 * MIB, "data/train/")
 
-    with gcs.hold_next_response(path="data/train/*", operation="read", after_bytes=KIB, times=None) as gate:
+    with gcs.hold_next_response(path="data/train/*", operation="read", after_bytes=KIB, times=None):
         warming = background(warm, cache, "gs://data/train/")
-        gate.wait_until_reached()
+        # The first runs of two objects have their memory, which the other's read-ahead would otherwise take.
+        cache.wait_for_metric("warm_fetched_bytes_total", 8 * MIB)
         cache.verify(gcs.put_synthetic("data/other", 20 * MIB))
         read = background(cache.verify, dataset[0])
         cache.wait_for_metric("read_misses_total", 2)
