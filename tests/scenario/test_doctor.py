@@ -8,14 +8,17 @@ import socket
 import ssl
 import sys
 import tempfile
+import threading
+from http.client import IncompleteRead
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 
-from tests.origin.http.faults import Status
+from tests.origin.http.faults import FlipByte, Status
 from tests.origin.http.listener import reserve_port
 from tests.origin.tokens import KEY_IDENTITY, VM_IDENTITY
-from tests.support import KIB, MIB, put_unnumbered, wait_until
+from tests.support import KIB, MIB, put_unnumbered, read_onto_disk, wait_until
 from tests.support.faulty_disk import NO_IO_URING, FaultyDisk
 
 
@@ -57,6 +60,52 @@ def doctor(gcscache, tools):
     return examine
 
 
+@pytest.fixture
+def relay(cache):
+    """Repeats the daemon's answers, for states that a test cannot put a machine in.
+
+    `relay.edits[route]` takes the text of an answer and returns another, or None for a failure."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            reply = cache.request("GET", self.path)
+            text = server.edits.get(self.path.removeprefix("/_gcscache/"), str)(reply.body.decode())
+            self.send_response_only(500 if text is None else reply.status)
+            self.end_headers()
+            self.wfile.write((text or "").encode())
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.url, server.edits = f"http://127.0.0.1:{server.server_port}", {}
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+def replacing(line, values):
+    """An edit of the lines with those names, each of which the real daemon must have sent."""
+
+    def edit(text):
+        for name, value in values.items():
+            text, count = re.subn(line.format(name), lambda found, value=value: found[1] + json.dumps(value), text)
+            assert count == 1, name
+        return text
+
+    return edit
+
+
+def with_members(**values):
+    return replacing(r'("{}": )[^,\n]+', values)
+
+
+def with_counters(**values):
+    return replacing(r"(\ngcscache_{} )\S+", values)
+
+
+def boot_disk_directory():
+    places = (place for place in ("/var/tmp", "/tmp", Path.home()) if os.stat(place).st_dev == os.stat("/").st_dev)
+    return tempfile.TemporaryDirectory(dir=next(places))
+
+
 def install(tools, **versions):
     for name, version in versions.items():
         record = tools / f"{name}-{version}.dist-info"
@@ -96,6 +145,17 @@ def test_daemon_that_is_down_or_something_else(gcs, doctor, tools):
     assert found.summary == "1 problem, 0 warnings.\n"
 
     assert doctor(gcs).has("PROBLEM", "is not gcscache", "--daemon")
+
+
+def test_daemon_of_another_version_or_that_answers_in_part(relay, doctor):
+    relay.edits["checkup"] = with_members(version="0.0.1")
+    assert doctor(relay).has("warning", "is version 0.0.1", "finish the upgrade")
+
+    relay.edits["metrics"] = lambda _: None
+    assert doctor(relay).has("PROBLEM", "did not send its counters")
+
+    relay.edits["checkup"] = lambda _: None
+    assert doctor(relay).has("PROBLEM", "does not describe itself")
 
 
 @pytest.mark.parametrize(
@@ -160,6 +220,15 @@ def test_buckets_that_cannot_be_used(gcs, make_cache, doctor):
     assert found.has("PROBLEM", "gs://unlisted", "-> Add the bucket to the daemon's allow-bucket")
 
 
+def test_answers_of_gcs_that_have_no_usual_cause(gcs, cache, doctor):
+    gcs.inject(Status(400), operation="list", times=None)
+    assert doctor(cache, "data").has("PROBLEM", "cannot be listed: HTTP 400", "daemon's log")
+
+    gcs.clear_faults()
+    gcs.inject(Status(403), operation="bucket")
+    assert doctor(cache, "data").has("note", "region of gs://data is not known", "buckets describe")
+
+
 def test_buckets_that_cost_more(gcs, cache, doctor):
     places = {
         "far": {"location": "EUROPE-WEST4"},
@@ -210,16 +279,36 @@ def test_text_from_gcs_cannot_drive_the_terminal(gcs, cache, doctor):
 
 
 def test_cache_on_the_wrong_medium(make_cache, doctor):
-    on_boot_disk = [
-        place for place in ("/var/tmp", "/tmp", Path.home()) if os.stat(place).st_dev == os.stat("/").st_dev
-    ]
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as ram, tempfile.TemporaryDirectory(dir=on_boot_disk[0]) as boot:
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as ram, boot_disk_directory() as boot:
         cache = make_cache(cache_dir=[ram, boot], cache_size="16M")
         found = doctor(cache)
         cache.stop()
 
     assert found.has("warning", ram, "RAM disk", "cache-dir")
     assert found.has("warning", boot, "boot disk", "cache-dir")
+
+
+def test_default_cache_on_the_boot_disk_is_only_noted(make_cache, doctor):
+    with boot_disk_directory() as home:
+        cache = make_cache(cache_dir=None, cache_size="16M", environment={"HOME": home})
+        found = doctor(cache)
+        cache.stop()
+
+    assert found.has("note", home, "boot disk") or found.has("warning", home, "though this VM has Local SSD")
+
+
+@pytest.mark.parametrize(
+    ("medium", "has_local_ssd", "finding"),
+    [
+        ("disk", True, ["ok", "holds up to 128 MiB"]),
+        ("network", False, ["warning", "network or FUSE", "cache-dir"]),
+        ("root", True, ["warning", "though this VM has Local SSD", "systemctl enable gcscache-local-ssd"]),
+    ],
+)
+def test_media_that_this_machine_may_lack(relay, doctor, medium, has_local_ssd, finding):
+    relay.edits["checkup"] = with_members(medium=medium, has_local_ssd=has_local_ssd)
+
+    assert doctor(relay).has(*finding)
 
 
 def test_io_uring(make_cache, doctor):
@@ -281,6 +370,22 @@ def test_libraries(cache, doctor, tools):
     assert only_gcsfs.has("ok", "to the daemon: gcsfs, pyarrow")
 
 
+def test_other_libraries(cache, doctor, tools):
+    install(tools, obstore="1", litdata="1", orbax_checkpoint="1", tensorflow_cpu="1", duckdb="1")
+    for tool in ("gcloud", "gcsfuse"):
+        (tools / tool).touch(0o755)
+
+    by_hand = doctor(cache, STORAGE_EMULATOR_HOST=cache.url)
+    for name in ("obstore", "litdata", "orbax-checkpoint", "gcloud"):
+        assert by_hand.has("warning", f"{name} would bypass")
+
+    by_env = doctor(cache, **job_variables(cache))
+    assert by_env.has("ok", "to the daemon: obstore, litdata, orbax-checkpoint, gcloud")
+    assert by_env.has("note", "tensorflow-cpu", "gcsfuse mount")
+    assert by_env.has("note", "duckdb", "ENDPOINT")
+    assert by_env.has("note", "gcsfuse is installed", "--custom-endpoint")
+
+
 def test_libraries_that_are_really_installed(cache, doctor):
     found = doctor(cache, PATH=f"{Path(sys.executable).parent}:/usr/bin", STORAGE_EMULATOR_HOST=cache.url)
 
@@ -320,3 +425,48 @@ def test_round_trips_retries_and_tls(gcs, make_cache, doctor):
     assert found.has("warning", "round trip", "metadata-ttl = forever")
     assert found.has("warning", "10 of 120 requests to GCS were retries")
     assert found.has("warning", "TLS", ": 1 ", "gcscache run")
+
+
+def test_refusals_and_damage(gcs, make_cache, doctor):
+    cache = make_cache(read_only=True)
+    stored, damaged = (gcs.put_synthetic(f"data/{name}", 2 * MIB) for name in ("stored", "damaged"))
+    read_onto_disk(cache, [stored])
+    cache.stop()
+    with next(path for path in cache.cache_files() if path.name == "segments").open("r+b") as file:
+        file.write(bytes(os.fstat(file.fileno()).st_size))
+    cache.start()
+    cache.verify(stored)
+    assert cache.put("data/new", b"x").status == 403
+    gcs.inject(FlipByte(), path=damaged.path)
+    with gcs.hold_next_response(path=damaged.path, after_bytes=MIB + KIB) as gate, cache.download(damaged.path) as body:
+        gate.open()
+        with pytest.raises((IncompleteRead, ConnectionError)):
+            body.read()
+
+    found = doctor(cache)
+
+    assert found.has("warning", "disk reads that returned damaged data", "replace the disk")
+    assert found.has("warning", "requests refused", ": 1 ", "read-only")
+    assert found.has("warning", "did not match their CRC32C: 1 ", "proxy")
+    assert found.has("warning", "responses cut short: 1 ")
+
+
+@pytest.mark.parametrize(
+    ("usual", "unusual", "words"),
+    [
+        ({}, {"connections_refused_total": 3}, ["closed by allow-from or allow-user: 3"]),
+        ({"memory_waits_total": 99}, {"memory_waits_total": 100}, ["wait for memory 100 times", "memory setting"]),
+        (
+            {"disk_written_bytes_total": 95, "disk_skipped_bytes_total": 5},
+            {"disk_written_bytes_total": 60, "disk_skipped_bytes_total": 40},
+            ["40% of the bytes to be cached were not", "gcscache warm"],
+        ),
+    ],
+    ids=["connections", "memory", "slow-disks"],
+)
+def test_counters_past_their_thresholds(relay, doctor, usual, unusual, words):
+    relay.edits["metrics"] = with_counters(**usual)
+    assert not doctor(relay).has("warning", words[-1])
+
+    relay.edits["metrics"] = with_counters(**unusual)
+    assert doctor(relay).has("warning", *words)

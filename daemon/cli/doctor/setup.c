@@ -38,7 +38,9 @@ static void check_directory(Report *report, const json_t *disk, const json_t *ch
         report_add(report, SEVERITY_WARNING, use_local_ssd,
                    "the cache in %s is on a network or FUSE file system, which may be slower than GCS", path);
     else if (streq(medium, "root") && member_is_true(checkup, "has_local_ssd"))
-        report_add(report, SEVERITY_WARNING, "Mount the SSDs, and set cache-dir to a directory on each.",
+        report_add(report, SEVERITY_WARNING,
+                   "Run `sudo systemctl enable gcscache-local-ssd && sudo systemctl restart gcscache`. Without the "
+                   "service, mount the SSDs and set cache-dir to a directory on each.",
                    "the cache in %s is on the boot disk, though this VM has Local SSD", path);
     else if (streq(medium, "root"))
         report_add(report, member_is_true(checkup, "cache_dir_is_default") ? SEVERITY_NOTE : SEVERITY_WARNING,
