@@ -136,7 +136,7 @@ static int prepare(Daemon *daemon)
 {
     Service *service = &daemon->service;
 
-    service->tapped_uploads = tapped_uploads_new();
+    service->tapped_uploads = tapped_uploads_new(daemon->loop, TAPPED_LONGEST_IDLE);
     service->usage = usage_new(daemon->worker_count);
     int r = watch_signals(daemon);
     if (r == 0)

@@ -65,7 +65,7 @@ Tap *tap_free(Tap *tap)
         return NULL;
     payload_clear(&tap->payload);
     intake_free(tap->part);
-    tapped_unref(tap->tapped);
+    tapped_leave(tap->tapped);
     free(tap);
     return NULL;
 }

@@ -7,7 +7,7 @@
 
 #define MOST_UPLOADS 1024
 #define MOST_PARTS 16384 /* Of all uploads together. */
-#define LONGEST_IDLE (10 * MINUTE)
+#define SWEEPS_PER_IDLE 10
 
 typedef struct NumberedPart {
     uint32_t number;
@@ -33,6 +33,10 @@ struct Tapped {
 };
 
 struct TappedUploads {
+    Loop *loop;
+    Timer sweep;
+    nsec_t longest_idle;
+
     Lock lock;
     TAILQ_HEAD(, Tapped) list; /* The idlest first. Holds a reference to each. */
     size_t count;
@@ -48,16 +52,15 @@ static void drop_bytes(Tapped *tapped)
     tapped->part_count = 0;
 }
 
-Tapped *tapped_unref(Tapped *tapped)
+static void unref(Tapped *tapped)
 {
-    if (!tapped || --tapped->references > 0)
-        return NULL;
+    if (--tapped->references > 0)
+        return;
     drop_bytes(tapped);
     free(tapped->parts);
     free(tapped->key);
     free(tapped->id);
     free(tapped);
-    return NULL;
 }
 
 static void unlist(TappedUploads *uploads, Tapped *tapped)
@@ -65,13 +68,19 @@ static void unlist(TappedUploads *uploads, Tapped *tapped)
     TAILQ_REMOVE(&uploads->list, tapped, link);
     uploads->count--;
     tapped->is_listed = false;
-    tapped_unref(tapped);
+    unref(tapped);
 }
 
 static void list_as_used(TappedUploads *uploads, Tapped *tapped)
 {
     tapped->used_at = clock_now();
     TAILQ_INSERT_TAIL(&uploads->list, tapped, link);
+}
+
+static void note_use(TappedUploads *uploads, Tapped *tapped)
+{
+    TAILQ_REMOVE(&uploads->list, tapped, link);
+    list_as_used(uploads, tapped);
 }
 
 /* A chunk may take longer to arrive than an upload may be idle. */
@@ -83,24 +92,39 @@ static void forget_idlest(TappedUploads *uploads)
         bool is_surplus = uploads->count > MOST_UPLOADS;
 
         next = TAILQ_NEXT(tapped, link);
-        if (!is_surplus && now - tapped->used_at < LONGEST_IDLE)
+        if (!is_surplus && now - tapped->used_at < uploads->longest_idle)
             return;
         if (is_surplus || tapped->references == 1)
             unlist(uploads, tapped);
     }
 }
 
-TappedUploads *tapped_uploads_new(void)
+static void sweep(Timer *timer)
+{
+    TappedUploads *uploads = CONTAINER_OF(timer, TappedUploads, sweep);
+    LOCK_SCOPE(&uploads->lock);
+
+    forget_idlest(uploads);
+    timer_start(uploads->loop, timer, uploads->longest_idle / SWEEPS_PER_IDLE, sweep);
+}
+
+TappedUploads *tapped_uploads_new(Loop *loop, nsec_t longest_idle)
 {
     TappedUploads *uploads = xnew(TappedUploads);
 
+    uploads->loop = loop;
+    uploads->longest_idle = longest_idle;
     TAILQ_INIT(&uploads->list);
+    sweep(&uploads->sweep);
     return uploads;
 }
 
 void tapped_uploads_free(TappedUploads *uploads)
 {
-    while (uploads && !TAILQ_EMPTY(&uploads->list))
+    if (!uploads)
+        return;
+    timer_stop(uploads->loop, &uploads->sweep);
+    while (!TAILQ_EMPTY(&uploads->list))
         unlist(uploads, TAILQ_FIRST(&uploads->list));
     free(uploads);
 }
@@ -134,10 +158,21 @@ Tapped *tapped_find(TappedUploads *uploads, const char *key, const char *id)
             break;
     if (tapped) {
         tapped->references++;
-        TAILQ_REMOVE(&uploads->list, tapped, link);
-        list_as_used(uploads, tapped);
+        note_use(uploads, tapped);
     }
     return tapped;
+}
+
+void tapped_leave(Tapped *tapped)
+{
+    if (!tapped)
+        return;
+    if (tapped->id) {
+        LOCK_SCOPE(&tapped->uploads->lock);
+        if (tapped->is_listed)
+            note_use(tapped->uploads, tapped);
+    }
+    unref(tapped);
 }
 
 void tapped_write(Tapped *tapped, Lane *lane, uint64_t offset, const void *data, size_t size)

@@ -2,18 +2,24 @@
  *
  * Thread-safe. An upload that is idle for long, or the idlest of too many, is forgotten, which costs only misses. */
 #pragma once
+#include "base/loop.h"
 #include "cache/write/intake.h"
 
 typedef struct TappedUploads TappedUploads;
 typedef struct Tapped Tapped;
 
-TappedUploads *tapped_uploads_new(void);
+#define TAPPED_LONGEST_IDLE (10 * MINUTE)
+
+/* Both on the thread of that loop, which forgets the idle ones. */
+TappedUploads *tapped_uploads_new(Loop *loop, nsec_t longest_idle);
 void tapped_uploads_free(TappedUploads *uploads); /* Once no request is under way. Accepts NULL. */
 
 /* Both return a new reference. Without an id the upload is not listed. */
 Tapped *tapped_open(TappedUploads *uploads, const char *key, const char *id);
 Tapped *tapped_find(TappedUploads *uploads, const char *key, const char *id); /* Or NULL. */
-Tapped *tapped_unref(Tapped *tapped);                                         /* Accepts NULL; returns NULL. */
+
+/* Gives up a reference. The upload is idle from then on. Accepts NULL. */
+void tapped_leave(Tapped *tapped);
 
 /* Passes over bytes that it has had already, and those beyond a gap. */
 void tapped_write(Tapped *tapped, Lane *lane, uint64_t offset, const void *data, size_t size);

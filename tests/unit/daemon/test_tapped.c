@@ -1,0 +1,86 @@
+/* How long the table of forwarded uploads holds their memory. The daemon's own limit is too long to wait for. */
+#include "cache/parts.h"
+#include "daemon/uploads/tapped.h"
+#include "tests/unit/scratch.h"
+
+#define LONGEST_IDLE (10 * MILLISECOND)
+
+static const uint8_t half_a_block[BLOCK_BYTES / 2];
+static Cache *cache;
+static Loop *loop;
+static Lane *lane;
+static TappedUploads *uploads;
+
+static int set_up(void **state)
+{
+    static char *const directories[] = {"cache"};
+    CacheOptions options = {.directories = directories,
+                            .directory_count = 1,
+                            .size = 32 * MIB,
+                            .memory = 96 * MIB,
+                            .lane_count = 1,
+                            .disk_timeout = MINUTE,
+                            .identity = ""};
+
+    loop = loop_new();
+    uploads = tapped_uploads_new(loop, LONGEST_IDLE);
+    if (scratch_enter(state) < 0 || cache_open(&options, &cache) < 0)
+        return -1;
+    return lane_new(cache, 0, loop, NULL, &lane);
+}
+
+static int tear_down(void **state)
+{
+    tapped_uploads_free(uploads);
+    while (!cache_is_idle(cache))
+        loop_run_once(loop, FOREVER);
+    lane_free(lane);
+    cache_close(cache);
+    loop_free(loop);
+    return scratch_leave(state);
+}
+
+static Tapped *begin_session(void)
+{
+    Tapped *tapped = tapped_open(uploads, "bucket/name", "id");
+
+    tapped_write(tapped, lane, 0, half_a_block, sizeof(half_a_block));
+    assert_int_equal(cache->staged_blocks, 1);
+    return tapped;
+}
+
+static void await_the_page(nsec_t longest)
+{
+    for (nsec_t end = clock_now() + longest; cache->staged_blocks > 0 && clock_now() < end;)
+        loop_run_once(loop, MILLISECOND);
+}
+
+static void abandoned_session_gives_up_its_page_though_no_other_opens(void **state)
+{
+    tapped_leave(begin_session());
+
+    await_the_page(20 * SECOND);
+
+    assert_int_equal(cache->staged_blocks, 0);
+    assert_null(tapped_find(uploads, "bucket/name", "id"));
+}
+
+static void session_is_not_idle_while_a_chunk_arrives(void **state)
+{
+    Tapped *tapped = begin_session();
+
+    await_the_page(5 * LONGEST_IDLE);
+
+    assert_int_equal(cache->staged_blocks, 1);
+    tapped_leave(tapped);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(abandoned_session_gives_up_its_page_though_no_other_opens, set_up, tear_down),
+        cmocka_unit_test_setup_teardown(session_is_not_idle_while_a_chunk_arrives, set_up, tear_down),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
