@@ -78,8 +78,9 @@ def test_result_is_that_of_a_direct_upload_but_for_the_md5(gcs, cache, direct, k
     wait_until_nothing_is_staged(gcs, cache)
 
 
-def test_restore_fetches_no_data(gcs, cache):
-    assert in_chunks(cache, "ckpt/model").status == 200
+@pytest.mark.parametrize("kind", ["media", "multipart", "xml", "resumable"])
+def test_restore_fetches_no_data(gcs, cache, kind):
+    assert UPLOADS[kind](cache, "ckpt/model").status == 200
     cache.wait_for_disk()
 
     assert cache.get(PATH).body == DATA

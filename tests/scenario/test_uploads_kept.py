@@ -132,6 +132,18 @@ def test_parts_may_come_at_once_in_any_order_and_again(gcs, cache, background):
     assert_kept(gcs, cache, "data/ckpt", data)
 
 
+def test_parts_that_begin_off_a_whole_mib_are_fetched_and_the_others_are_kept(gcs, cache):
+    data = noise(16 * MIB + 9)
+    parts = Parts(cache, "data/ckpt")
+    for number, (start, end) in enumerate([(0, 5 * MIB + 1), (5 * MIB + 1, 11 * MIB), (11 * MIB, len(data))], 1):
+        parts.put(number, data[start:end])
+        cache.wait_for_disk()
+    parts.join(1, 2, 3)
+
+    assert cache.get("data/ckpt").body == data
+    assert 6 * MIB <= gcs.data_bytes_sent() < len(data)
+
+
 def test_object_made_of_only_some_parts_is_not_kept(gcs, cache):
     parts = Parts(cache, "data/ckpt")
     parts.put(1, b"left out")
@@ -224,6 +236,20 @@ def test_upload_that_does_not_commit_leaves_the_old_version(gcs, cache):
     assert_kept(gcs, cache, old.path, old.read())
 
 
+@pytest.mark.parametrize("ending", ["stop", "kill"])
+def test_forwarded_session_outlives_the_daemon(gcs, cache, ending):
+    old, data = gcs.put("data/ckpt", b"old"), noise(2 * QUANTUM + 1)
+    session = cache.start_upload(old.path).headers["location"].removeprefix(cache.url)
+    assert send_chunk(cache, session, data, 0, QUANTUM).status == 308
+
+    getattr(cache, ending)()
+    cache.start()
+
+    cache.verify(old)
+    assert send_chunk(cache, session, data, QUANTUM, len(data)).status == 200
+    assert cache.get(old.path).body == data
+
+
 def test_abandoned_sessions_are_forgotten_for_new_ones(gcs, cache):
     with cache.session() as client:
         sessions = [client.start_upload(f"data/{number}").headers["location"] for number in range(1025)]
@@ -235,8 +261,9 @@ def test_abandoned_sessions_are_forgotten_for_new_ones(gcs, cache):
 
 
 @pytest.mark.concurrent
-def test_upload_larger_than_memory_does_not_wait_for_a_disk_that_hangs(gcs, make_cache):
-    cache = make_cache(memory="32M", disk_timeout="1h", start=False)
+@pytest.mark.parametrize("is_parallel", [False, True], ids=["forwarded", "parallel"])
+def test_upload_larger_than_memory_does_not_wait_for_a_disk_that_hangs(gcs, make_cache, is_parallel):
+    cache = make_cache(memory="32M", disk_timeout="1h", parallel_upload=is_parallel, start=False)
     disk = FaultyDisk(cache)
     cache.start()
     source = gcs.put_synthetic("data/source", 48 * MIB)
@@ -245,6 +272,7 @@ def test_upload_larger_than_memory_does_not_wait_for_a_disk_that_hangs(gcs, make
         assert cache.put("data/ckpt", source.content.chunks(0, source.size)).status == 200
         assert disk.struck > 0
 
+    assert cache.metric("uploads_parallel_total") == is_parallel
     assert gcs.object("data/ckpt").content.crc32c == source.content.crc32c
     cache.verify(gcs.object("data/ckpt"))
 

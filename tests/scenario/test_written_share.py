@@ -49,6 +49,16 @@ def test_new_reads_take_back_all_but_the_share_also_after_a_restart(gcs, make_ca
     assert fetched_after_a_restart(gcs, cache, checkpoints[-1:]) == 0
 
 
+def test_share_is_a_tenth_by_default(gcs, make_cache, dataset):
+    cache = make_cache(cache_size="24M")
+    for name in "abcdefg":
+        save(gcs, cache, name, 3 * MIB)
+
+    read_onto_disk(cache, dataset + put_unnumbered(gcs, 12, MIB))
+
+    assert cache.metric("disk_unread_bytes") == 2 * MIB
+
+
 def test_upload_that_is_read_leaves_the_share(gcs, cache):
     version = save(gcs, cache, "a", 3 * MIB + KIB)
     assert cache.metric("disk_unread_bytes") == 4 * MIB

@@ -187,6 +187,8 @@ static Step check_chunk(Receiver *receiver, uint64_t size, uint64_t length)
         return refuse(receiver, 400, "The size of the body does not match its Content-Range.");
     if (asked->offset > size)
         return refuse(receiver, 503, "The chunk begins past the bytes that have been received.");
+    if (asked->length == UPLOAD_SIZE_UNKNOWN || MAX(size, asked->offset + asked->length) == asked->total)
+        upload_expect_end(&receiver->visit, receiver->exchange->request);
     return STEP_DONE;
 }
 
@@ -298,7 +300,7 @@ static bool conclude(Receiver *receiver, uint64_t size)
     if (is_open_ended ? receiver->offset != size : receiver->offset != asked->offset + asked->length) {
         refuse(receiver, 400, "The size of the body does not match its Content-Range.");
     } else if (is_open_ended || size == asked->total) {
-        upload_seal(&receiver->visit, receiver->exchange->request);
+        upload_seal(&receiver->visit);
         receiver->phase = PHASE_ENDING;
     } else {
         send_progress(receiver->exchange, size);
@@ -360,15 +362,12 @@ static void wake(Task *task)
 
 static void join_session(Receiver *receiver, const char *id)
 {
-    receiver->phase = PHASE_OPENING;
-    if (receiver->asked.kind != UPLOAD_CHUNK && receiver->asked.kind != UPLOAD_CANCEL) {
+    receiver->visit.cancels = receiver->asked.kind == UPLOAD_CANCEL;
+    receiver->phase = receiver->visit.cancels ? PHASE_ENDING : PHASE_OPENING;
+    if (receiver->asked.kind != UPLOAD_CHUNK && !receiver->visit.cancels)
         refuse(receiver, 400, "The request is not a chunk of a resumable upload. Check its Content-Range.");
-    } else if (!upload_visit(service_of(receiver)->uploader, id, receiver->exchange->request, &receiver->visit)) {
+    else if (!upload_visit(service_of(receiver)->uploader, id, receiver->exchange->request, &receiver->visit))
         refuse(receiver, 410, "gcscache no longer has this upload. Start the upload again.");
-    } else if (receiver->asked.kind == UPLOAD_CANCEL) {
-        upload_cancel(&receiver->visit, 499, "The upload was cancelled.");
-        receiver->phase = PHASE_ENDING;
-    }
 }
 
 static uint64_t body_size_of(const Request *request)

@@ -13,6 +13,8 @@
 #define SMALLEST_PART (5 * MIB) /* That GCS allows. */
 #define ID_DIGITS 32
 #define STAGING_DIGITS 16 /* The rest of the id stays secret, since it is the session's credential. */
+#define GENERATION_UNKNOWN UINT64_MAX
+#define CANCELLED "The upload was cancelled."
 
 typedef struct StagedPart {
     ParallelUpload *upload;
@@ -37,7 +39,9 @@ typedef enum UploadStage {
     UPLOAD_RECEIVING,
     UPLOAD_COMPLETING,
     UPLOAD_CHECKING,
+    UPLOAD_LOOKING, /* At the version to be replaced, lest it be taken for the new one if a reply is lost. */
     UPLOAD_COMPOSING,
+    UPLOAD_WITHDRAWING, /* Only if cancelled in doubt: deleting the staged object settles whether it is composed. */
     UPLOAD_CONFIRMING,
     UPLOAD_ABORTING, /* From here on the outcome is known. */
     UPLOAD_DELETING,
@@ -82,9 +86,11 @@ struct ParallelUpload {
 
     char *multipart_id;
     uint64_t staged_generation;
-    bool is_in_doubt;   /* A compose may have taken effect. */
-    bool has_rechecked; /* After a refusal that such a compose may have caused. */
-    bool is_writing;    /* Between cache_write_begin() and cache_write_end(). */
+    uint64_t old_generation; /* Of the real name before any compose: 0 if there was none, or GENERATION_UNKNOWN. */
+    bool is_withdrawn;       /* Cancelled while in doubt. */
+    bool is_in_doubt;        /* A compose may have taken effect. */
+    bool has_rechecked;      /* After a refusal that such a compose may have caused. */
+    bool is_writing;         /* Between cache_write_begin() and cache_write_end(). */
     ObjectInfo committed;
 
     int directory;       /* Its own under the state directory, locked; or -1. */

@@ -115,10 +115,11 @@ int journal_park(ParallelUpload *upload)
         count++;
 
     json_auto_t *json =
-        json_pack("{so sO sI sI sI sI sb sb sb}", "plan", plan_to_json(&upload->plan), "etags", upload->etags,
+        json_pack("{so sO sI sI sI sI sb sb sb sI sI}", "plan", plan_to_json(&upload->plan), "etags", upload->etags,
                   "part_size", (json_int_t)upload->part_size, "size", (json_int_t)upload->size, "crc32c",
                   (json_int_t)upload->crc, "parts", (json_int_t)count, "is_sealed", upload->is_sealed, "is_complete",
-                  upload->stage > UPLOAD_COMPLETING, "is_in_doubt", upload->is_in_doubt);
+                  upload->stage > UPLOAD_COMPLETING, "is_in_doubt", upload->is_in_doubt, "old_generation",
+                  (json_int_t)upload->old_generation, "staged_generation", (json_int_t)upload->staged_generation);
     int r = write_file(upload, "parked", json);
     if (r < 0)
         return r;
@@ -189,13 +190,14 @@ static bool load_session(ParallelUpload *upload)
     _cleanup_(fclosep) FILE *file = open_file(upload, "parked", false);
     json_auto_t *json = read_json(file);
     json_t *plan, *etags;
-    json_int_t part_size, size, crc, count;
+    json_int_t part_size, size, crc, count, old_generation, staged_generation;
     int is_sealed, is_complete, is_in_doubt;
     struct stat status;
 
-    if (json_unpack(json, "{so so sI sI sI sI sb sb sb}", "plan", &plan, "etags", &etags, "part_size", &part_size,
+    if (json_unpack(json, "{so so sI sI sI sI sb sb sb sI sI}", "plan", &plan, "etags", &etags, "part_size", &part_size,
                     "size", &size, "crc32c", &crc, "parts", &count, "is_sealed", &is_sealed, "is_complete",
-                    &is_complete, "is_in_doubt", &is_in_doubt) < 0 ||
+                    &is_complete, "is_in_doubt", &is_in_doubt, "old_generation", &old_generation, "staged_generation",
+                    &staged_generation) < 0 ||
         (uint64_t)part_size < SMALLEST_PART || (uint64_t)part_size > LARGEST_PART || part_size % SCRATCH_BYTES != 0 ||
         json_array_size(etags) > UPLOAD_PARTS_MOST || (uint64_t)count > json_array_size(etags) ||
         (is_complete && count > 0) || fstat(fileno(file), &status) < 0 || !plan_from_json(plan, &upload->plan))
@@ -208,6 +210,8 @@ static bool load_session(ParallelUpload *upload)
     upload->crc = (uint32_t)crc;
     upload->is_sealed = is_sealed;
     upload->is_in_doubt = is_in_doubt;
+    upload->old_generation = (uint64_t)old_generation;
+    upload->staged_generation = (uint64_t)staged_generation;
     upload->stage = is_complete ? UPLOAD_CHECKING : UPLOAD_RECEIVING;
     upload->is_parked = true;
     upload->parked_count = (size_t)count;

@@ -183,6 +183,23 @@ bool plan_accepts_crc32c(const UploadPlan *plan, uint32_t crc)
     return isempty(text) || (object_crc32c_parse(text, strlen(text), &stated) && stated == crc);
 }
 
+bool plan_could_have_made(const UploadPlan *plan, const json_t *resource)
+{
+    json_t *wanted = json_object_get(plan->resource, "metadata"), *found = json_object_get(resource, "metadata"),
+           *value;
+    const char *key;
+    size_t count = 0;
+
+    json_object_foreach (wanted, key, value) {
+        if (json_is_null(value))
+            continue;
+        if (!json_equal(value, json_object_get(found, key)))
+            return false;
+        count++;
+    }
+    return count == json_object_size(found) && json_object_get(resource, "componentCount");
+}
+
 void plan_append_path(const UploadPlan *plan, Buffer *target)
 {
     buffer_printf(target, "/storage/v1/b/%.*s/o/", plan_bucket_length(plan), plan->key);
@@ -195,8 +212,10 @@ void plan_describe_compose(const UploadPlan *plan, const char *staged_name, uint
     char generation[DECIMAL_SIZE];
 
     format_number(generation, staged_generation);
-    json_auto_t *compose = json_pack("{sO s[{ss ss}] sb}", "destination", plan->resource, "sourceObjects", "name",
-                                     staged_name, "generation", generation, "deleteSourceObjects", true);
+    /* As a precondition: naming the generation would let a late compose use it even once it is noncurrent. */
+    json_auto_t *compose =
+        json_pack("{sO s[{ss s{ss}}] sb}", "destination", plan->resource, "sourceObjects", "name", staged_name,
+                  "objectPreconditions", "ifGenerationMatch", generation, "deleteSourceObjects", true);
     json_append(body, compose, false);
     plan_append_path(plan, target);
     buffer_printf(target, "/compose?prettyPrint=false%s", plan->conditions);

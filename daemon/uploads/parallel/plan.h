@@ -25,6 +25,9 @@ bool plan_add_headers(UploadPlan *plan, const Request *request);
 /* Whether the CRC32C is the one that the client has stated, if any. */
 bool plan_accepts_crc32c(const UploadPlan *plan, uint32_t crc);
 
+/* Whether the resource is that of a composite object with the plan's custom metadata. */
+bool plan_could_have_made(const UploadPlan *plan, const json_t *resource);
+
 /* The request that publishes the staged object under the real name, and deletes it. */
 void plan_describe_compose(const UploadPlan *plan, const char *staged_name, uint64_t staged_generation, Buffer *target,
                            Buffer *body);

@@ -13,6 +13,8 @@
 #define MOST_DAMAGED_TRIES 3
 
 #define START_AGAIN "Start the upload again."
+#define OUTCOME_UNKNOWN \
+    "A reply from GCS was lost, and gcscache cannot tell whether the object was committed. " START_AGAIN
 
 static char *staged_name(const ParallelUpload *upload)
 {
@@ -41,6 +43,11 @@ static void set_back(ParallelUpload *upload, int status)
 {
     upload->setback = status;
     upload_wake_visit(upload);
+}
+
+static void ask_for_token(ParallelUpload *upload)
+{
+    set_back(upload, upload->authorization ? 401 : 503);
 }
 
 void upload_end(ParallelUpload *upload, int status, const char *message)
@@ -188,7 +195,7 @@ static void judge_check(ParallelUpload *upload, const Errand *errand)
     ObjectReply staged;
 
     if (errand->status == 404 && upload->is_in_doubt) {
-        upload->stage = UPLOAD_CONFIRMING; /* Only a compose that succeeds deletes it. */
+        upload->stage = UPLOAD_CONFIRMING; /* A compose has deleted it, or else somebody has. */
     } else if (errand->status != 200) {
         end_as_refused(upload, errand);
     } else if (object_reply_parse(200, &errand->reply_headers, &staged) < 0 || staged.facts.size != upload->size ||
@@ -198,8 +205,30 @@ static void judge_check(ParallelUpload *upload, const Errand *errand)
         upload_end(upload, 410, "The parts that GCS holds do not add up to the bytes received. " START_AGAIN);
     } else {
         upload->staged_generation = staged.facts.generation;
-        upload->stage = UPLOAD_COMPOSING;
+        upload->stage = upload->is_in_doubt ? UPLOAD_COMPOSING : UPLOAD_LOOKING;
     }
+}
+
+static json_t *resource_in(const Errand *errand)
+{
+    return errand->status == 200 ? json_parse_object(errand->reply.data, errand->reply.size) : NULL;
+}
+
+static uint64_t generation_in(const Errand *errand)
+{
+    json_auto_t *resource = resource_in(errand);
+    uint64_t generation;
+
+    if (errand->status == 404)
+        return 0;
+    return parse_u64(json_member_text(resource, "generation"), &generation) ? generation : GENERATION_UNKNOWN;
+}
+
+/* An identity may write what it may not read, so a refusal does not end the upload. */
+static void judge_look(ParallelUpload *upload, const Errand *errand)
+{
+    upload->old_generation = generation_in(errand);
+    upload->stage = UPLOAD_COMPOSING;
 }
 
 static void begin_write(ParallelUpload *upload)
@@ -212,7 +241,7 @@ static void begin_write(ParallelUpload *upload)
 /* Returns false unless the reply describes an object with the upload's bytes. */
 static bool end_as_committed(ParallelUpload *upload, const Errand *errand)
 {
-    json_auto_t *resource = errand->status == 200 ? json_parse_object(errand->reply.data, errand->reply.size) : NULL;
+    json_auto_t *resource = resource_in(errand);
     ResourceFacts facts;
     const ObjectFacts *object = &facts.object;
 
@@ -240,7 +269,7 @@ static void judge_compose(ParallelUpload *upload, const Errand *errand)
     upload_end_write(upload, NULL);
 
     if (errand->status == 401) {
-        set_back(upload, upload->authorization ? 401 : 503);
+        ask_for_token(upload);
     } else if (!is_refusal) {
         upload->stage = UPLOAD_CHECKING;
         if (retry_after_failure(&upload->retry, true, &pause))
@@ -255,6 +284,32 @@ static void judge_compose(ParallelUpload *upload, const Errand *errand)
         upload_end(upload, errand->status,
                    json_member_text(json_object_get(error, "error"), "message") ?: "GCS has refused the object.");
     }
+}
+
+static void judge_withdrawal(ParallelUpload *upload, const Errand *errand)
+{
+    if (errand->status < 300)
+        upload_end(upload, 499, CANCELLED);
+    else if (errand->status == 404)
+        upload->stage = UPLOAD_CONFIRMING;
+    else
+        upload_end(upload, 410, OUTCOME_UNKNOWN);
+}
+
+/* The staged object is gone. Size and CRC32C alone would not show that the compose took it: a job may save the same
+ * bytes twice, and all files that end in their own CRC32C have the same one. */
+static void judge_confirmation(ParallelUpload *upload, const Errand *errand)
+{
+    json_auto_t *resource = resource_in(errand);
+    uint64_t generation = generation_in(errand);
+    bool can_tell = generation != GENERATION_UNKNOWN && upload->old_generation != GENERATION_UNKNOWN;
+
+    if (can_tell && generation == upload->old_generation && upload->is_withdrawn)
+        upload_end(upload, 499, CANCELLED);
+    else if (can_tell && generation == upload->old_generation)
+        upload_end(upload, 410, "The object is not in GCS, and its parts have been deleted. " START_AGAIN);
+    else if (!can_tell || !plan_could_have_made(&upload->plan, resource) || !end_as_committed(upload, errand))
+        upload_end(upload, 410, OUTCOME_UNKNOWN);
 }
 
 static void judge_cleaning(ParallelUpload *upload, const Errand *errand)
@@ -281,6 +336,8 @@ static void judge(ParallelUpload *upload, const Errand *errand)
         judge_compose(upload, errand);
     else if (upload_has_ended(upload))
         judge_cleaning(upload, errand);
+    else if (errand->status == 401 && !errand->may_become_daemon)
+        ask_for_token(upload);
     else if (is_passing_failure(errand))
         set_back(upload, 503);
     else if (upload->stage == UPLOAD_CHECKING)
@@ -289,8 +346,12 @@ static void judge(ParallelUpload *upload, const Errand *errand)
         upload->stage = UPLOAD_CHECKING; /* A 404 may answer a repeat. */
     else if (upload->stage == UPLOAD_COMPLETING)
         end_as_refused(upload, errand);
-    else if (!end_as_committed(upload, errand))
-        upload_end(upload, 410, "The object is not in GCS, or has been replaced already. " START_AGAIN);
+    else if (upload->stage == UPLOAD_LOOKING)
+        judge_look(upload, errand);
+    else if (upload->stage == UPLOAD_WITHDRAWING)
+        judge_withdrawal(upload, errand);
+    else
+        judge_confirmation(upload, errand);
 }
 
 static void on_step_done(Errand *errand)
@@ -343,10 +404,14 @@ static const char *describe_step(ParallelUpload *upload, Errand *errand)
         begin_write(upload);
         return "POST";
     }
+    case UPLOAD_LOOKING:
     case UPLOAD_CONFIRMING:
         plan_append_path(&upload->plan, &errand->target);
         errand->is_repeatable = true;
         return "GET";
+    case UPLOAD_WITHDRAWING:
+        address_staged(upload, errand); /* By name alone: under versioning, its generation outlives a compose. */
+        return "DELETE";
     case UPLOAD_ABORTING:
         address_multipart(upload, errand);
         return "DELETE";
@@ -430,13 +495,27 @@ static void make_progress(ParallelUpload *upload)
         send_parts(upload);
 }
 
+/* A 499 tells a session's client that nothing was committed, so it has to wait until that is known. Meanwhile the
+ * session stays open: GCS may fail, and the client ask again. */
+static void heed_cancellation(ParallelUpload *upload)
+{
+    if (!upload->is_in_doubt || !upload->plan.is_resumable || upload->cancellation.status != 499) {
+        upload_end(upload, upload->cancellation.status, upload->cancellation.message);
+        return;
+    }
+    upload->cancellation = (Refusal){0};
+    upload->setback = 0;
+    upload->is_withdrawn = true;
+    upload->stage = MAX(upload->stage, UPLOAD_WITHDRAWING);
+}
+
 void upload_advance(ParallelUpload *upload)
 {
     if (errand_is_under_way(&upload->errand) || timer_is_running(&upload->pause))
         return;
 
     if (!upload_has_ended(upload) && upload->cancellation.status != 0)
-        upload_end(upload, upload->cancellation.status, upload->cancellation.message);
+        heed_cancellation(upload);
     if (!upload_has_ended(upload)) {
         if (upload->setback != 0 || upload->uploader->is_halted || (upload->is_parked && !upload->visit))
             return;

@@ -20,6 +20,7 @@ ParallelUpload *upload_new(Uploader *uploader, const char *id)
                  random_u64());
     upload->uploader = uploader;
     upload->directory = -1;
+    upload->old_generation = GENERATION_UNKNOWN;
     upload->etags = json_array();
     upload->touched_at = clock_now();
     TAILQ_INIT(&upload->full);
@@ -84,6 +85,13 @@ void upload_end_write(ParallelUpload *upload, Lane *lane)
     upload->is_writing = false;
 }
 
+static void cancel(ParallelUpload *upload, int status, const char *message)
+{
+    if (upload->cancellation.status == 0)
+        upload->cancellation = (Refusal){status, message};
+    upload_nudge(upload);
+}
+
 static void arrive(ParallelUpload *upload, const Request *request, Visit *visit)
 {
     LOCK_SCOPE(&upload->lock);
@@ -99,6 +107,9 @@ static void arrive(ParallelUpload *upload, const Request *request, Visit *visit)
         free(upload->authorization);
         upload->authorization = xstrdup(request_header(request, "Authorization"));
     }
+    /* Under the same lock, or the arrival could set off the commit that it is meant to prevent. */
+    if (visit->cancels)
+        cancel(upload, 499, CANCELLED);
     upload_nudge(upload);
 }
 
@@ -151,13 +162,6 @@ bool upload_visit(Uploader *uploader, const char *id, const Request *request, Vi
     if (upload)
         arrive(upload, request, visit);
     return upload;
-}
-
-static void cancel(ParallelUpload *upload, int status, const char *message)
-{
-    if (upload->cancellation.status == 0)
-        upload->cancellation = (Refusal){status, message};
-    upload_nudge(upload);
 }
 
 static void depart(ParallelUpload *upload, const Visit *visit)
@@ -271,16 +275,23 @@ VisitResult upload_write(Visit *visit, uint64_t offset, const void *data, size_t
     return VISIT_OPEN;
 }
 
-void upload_seal(Visit *visit, const Request *request)
+void upload_expect_end(Visit *visit, const Request *request)
+{
+    ParallelUpload *upload = visit->upload;
+    LOCK_SCOPE(&upload->lock);
+
+    if (upload->visit == visit && !upload->is_sealed && !plan_add_headers(&upload->plan, request))
+        cancel(upload, 400,
+               "An MD5 cannot be checked under parallel-upload. Use CRC32C, or state the MD5 at the start.");
+}
+
+void upload_seal(Visit *visit)
 {
     ParallelUpload *upload = visit->upload;
     LOCK_SCOPE(&upload->lock);
 
     if (assess(upload, visit) != VISIT_OPEN) {
         visit->is_waiting = false;
-    } else if (!plan_add_headers(&upload->plan, request)) {
-        cancel(upload, 400,
-               "An MD5 cannot be checked under parallel-upload. Use CRC32C, or state the MD5 at the start.");
     } else if (!plan_accepts_crc32c(&upload->plan, upload->crc)) {
         cancel(upload, 400, "The provided CRC32C does not match that of the bytes received.");
     } else {
@@ -290,13 +301,6 @@ void upload_seal(Visit *visit, const Request *request)
         upload->is_sealed = true;
         upload_nudge(upload);
     }
-}
-
-void upload_cancel(Visit *visit, int status, const char *message)
-{
-    LOCK_SCOPE(&visit->upload->lock);
-
-    cancel(visit->upload, status, message);
 }
 
 void upload_reply(Visit *visit, const Request *request, const char *host, Reply *reply)

@@ -16,6 +16,7 @@ typedef struct Visit {
     Lane *lane;
     Task waiter; /* Posted once after each VISIT_WAIT. */
     bool is_waiting;
+    bool cancels; /* Ends the session with a 499, unless it turns out to be committed. */
 } Visit;
 
 typedef enum VisitResult {
@@ -41,11 +42,12 @@ VisitResult upload_check(Visit *visit, uint64_t *ret_size, uint64_t *ret_length)
 /* The offset is at most the upload's size, and bytes that it has already are skipped. If open, it has taken some. */
 VisitResult upload_write(Visit *visit, uint64_t offset, const void *data, size_t size, size_t *ret_taken);
 
-/* It has all its bytes, and is to be committed. The request is the client's last. */
-void upload_seal(Visit *visit, const Request *request);
+/* Takes the checksum and metadata of the request that is to end it. Call it before that request's bytes are written,
+ * since another may be left to seal it. */
+void upload_expect_end(Visit *visit, const Request *request);
 
-/* Ends it with this error, unless the commit is on its way. The message is static. */
-void upload_cancel(Visit *visit, int status, const char *message);
+/* It has all its bytes, and is to be committed. */
+void upload_seal(Visit *visit);
 
 /* After VISIT_OVER; fills an empty reply. */
 void upload_reply(Visit *visit, const Request *request, const char *host, Reply *reply);
