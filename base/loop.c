@@ -70,7 +70,7 @@ void loop_post(Loop *loop, Task *task, void (*run)(Task *task))
     task_post(task);
 }
 
-static Task *pop_task(TaskList *list)
+Task *task_list_pop(TaskList *list)
 {
     Task *task = STAILQ_FIRST(list);
 
@@ -81,7 +81,7 @@ static Task *pop_task(TaskList *list)
 
 void task_list_post_all(TaskList *list)
 {
-    for (Task *task; (task = pop_task(list));)
+    for (Task *task; (task = task_list_pop(list));)
         task_post(task);
 }
 
@@ -200,7 +200,7 @@ static void run_tasks(Loop *loop)
         LOCK_SCOPE(&loop->mailbox_lock);
         STAILQ_CONCAT(&due, &loop->mailbox);
     }
-    for (Task *task; (task = pop_task(&due));)
+    for (Task *task; (task = task_list_pop(&due));)
         task->run(task);
 }
 

@@ -41,6 +41,7 @@ void loop_run_once(Loop *loop, nsec_t longest_wait);
 void task_post(Task *task);
 void loop_post(Loop *loop, Task *task, void (*run)(Task *task));
 void task_list_post_all(TaskList *list);
+Task *task_list_pop(TaskList *list); /* NULL if it is empty. */
 
 /* Starting a running timer moves it; stopping a stopped one does nothing. */
 void timer_start(Loop *loop, Timer *timer, nsec_t delay, void (*expired)(Timer *timer));

@@ -48,12 +48,9 @@ struct IoQueue {
 
 static IoOperation *pop(TaskList *list)
 {
-    Task *task = STAILQ_FIRST(list);
+    Task *task = task_list_pop(list);
 
-    if (!task)
-        return NULL;
-    STAILQ_REMOVE_HEAD(list, link);
-    return CONTAINER_OF(task, IoOperation, task);
+    return task ? CONTAINER_OF(task, IoOperation, task) : NULL;
 }
 
 static void hand_to_ring(IoQueue *queue, IoOperation *operation)
