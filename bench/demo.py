@@ -117,7 +117,7 @@ def compare(bucket: Bucket, daemon: Daemon, samples: list[Sample]) -> None:
             raise Failure(f"{differing[0]!r} differs from its direct read. Did it change meanwhile?")
 
     print(f"\nEach epoch read the same {direct.bytes / MIB:.1f} MiB, with the same checksums.")
-    print("For your own job, start `build/gcscache serve` and set STORAGE_EMULATOR_HOST=http://localhost:7427")
+    print("For your own job: build/gcscache run --serve -- python train.py")
 
 
 def demonstrate(arguments: argparse.Namespace, closing: contextlib.ExitStack) -> None:
