@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 
 _printf_(1, 2) static Figure figure(const char *format, ...)
 {
@@ -67,4 +68,11 @@ Figure figure_percent(double part, double whole)
     if (whole <= 0)
         return figure("-");
     return part >= whole ? figure("100%%") : figure("%.1f%%", MIN(100 * part / whole, 99.9));
+}
+
+size_t terminal_columns(int fd, size_t fallback)
+{
+    struct winsize window;
+
+    return ioctl(fd, TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col : fallback;
 }

@@ -73,10 +73,11 @@ static int plan(const Options *options, bool expire, Variables *changes)
     if (state == REMOTE_UP) {
         variables_plan(url, options->except, changes);
     } else if (options->require) {
-        log_error("%s; start one with gcscache serve, or name another with --daemon", reason);
+        log_error("%s" REMOTE_ADVICE, reason);
         return EXIT_FAILURE;
     } else if (state == REMOTE_DOWN) {
-        log_warning("%s; clients will use GCS directly, without the cache", reason);
+        log_warning("%s; clients will use GCS directly, without the cache (gcscache run --serve needs no daemon)",
+                    reason);
         variables_plan(url, LIBRARIES_ALL, changes);
     } else {
         /* A job that was meant for an emulator must not be turned loose on GCS. */

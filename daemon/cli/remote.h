@@ -3,6 +3,9 @@
 #include "base/clock.h"
 #include "base/util.h"
 
+/* Follows the reason why no daemon answers. */
+#define REMOTE_ADVICE "; start one with systemctl start gcscache or gcscache serve, or name another with --daemon"
+
 typedef enum RemoteState {
     REMOTE_UP,
     REMOTE_DOWN,    /* Or unwilling to serve this user. */

@@ -3,6 +3,8 @@
 #include <stdio.h>
 
 #include "daemon/cli/format.h"
+#include "daemon/cli/remote.h"
+#include "daemon/cli/warm/progress.h"
 #include "daemon/usage/usage.h"
 #include "upstream/probe.h"
 
@@ -30,7 +32,7 @@ json_t *report_fetch(const char *url, const char *target, char **ret_reason)
     _cleanup_free_ char *whole = xasprintf("%s%s", url, target);
 
     if (probe_call("GET", whole, strchr(target, '?') ? CALL_TIMEOUT : STATUS_TIMEOUT, &reply) < 0) {
-        *ret_reason = xasprintf("the daemon does not answer at %s (%s)", url, reply.failure);
+        *ret_reason = xasprintf("the daemon does not answer at %s (%s)" REMOTE_ADVICE, url, reply.failure);
         return NULL;
     }
 
@@ -40,6 +42,15 @@ json_t *report_fetch(const char *url, const char *target, char **ret_reason)
         return json_incref(value);
     *ret_reason = xasprintf("%s answered HTTP %ld: %s", url, reply.status, message ?: "is it gcscache?");
     return NULL;
+}
+
+void report_add_warms(const char *url, json_t *status)
+{
+    _cleanup_free_ char *reason = NULL;
+    json_auto_t *warms = report_fetch(url, "/_gcscache/warm", &reason);
+
+    if (warms)
+        json_object_set(status, "warms", json_object_get(warms, "jobs"));
 }
 
 static const char *text_in(const json_t *object, const char *key)
@@ -134,14 +145,17 @@ static void format_traffic(const View *view)
 {
     Totals all = sum_rows(view, NULL, NULL);
     double hits = counted(view, "read_hits_total"), reads = hits + counted(view, "read_misses_total");
-    double ahead = counted(view, "read_ahead_bytes_total");
+    double ahead = counted(view, "read_ahead_bytes_total"), connections = MAX(gauge(view, "connections_open") - 1, 0);
     Buffer *out = view->out;
 
-    buffer_printf(out, "Requests    %s, errors %s; %s connections open\n", flow(view, figure_count, all.requests).text,
-                  flow(view, figure_count, all.errors).text,
-                  figure_count(MAX(gauge(view, "connections_open") - 1, 0)).text);
-    buffer_printf(out, "Hit ratio   %s of reads, %s of bytes\n", figure_percent(hits, reads).text,
-                  figure_percent(all.ram + all.disk, served(&all)).text);
+    buffer_printf(out, "Requests    %s, errors %s; %s connection%s open\n", flow(view, figure_count, all.requests).text,
+                  flow(view, figure_count, all.errors).text, figure_count(connections).text,
+                  connections == 1 ? "" : "s");
+    if (reads == 0 && served(&all) == 0)
+        buffer_append_text(out, "Hit ratio   -\n");
+    else
+        buffer_printf(out, "Hit ratio   %s of reads, %s of bytes\n", figure_percent(hits, reads).text,
+                      figure_percent(all.ram + all.disk, served(&all)).text);
     buffer_printf(out, "Served      %s: RAM %s, disk %s, GCS %s\n", flow(view, figure_bytes, served(&all)).text,
                   flow(view, figure_bytes, all.ram).text, flow(view, figure_bytes, all.disk).text,
                   flow(view, figure_bytes, all.gcs).text);
@@ -183,11 +197,34 @@ static void format_room(const View *view)
     }
 }
 
+/* One line at most, so that it fits on the screen of `top`. */
+static void format_warms(const View *view)
+{
+    const json_t *jobs = json_object_get(view->now, "warms"), *job, *first = NULL;
+    size_t index, count = 0;
+
+    json_array_foreach (jobs, index, job)
+        if (streq(text_in(job, "state"), "running") && count++ == 0)
+            first = job;
+    if (!first)
+        return;
+    buffer_append_text(view->out, "Warming     ");
+    progress_append_amounts(view->out, first);
+    if (count > 1)
+        buffer_printf(view->out, "; and %zu more", count - 1);
+    buffer_append_char(view->out, '\n');
+}
+
 static void format_savings(const View *view)
 {
     const json_t *saved = json_object_get(view->now, "saved");
     double dollars = number_in(saved, "dollars"), size = dollars < 0 ? -dollars : dollars;
 
+    if (number_in(saved, "bytes") < 0) {
+        buffer_printf(view->out, "Saved       nothing yet: %s more fetched than clients have read\n",
+                      figure_bytes(-number_in(saved, "bytes")).text);
+        return;
+    }
     buffer_printf(view->out, "Saved       %s reads, %s listings and %s: about %s$%.2f\n",
                   figure_count(number_in(saved, "gets")).text, figure_count(number_in(saved, "listings")).text,
                   figure_bytes(number_in(saved, "bytes")).text, dollars <= -0.005 ? "-" : "", size);
@@ -279,6 +316,7 @@ void report_format(const char *url, const json_t *status, const json_t *earlier,
     }
     format_traffic(&view);
     format_room(&view);
+    format_warms(&view);
     format_savings(&view);
     format_table(&view, "bucket", "BUCKET", most_rows);
     format_table(&view, "rule", "RULE", most_rows);

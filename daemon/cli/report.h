@@ -7,6 +7,9 @@
 /* Returns a new reference to the JSON object at that path and query, or NULL with a sentence in *ret_reason. */
 json_t *report_fetch(const char *url, const char *target, char **ret_reason);
 
+/* Adds the daemon's warms to its status, for report_format() to show. */
+void report_add_warms(const char *url, json_t *status);
+
 /* Totals since the daemon's start; or, given an earlier status of the same run, rates since then.
  * Each table gets at most that many rows. */
 void report_format(const char *url, const json_t *status, const json_t *earlier, size_t most_rows, Buffer *out);

@@ -98,6 +98,7 @@ static int show(const char *url, const char *prefix, bool wants_json)
     } else if (prefix) {
         format_prefix(prefix, shown, &out);
     } else {
+        report_add_warms(url, status);
         report_format(url, status, NULL, TABLE_ROWS_MAX, &out);
     }
     return print_buffer(&out);

@@ -13,7 +13,7 @@
 #define STATUS_TARGET "/_gcscache/status"
 #define FIRST_INTERVAL (250 * MILLISECOND)
 #define PLAIN_TABLE_ROWS 10
-#define LINES_BESIDE_TABLE_ROWS 19
+#define LINES_BESIDE_TABLE_ROWS 20
 
 /* The alternate screen, no cursor, and no wrapping of long lines. */
 #define ENTER_SCREEN "\033[?1049h\033[?25l\033[?7l"
@@ -147,6 +147,7 @@ static void format_next(const Screen *screen, const char *url, json_t **earlier,
             *earlier && json_equal(json_object_get(status, "started"), json_object_get(*earlier, "started"));
         json_auto_t *nothing = json_object();
 
+        report_add_warms(url, status);
         report_format(url, status, is_same_run ? *earlier : nothing,
                       screen->is_terminal ? spare_lines / 3 : PLAIN_TABLE_ROWS, out);
         json_decref(*earlier);

@@ -1,13 +1,17 @@
 """`gcscache doctor` names what is wrong, and what to do about it."""
 
+import contextlib
 import errno
 import json
 import os
+import pty
 import re
 import socket
 import ssl
+import subprocess
 import sys
 import tempfile
+import termios
 import threading
 from http.client import IncompleteRead
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -134,6 +138,23 @@ def test_sound_set_up(gcs, cache, doctor):
     # Where the tests keep their files is not up to them.
     assert not [line for line in found.lines if line.startswith("warning") and not re.search("cache in|uring", line)]
     assert {request.operation for request in gcs.requests()} == {"list", "stat", "bucket"}
+
+
+def test_advice_fits_a_narrow_terminal(gcscache, cache, tools):
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 60))
+    command = gcscache.command("doctor", "--daemon", cache.url)
+    shown = b""
+
+    with subprocess.Popen(command, env=gcscache.environment({"PATH": str(tools)}), stdout=terminal):
+        os.close(terminal)
+        with contextlib.suppress(OSError):  # how a terminal reports its end
+            while piece := os.read(screen, 4096):
+                shown += piece
+    os.close(screen)
+
+    # A path is never broken.
+    assert 50 < max(len(line) for line in shown.splitlines() if b"/cache" not in line) <= 60
 
 
 def test_daemon_that_is_down_or_something_else(gcs, doctor, tools):

@@ -11,7 +11,8 @@ import termios
 import pytest
 
 from tests.origin import VM_IDENTITY
-from tests.support import MIB, Client
+from tests.support import MIB, Client, put_unnumbered, wait_until
+from tests.support.warming import wait_for_warms, warm
 
 
 def words_after(title, output):
@@ -36,6 +37,22 @@ def test_status_tells_where_the_bytes_came_from_and_what_that_saved(gcs, make_ca
     for label in ["sets", "gcsfs"]:
         assert words_after(label, result.stdout).startswith("4 75.0% 3.00 MiB 0 B 1.00 MiB 0 B")
     assert json.loads(cache.command("status", "--json").stdout)["saved"]["bytes"] == 3 * MIB
+
+
+def test_warm_shows_while_it_runs_and_saves_nothing_by_itself(gcs, cache):
+    last = put_unnumbered(gcs, 4, MIB)[-1]
+
+    with gcs.hold_next_response(path=last.path, operation="read"):
+        warm(cache, "--detach", "gs://data/")
+        wait_until(lambda: "3 of 4" in warm(cache, "--list").stdout)
+        for command in (["status"], ["top", "--count=1", "--interval=10ms"]):
+            assert words_after("Warming", cache.command(*command).stdout) == "3.00 MiB of 4.00 MiB, 3 of 4 objects"
+    wait_for_warms(cache)
+
+    output = cache.command("status").stdout
+    assert "Warming" not in output
+    assert words_after("Hit ratio", output) == "-"
+    assert words_after("Saved", output) == "nothing yet: 4.00 MiB more fetched than clients have read"
 
 
 def test_status_of_a_prefix_compares_the_disk_with_gcs(gcs, cache):
@@ -89,7 +106,7 @@ def test_without_a_daemon_they_fail_in_one_line(make_cache, command):
     result = make_cache(start=False).command(command)
 
     assert (result.returncode, result.stdout) == (1, "")
-    assert re.fullmatch(r"gcscache: the daemon does not answer at .*\n", result.stderr)
+    assert re.fullmatch(r"gcscache: the daemon does not answer at .*; start one with .*\n", result.stderr)
 
 
 def skip_until(pattern, stream):

@@ -351,6 +351,36 @@ def test_terminal_gets_a_bar_and_an_interrupt_cancels(gcs, cache, gcscache):
     assert [job["state"] for job in wait_for_warms(cache)] == ["cancelled"]
 
 
+def test_detaching_explains_the_id_only_to_a_terminal(gcs, cache, gcscache):
+    gcs.put("data/x", b"x")
+    screen, terminal = pty.openpty()
+    command = gcscache.command("warm", "--daemon", cache.url, "--detach", "gs://data/")
+
+    with gcs.hold_next_response(operation="read"):
+        assert warm(cache, "--detach", "gs://data/").stderr == ""
+        assert subprocess.check_output(command, env=gcscache.environment(), stderr=terminal).strip().isdigit()
+
+    assert b"gcscache top" in os.read(screen, 4096)
+    os.close(screen)
+    os.close(terminal)
+
+
+@pytest.mark.slow  # The first line comes after 10 s.
+def test_progress_is_plain_lines_without_a_terminal(gcs, cache, gcscache):
+    last = put_unnumbered(gcs, 4, MIB)[-1]
+    command = gcscache.command("warm", "--daemon", cache.url, "gs://data/")
+
+    with (
+        gcs.hold_next_response(path=last.path, operation="read") as gate,
+        subprocess.Popen(command, env=gcscache.environment(), stderr=subprocess.PIPE, text=True) as process,
+    ):
+        line = process.stderr.readline()
+        gate.open()
+
+    assert re.fullmatch(r"3\.00 MiB of 4\.00 MiB, 3 of 4 objects, [\w. ]+/s(, [\w. ]+ left)?\n", line)
+    assert process.returncode == 0
+
+
 @pytest.mark.concurrent
 def test_daemon_stops_cleanly_in_the_middle_and_the_command_fails(gcs, cache, background):
     put_unnumbered(gcs, 20, 5 * MIB)

@@ -2,8 +2,10 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "daemon/cli/command.h"
+#include "daemon/cli/format.h"
 
 #define LABEL_WIDTH 9
 #define LINE_WIDTH 100
@@ -19,13 +21,13 @@ static size_t word_length(const char *text)
 
 static void append_wrapped(Buffer *out, const char *label, const char *text)
 {
-    size_t column = LABEL_WIDTH;
+    size_t column = LABEL_WIDTH, width = MIN(terminal_columns(STDOUT_FILENO, LINE_WIDTH), LINE_WIDTH);
 
     buffer_printf(out, "%-*s", LABEL_WIDTH, label);
     while (*text) {
         size_t length = word_length(text);
 
-        if (*text == ' ' && column + length > LINE_WIDTH) {
+        if (*text == ' ' && column + length > width) {
             buffer_printf(out, "\n%*s", LABEL_WIDTH, "");
             column = LABEL_WIDTH;
             text++;

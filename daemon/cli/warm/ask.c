@@ -17,7 +17,7 @@ int ask_find_daemon(const char *flag, nsec_t wait, char **ret_url)
     if (!url)
         return EXIT_USAGE;
     if (remote_wait(url, wait, false, &reason) != REMOTE_UP) {
-        log_error("%s; start one with gcscache serve, or name another with --daemon", reason);
+        log_error("%s" REMOTE_ADVICE, reason);
         return EXIT_FAILURE;
     }
     *ret_url = TAKE_PTR(url);

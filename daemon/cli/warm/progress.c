@@ -1,7 +1,6 @@
 #include "daemon/cli/warm/progress.h"
 
 #include <stdio.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "daemon/cli/format.h"
@@ -69,18 +68,11 @@ static void append_pace(Buffer *out, const Progress *progress, const json_t *job
         buffer_printf(out, ", %s left", figure_seconds(MAX(left / progress->rate, 1)).text);
 }
 
-static size_t terminal_columns(void)
-{
-    struct winsize window;
-
-    return ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 0 ? window.ws_col : USUAL_COLUMNS;
-}
-
 static void draw_bar(Progress *progress, const json_t *job)
 {
     _cleanup_(buffer_clear) Buffer line = {0};
     double share = MIN(number_in(job, "cached_bytes") / MAX(goal_of(job), 1), 1);
-    size_t columns = terminal_columns(), bar = MIN(columns / 4, BAR_COLUMNS);
+    size_t columns = terminal_columns(STDERR_FILENO, USUAL_COLUMNS), bar = MIN(columns / 4, BAR_COLUMNS);
 
     buffer_append_char(&line, '[');
     for (size_t i = 0; i < bar; i++)

@@ -116,10 +116,12 @@ static int conclude(const Follower *follower, const json_t *job)
     return failed > 0 || !streq(state, "done") ? EXIT_FAILURE : status;
 }
 
-static int detach(const json_t *job)
+static int detach(const Follower *follower, const json_t *job)
 {
     _cleanup_(buffer_clear) Buffer out = {0};
 
+    if (follower->progress.is_terminal && streq(text_in(job, "state"), "running"))
+        log_info("the warm goes on in the daemon, and gcscache top shows it; its id, for --cancel, is:");
     buffer_printf(&out, "%.0f\n", number_in(job, "id"));
 
     int status = print_buffer(&out);
@@ -157,7 +159,7 @@ static int follow(Follower *follower, bool detaches)
         warn_once_if_too_large(follower, job);
         show_new_failures(follower, job);
         if (detaches && (json_is_true(json_object_get(job, "counted")) || elapsed > COUNT_PATIENCE))
-            return detach(job);
+            return detach(follower, job);
         if (!streq(text_in(job, "state"), "running")) {
             progress_erase(&follower->progress);
             return conclude(follower, job);
