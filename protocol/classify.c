@@ -240,6 +240,15 @@ static RequestKind kind_of_read(const Request *request)
     return request->segment_count == 1 && streq(request->segments[0], "o") ? REQUEST_LISTING : REQUEST_OTHER;
 }
 
+/* Where a POST belongs to an upload of another kind, the type is that of the object. */
+static bool is_form_upload(const Request *request)
+{
+    return request->api == API_XML && streq(request->method, "POST") &&
+           startswith_no_case(request_header(request, "Content-Type") ?: "", "multipart/form-data") &&
+           !request_header(request, "x-goog-resumable") && !request_query(request, "uploads") &&
+           !request_query(request, "uploadId");
+}
+
 void request_classify(Request *request)
 {
     request->is_head = streq(request->method, "HEAD");
@@ -252,6 +261,7 @@ void request_classify(Request *request)
         is_plain &= read_parameter(request, request->parameters[i].name, request->parameters[i].value);
     for (size_t i = 0; i < request->headers.count; i++)
         is_plain &= read_header(request, request->headers.items[i].name, request->headers.items[i].value);
+    request->is_signed |= is_form_upload(request);
 
     if (request->route == ROUTE_OWN)
         request->kind = REQUEST_OWN;

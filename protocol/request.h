@@ -67,7 +67,7 @@ typedef struct Request {
     bool is_head;
     bool only_reads; /* By its method and any override. For a batch, see changes.h. */
     bool has_token;  /* A bearer token that is not empty. */
-    bool is_signed;  /* A signed URL, or any Authorization but a bearer token. */
+    bool is_signed;  /* A signed URL, a form upload, or any Authorization but a bearer token. */
     bool has_encryption_key;
     bool has_dot_segments; /* "." or ".." between raw slashes, which a server on the way may collapse. */
 

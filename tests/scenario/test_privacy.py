@@ -136,6 +136,29 @@ def test_signed_request_goes_as_it_is_and_shares_nothing(gcs, cache, credentials
     assert_not_on_disk(cache, SECRET, SIGNATURE.encode())
 
 
+@pytest.mark.parametrize("target", ["/data", "/data/", "/data/cached"])
+def test_form_upload_goes_as_it_is_since_its_policy_signs_it(gcs, cache, target):
+    fields = {"key": "cached", "policy": "e30=", "x-goog-signature": SIGNATURE, "file": "new"}
+    parts = (f'--edge\r\nContent-Disposition: form-data; name="{name}"\r\n\r\n{fields[name]}\r\n' for name in fields)
+    form = "".join([*parts, "--edge--\r\n"]).encode()
+    cache.verify(gcs.put("data/cached", b"cached"))
+    stored = gcs.put("data/cached", b"new")  # The origin takes no forms, so this stands for the outcome.
+
+    cache.request("POST", target, form, {"Content-Type": "Multipart/Form-Data; boundary=edge"})
+
+    (request,) = gcs.requests("POST")
+    assert (request.target, request.headers.get("authorization")) == (target, "")
+    cache.verify(stored)
+
+
+def test_object_whose_type_is_that_of_a_form_is_still_written_as_the_daemon(gcs, cache):
+    content_type = {"Content-Type": "multipart/form-data; boundary=edge"}
+
+    assert cache.request("PUT", "/data/saved", b"form", content_type).status == 200
+    assert cache.request("POST", "/data/saved?uploads", b"", content_type).status == 200
+    assert cache.request("POST", "/data/saved", b"", content_type | {"x-goog-resumable": "start"}).status == 201
+
+
 def test_what_an_encryption_key_opened_is_not_shared(cache):
     key = key_headers(KEY)
     assert cache.put("data/sealed", SECRET, headers=key).status == 200
