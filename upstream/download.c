@@ -27,7 +27,10 @@ static void describe(Fetch *fetch, FetchRequest *request)
 
     headers_add(&request->headers, "Accept-Encoding", "gzip"); /* Or GCS would decompress what is stored as gzip. */
     request->is_head = download->length == 0;
-    request->expected_bytes = download->length;
+
+    /* Nothing is known of the size of a guess or of a name to warm. They go by the dozen, and most may be tiny. */
+    bool is_blind = download->generation == 0 && !fetch->options.is_awaited;
+    request->expected_bytes = is_blind ? 0 : download->length;
     if (request->is_head)
         return;
     if (download->is_suffix)

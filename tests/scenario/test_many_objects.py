@@ -32,7 +32,7 @@ def test_tiny_objects_cost_no_memory_and_no_time_at_a_restart(gcs, make_cache, c
         f" {metrics['disk_written_bytes_total'] / count:.0f} of data, {metrics['index_bytes'] / count:.0f} of index"
     )
     assert delay < 10
-    assert max(memory) <= 32 * MIB + 8 * MIB
+    assert max(memory) <= 32 * MIB
     assert metrics["disk_written_bytes_total"] < count * 1.5 * KIB
     assert {cache.verify(version) for version in versions[:: count // 300]} <= {STALE, HIT}
     assert gcs.data_bytes_sent() == 0
