@@ -14,6 +14,14 @@
 #define INDEX_PARTS 3
 #define SURVEYS_PARTS 1
 
+static void take_index(Index *index, void *context)
+{
+    Cache *cache = context;
+
+    names_set_index(cache->names, index);
+    cache->index = index;
+}
+
 int cache_open(const CacheOptions *options, Cache **ret)
 {
     uint64_t part = options->memory / 96;
@@ -42,12 +50,14 @@ int cache_open(const CacheOptions *options, Cache **ret)
     cache->io_engine = options->io_engine;
     cache->disk_timeout = options->disk_timeout;
     cache->pins = pins_new(cache);
+    disks_start_retrying(disks, take_index, cache);
     *ret = cache;
     return 0;
 }
 
 void cache_close(Cache *cache)
 {
+    disks_stop_retrying(cache->disks);
     pins_free(cache->pins);
     free(cache->quarantine);
     free(cache->series);

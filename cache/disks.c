@@ -1,10 +1,10 @@
 #include "cache/disks.h"
 
 #include <inttypes.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/thread.h"
 #include "cache/sweep.h"
 
 #define SEGMENTS_WANTED 128
@@ -14,87 +14,120 @@
 /* For the state file and the file system's own records. */
 #define DIRECTORY_OVERHEAD (64 * KIB)
 
+#define RETRY_INTERVAL SECOND
+
 typedef struct Disk {
     Directory directory;
+    const char *path;
+    dev_t first_device; /* Where the path led at the start, or 0 if that could not be told. */
     bool is_open;
-    bool is_marked_open; /* In its state file. */
-    uint64_t capacity;   /* 0 if it cannot be used. */
+    bool is_marked_open;            /* In its state file. */
+    bool is_foreign;                /* It has an unknown format, and is never tried again. */
+    uint64_t capacity;              /* 0 if it cannot be used. */
+    uint64_t last_offer;            /* The capacity that it would have had at the last retry. */
+    _Atomic uint64_t used_capacity; /* 0 until it is in service. */
 } Disk;
 
+/* What is not atomic belongs to the thread that retries, while there is one. */
 struct Disks {
     Disk disks[STORE_MOST_DISKS];
-    char *const *paths;
     size_t count;
+    CacheOptions options;
+    uint64_t index_memory;
     uint64_t segment_size;
     Store *store;
     Index *index;
     uint64_t evictions, evictions_per_sweep;
     TrustRecord earlier_trust;
     bool has_earlier_trust;
+
+    bool is_retrying; /* Failures have been logged once, and are not again. */
+    pthread_t thread;
+    IndexTaker take_index;
+    void *context;
+    Lock lock;
+    pthread_cond_t stopped;
+    bool is_stopping; /* Under the lock. */
 };
+
+static void close_directory(Disk *disk)
+{
+    if (disk->is_open)
+        directory_close(&disk->directory);
+    disk->directory = (Directory){0};
+    disk->is_open = disk->is_marked_open = false;
+    disk->capacity = 0;
+}
 
 static void close_directories(Disks *disks)
 {
     for (Disk *disk = disks->disks; disk < disks->disks + disks->count; disk++)
-        if (disk->is_open)
-            directory_close(&disk->directory);
+        close_directory(disk);
     free(disks);
 }
 
 DEFINE_CLEANUP(Disks *, close_directories)
 
-static int open_directory(Disk *disk, const char *path)
+static void give_up(const Disks *disks, Disk *disk, int error)
 {
-    int r = directory_open(path, &disk->directory);
+    if (!disks->is_retrying)
+        log_warning("cannot use cache-dir %s: %s; GCS serves its share", disk->path, strerror(-error));
+    disk->capacity = 0;
+}
+
+static int open_directory(Disk *disk)
+{
+    int r = directory_open(disk->path, &disk->directory);
+    uint64_t format = disk->directory.state.format;
 
     disk->is_open = r == 0;
-    if (r == -EIO || r == -ENOSPC || r == -EDQUOT || r == -EUCLEAN) {
-        log_warning("cannot use cache-dir %s: %s; GCS serves its share", path, strerror(-r));
-        return 0;
-    }
-    if (r == -EBUSY)
-        log_error("cache-dir %s is in use by another gcscache: stop that one, or name another directory", path);
-    else if (r < 0)
-        log_error("cannot use cache-dir %s: %s; name a directory that this user can write to", path, strerror(-r));
+    disk->is_foreign = format != 0 && format != CACHE_FORMAT;
+    if (disk->is_foreign)
+        log_warning("%s has cache format %" PRIu64 ", and this version knows only format %d: leaving it untouched and "
+                    "serving uncached; upgrade gcscache, or empty the directory",
+                    disk->path, format, CACHE_FORMAT);
     return r;
 }
 
-static dev_t device_of(const Disk *disk)
+/* Fails for a mistake of the operator's, but not for a fault of the disk. */
+static int open_at_start(const Disks *disks, Disk *disk)
 {
-    struct stat status;
+    disk->first_device = directory_device(disk->path);
 
-    return disk->is_open && fstat(disk->directory.fd, &status) == 0 ? status.st_dev : 0;
-}
-
-static bool has_unknown_format(const Disk *disk)
-{
-    return disk->directory.state.format != 0 && disk->directory.state.format != CACHE_FORMAT;
-}
-
-static uint64_t capacity_of(const Disks *disks, const Disk *disk, const CacheOptions *options)
-{
-    const Directory *directory = &disk->directory;
-
-    if (!disk->is_open)
-        return 0;
-    if (has_unknown_format(disk)) {
-        log_warning("%s has cache format %" PRIu64 ", and this version knows only format %d: leaving it untouched and "
-                    "serving uncached; upgrade gcscache, or empty the directory",
-                    directory->path, directory->state.format, CACHE_FORMAT);
+    int r = open_directory(disk);
+    if (r == -EIO || r == -ENOSPC || r == -EDQUOT || r == -EUCLEAN) {
+        give_up(disks, disk, r);
         return 0;
     }
+    if (r == -EBUSY)
+        log_error("cache-dir %s is in use by another gcscache: stop that one, or name another directory", disk->path);
+    else if (r < 0)
+        log_error("cannot use cache-dir %s: %s; name a directory that this user can write to", disk->path,
+                  strerror(-r));
+    return r;
+}
 
+static uint64_t capacity_of(const Disks *disks, const Disk *disk)
+{
+    const CacheOptions *options = &disks->options;
+    const Directory *directory = &disk->directory;
+
+    if (!disk->is_open || disk->is_foreign)
+        return 0;
+
+    /* Those in service have claimed their space already. */
     size_t sharers = 0;
-    for (size_t i = 0; i < disks->count; i++)
-        sharers += device_of(&disks->disks[i]) == device_of(disk);
+    for (const Disk *other = disks->disks; other < disks->disks + disks->count; other++)
+        sharers += other->used_capacity == 0 && other->first_device == disk->first_device;
     uint64_t taken = directory_space_taken(directory);
     uint64_t space = taken + (directory_space(directory) - taken) / MAX(sharers, 1);
 
     uint64_t wanted =
         options->size > 0 ? options->size / disks->count : (uint64_t)((double)space * options->size_percent / 100);
     if (wanted > space) {
-        log_warning("cache-size asks %" PRIu64 " MiB of %s, which has only %" PRIu64 " MiB: using 90%% of that",
-                    wanted / MIB, directory->path, space / MIB);
+        if (!disks->is_retrying)
+            log_warning("cache-size asks %" PRIu64 " MiB of %s, which has only %" PRIu64 " MiB: using 90%% of that",
+                        wanted / MIB, directory->path, space / MIB);
         wanted = space / 10 * 9;
     }
     return wanted > DIRECTORY_OVERHEAD ? wanted - DIRECTORY_OVERHEAD : 0;
@@ -121,16 +154,11 @@ static uint64_t choose_segment_size(const Disks *disks)
     return size;
 }
 
+/* An index that has run without a disk has swept out its records. */
 static bool keeps_contents(const Disks *disks, const Disk *disk)
 {
-    return disk->capacity > 0 && directory_is_intact(&disk->directory) &&
+    return !disks->index && disk->capacity > 0 && directory_is_intact(&disk->directory) &&
            disk->directory.state.segment_size == disks->segment_size;
-}
-
-static void give_up(Disk *disk, int error)
-{
-    log_warning("cannot use cache-dir %s: %s; GCS serves its share", disk->directory.path, strerror(-error));
-    disk->capacity = 0;
 }
 
 /* Returns the number of slots. */
@@ -142,20 +170,23 @@ static uint32_t prepare(Disks *disks, Disk *disk, uint64_t reserved)
     if (disk->capacity == 0)
         return 0;
     slots = MIN(slots, STORE_MOST_SLOTS_PER_DISK);
-    if (!keeps_contents(disks, disk)) {
-        if (directory->state.format == CACHE_FORMAT && !directory_is_intact(directory))
-            log_warning("%s was open when the machine stopped: starting that cache afresh", directory->path);
+
+    bool has_crashed = directory->state.format == CACHE_FORMAT && !directory_is_intact(directory);
+    if (!keeps_contents(disks, disk))
         directory->state = (DirectoryState){CACHE_FORMAT, random_u64(), disks->segment_size, ""};
-    }
 
     int r = slots < FEWEST_SEGMENTS ? -ENOSPC : directory_save_state(directory, true);
     disk->is_marked_open = r == 0;
     if (r == 0)
         r = directory_open_segments(directory, slots * disks->segment_size);
     if (r < 0) {
-        give_up(disk, r);
+        give_up(disks, disk, r);
         return 0;
     }
+    if (has_crashed)
+        log_warning("%s was open when the machine stopped: starting that cache afresh", disk->path);
+    if (directory->has_lost_state)
+        log_warning("%s/state is missing or damaged: starting that cache afresh", disk->path);
     return slots;
 }
 
@@ -221,35 +252,49 @@ static void lost(void *context)
     store_note_index(((Disks *)context)->store, true);
 }
 
-static int remove_index(const Disks *disks, size_t number)
+static int remove_index(const Disk *disk)
 {
-    _cleanup_free_ char *path = xasprintf("%s/" INDEX_FILE_NAME, disks->paths[number]);
+    _cleanup_free_ char *path = xasprintf("%s/" INDEX_FILE_NAME, disk->path);
 
-    if (has_unknown_format(&disks->disks[number]))
-        return 0;
-    return unlink(path) < 0 && errno != ENOENT ? -errno : 0;
+    return !disk->is_foreign && unlink(path) < 0 && errno != ENOENT ? -errno : 0;
 }
 
-static void open_store_and_index(Disks *disks, const CacheOptions *options, uint64_t index_memory)
+static void attach(Disks *disks, const StoreDisk *store_disks)
+{
+    for (size_t i = 0; i < disks->count; i++) {
+        Disk *disk = &disks->disks[i];
+
+        if (store_disks[i].slot_count == 0)
+            continue;
+        disk->used_capacity = disk->capacity;
+        if (disks->is_retrying)
+            log_info("cache disk %s is back in service, with %" PRIu64 " MiB", disk->path, disk->capacity / MIB);
+    }
+    store_attach(disks->store, store_disks, disks->segment_size);
+}
+
+/* No disk is used without the first, which holds the index. */
+static void attach_with_index(Disks *disks)
 {
     Disk *first = &disks->disks[0];
-    _cleanup_free_ char *path = xasprintf("%s/" INDEX_FILE_NAME, disks->paths[0]);
-    StoreDisk store_disks[STORE_MOST_DISKS];
+    _cleanup_free_ char *path = xasprintf("%s/" INDEX_FILE_NAME, first->path);
+    StoreDisk store_disks[STORE_MOST_DISKS] = {0};
     uint64_t total = 0, slot_total = 0;
 
+    disks->segment_size = choose_segment_size(disks);
     for (size_t i = 0; i < disks->count; i++)
         total += disks->disks[i].capacity;
     IndexOptions index = {.path = path,
                           .keep_contents = keeps_contents(disks, first),
                           .largest_size = ROUND_DOWN(MIN(total / 4, first->capacity / 2), 64 * KIB),
-                          .memory = index_memory,
-                          .reader_count = (unsigned)options->lane_count + 8,
+                          .memory = disks->index_memory,
+                          .reader_count = (unsigned)disks->options.lane_count + 8,
                           .hooks = {find_space, is_dead, emptied, disks, lost}};
 
     /* An index that cannot be trusted must be gone before the state file says that it can. */
-    int r = index.keep_contents ? 0 : remove_index(disks, 0);
+    int r = index.keep_contents ? 0 : remove_index(first);
     if (r < 0 && first->capacity > 0)
-        give_up(first, r);
+        give_up(disks, first, r);
     for (size_t i = 0; i < disks->count; i++) {
         Disk *disk = &disks->disks[i];
 
@@ -259,19 +304,99 @@ static void open_store_and_index(Disks *disks, const CacheOptions *options, uint
         slot_total += store_disks[i].slot_count;
 
         /* An index that sits out this run would not hear of its writes. */
-        if (i > 0 || disk->capacity == 0)
-            remove_index(disks, i);
+        if ((i > 0 || disk->capacity == 0) && (disk->is_open || !disks->is_retrying))
+            remove_index(disk);
     }
-    disks->evictions_per_sweep = slot_total / 4 + 1;
-    disks->store = store_new(store_disks, disks->count, disks->segment_size, save_segment, disks);
-    store_set_shares(disks->store, options->written_percent, options->pinned_percent);
     if (first->capacity == 0)
         return;
 
+    disks->evictions_per_sweep = slot_total / 4 + 1;
+    attach(disks, store_disks);
     index.granted_size = first->capacity - store_disks[0].slot_count * disks->segment_size;
     disks->index = index_new(&index);
     restore(disks);
     index_start(disks->index);
+}
+
+static void attach_others(Disks *disks)
+{
+    StoreDisk store_disks[STORE_MOST_DISKS] = {0};
+
+    for (size_t i = 1; i < disks->count; i++) {
+        Disk *disk = &disks->disks[i];
+
+        if (disk->used_capacity == 0 && disk->capacity > 0 && remove_index(disk) == 0)
+            store_disks[i] = (StoreDisk){&disk->directory, prepare(disks, disk, 0)};
+    }
+    attach(disks, store_disks);
+}
+
+static bool is_awaited(const Disk *disk)
+{
+    return disk->used_capacity == 0 && !disk->is_foreign;
+}
+
+/* Closed, they can be unmounted and repaired. Returns whether any is worth another try. */
+static bool close_awaited(Disks *disks)
+{
+    bool has_any = false;
+
+    for (Disk *disk = disks->disks; disk < disks->disks + disks->count; disk++)
+        if (is_awaited(disk)) {
+            close_directory(disk);
+            has_any = true;
+        }
+    return has_any && !disks->disks[0].is_foreign;
+}
+
+/* Once a bad disk is unmounted, its path leads to the boot disk. */
+static bool is_on_its_own_disk(const Disk *disk)
+{
+    dev_t device = directory_device(disk->path);
+
+    return device != 0 && (disk->first_device != 0 ? device == disk->first_device : device != directory_device("/"));
+}
+
+static void retry(Disks *disks)
+{
+    bool is_gaining_space = false;
+
+    for (Disk *disk = disks->disks; disk < disks->disks + disks->count; disk++) {
+        /* Asked twice, since it may be unmounted in between. */
+        if (!is_awaited(disk) || !is_on_its_own_disk(disk) || open_directory(disk) < 0 || !is_on_its_own_disk(disk))
+            continue;
+        disk->capacity = capacity_of(disks, disk);
+        is_gaining_space |= disk->capacity > disk->last_offer + disk->last_offer / 16;
+        disk->last_offer = disk->capacity;
+    }
+
+    /* A size is for good, so it is not settled while somebody is still clearing the disk. */
+    if (is_gaining_space)
+        return;
+    if (disks->index)
+        attach_others(disks);
+    else if (disks->disks[0].capacity > 0) {
+        attach_with_index(disks);
+        if (disks->index)
+            disks->take_index(disks->index, disks->context);
+    }
+}
+
+/* Returns false once it is time to stop. */
+static bool rest(Disks *disks)
+{
+    LOCK_SCOPE(&disks->lock);
+
+    if (!disks->is_stopping)
+        condition_wait_for(&disks->stopped, &disks->lock, RETRY_INTERVAL);
+    return !disks->is_stopping;
+}
+
+static void *keep_retrying(void *context)
+{
+    while (close_awaited(context) && rest(context))
+        retry(context);
+    return NULL;
 }
 
 int disks_open(const CacheOptions *options, uint64_t index_memory, Disks **ret)
@@ -279,19 +404,43 @@ int disks_open(const CacheOptions *options, uint64_t index_memory, Disks **ret)
     _cleanup_(close_directoriesp) Disks *disks = xnew(Disks);
 
     assert(options->directory_count > 0 && options->directory_count <= STORE_MOST_DISKS);
-    disks->paths = options->directories;
+    disks->options = *options;
+    disks->index_memory = index_memory;
     disks->count = options->directory_count;
     for (size_t i = 0; i < disks->count; i++) {
-        int r = open_directory(&disks->disks[i], disks->paths[i]);
+        disks->disks[i].path = options->directories[i];
+
+        int r = open_at_start(disks, &disks->disks[i]);
         if (r < 0)
             return r;
     }
     for (size_t i = 0; i < disks->count; i++)
-        disks->disks[i].capacity = capacity_of(disks, &disks->disks[i], options);
-    disks->segment_size = choose_segment_size(disks);
-    open_store_and_index(disks, options, index_memory);
+        disks->disks[i].capacity = capacity_of(disks, &disks->disks[i]);
+    disks->store = store_new(disks->count, save_segment, disks);
+    store_set_shares(disks->store, options->written_percent, options->pinned_percent);
+    attach_with_index(disks);
     *ret = TAKE_PTR(disks);
     return 0;
+}
+
+void disks_start_retrying(Disks *disks, IndexTaker take_index, void *context)
+{
+    disks->take_index = take_index;
+    disks->context = context;
+    disks->is_retrying = close_awaited(disks);
+    if (disks->is_retrying)
+        disks->thread = thread_start("disks", keep_retrying, disks);
+}
+
+void disks_stop_retrying(Disks *disks)
+{
+    {
+        LOCK_SCOPE(&disks->lock);
+        disks->is_stopping = true;
+        pthread_cond_signal(&disks->stopped);
+    }
+    if (disks->is_retrying)
+        pthread_join(disks->thread, NULL);
 }
 
 void disks_close(Disks *disks, const TrustRecord *trust)
@@ -328,7 +477,7 @@ const TrustRecord *disks_earlier_trust(const Disks *disks)
 
 DiskStatus disks_status(const Disks *disks, size_t number)
 {
-    uint64_t capacity = disks->disks[number].capacity;
+    const Disk *disk = &disks->disks[number];
 
-    return (DiskStatus){disks->paths[number], capacity, capacity == 0 || store_is_degraded(disks->store, number)};
+    return (DiskStatus){disk->path, disk->used_capacity, store_is_degraded(disks->store, number)};
 }

@@ -11,6 +11,12 @@ typedef struct Disks Disks;
 int disks_open(const CacheOptions *options, uint64_t index_memory, Disks **ret);
 void disks_close(Disks *disks, const TrustRecord *trust);
 
+/* Tries the directories that could not be used again and again, on a thread. If the first is among them, that thread
+ * hands over the index when it comes. The two getters for the index and the trust are for before the start. */
+typedef void (*IndexTaker)(Index *index, void *context);
+void disks_start_retrying(Disks *disks, IndexTaker take_index, void *context);
+void disks_stop_retrying(Disks *disks);
+
 Store *disks_store(const Disks *disks);
 Index *disks_index(const Disks *disks); /* NULL if the first directory cannot be used. */
 

@@ -18,7 +18,7 @@ typedef struct RecentFragments {
 struct Cache {
     Disks *disks;
     Store *store;
-    Index *index; /* Or NULL. */
+    Index *_Atomic index; /* NULL until the first directory can be used. */
     BlockPool *pool;
     Shelves *shelves; /* Or NULL. */
     Trust *trust;

@@ -437,20 +437,20 @@ static void discard_database(Index *index)
 
 static void recover(Index *index)
 {
+    const IndexHooks *hooks = &index->options.hooks;
+
     if (index->failure < 0)
         discard_database(index);
-    if (index->database || clock_now() < index->reopen_at)
-        return;
+    if (!index->database && clock_now() >= index->reopen_at) {
+        index->reopen_at = clock_now() + REOPEN_INTERVAL;
 
-    index->reopen_at = clock_now() + REOPEN_INTERVAL;
-    int r = open_database(index, false);
-    const IndexHooks *hooks = &index->options.hooks;
-    if (r == 0) {
-        hooks->emptied(hooks->context);
-        return;
+        int r = open_database(index, false);
+        if (r == 0)
+            hooks->emptied(hooks->context);
+        else
+            log_every(MINUTE, LOG_WARNING, "cannot make the index %s: %s", index->path, strerror(-r));
     }
-    log_every(MINUTE, LOG_WARNING, "cannot make the index %s: %s", index->path, strerror(-r));
-    if (hooks->lost)
+    if (!index->database && hooks->lost)
         hooks->lost(hooks->context);
 }
 

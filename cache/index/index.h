@@ -21,7 +21,7 @@ typedef struct IndexHooks {
     void (*emptied)(void *context);
     void *context;
 
-    /* No database could be made. Tried again every second, until emptied() is called. Optional. */
+    /* There is no database. One is tried every second, until emptied() is called. Optional. */
     void (*lost)(void *context);
 } IndexHooks;
 

@@ -15,7 +15,7 @@ typedef struct Shard {
 
 struct Entries {
     Shard shards[SHARD_COUNT];
-    Index *index;
+    Index *_Atomic index;
     uint64_t epoch;
     _Alignas(64) Budget memory;
 };
@@ -30,6 +30,11 @@ Entries *entries_new(Index *index, uint64_t epoch, uint64_t memory)
     for (size_t i = 0; i < SHARD_COUNT; i++)
         TAILQ_INIT(&entries->shards[i].by_age);
     return entries;
+}
+
+void entries_set_index(Entries *entries, Index *index)
+{
+    entries->index = index;
 }
 
 static size_t cost_of_key(const char *key)

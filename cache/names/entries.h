@@ -30,6 +30,7 @@ typedef struct Entry {
 
 Entries *entries_new(Index *index, uint64_t epoch, uint64_t memory);
 void entries_free(Entries *entries);
+void entries_set_index(Entries *entries, Index *index);
 
 Lock *entries_lock(Entries *entries, const char *key);
 Entry *entries_find(Entries *entries, const char *key);

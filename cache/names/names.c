@@ -27,6 +27,11 @@ void names_free(Names *names)
     free(names);
 }
 
+void names_set_index(Names *names, Index *index)
+{
+    entries_set_index(names->entries, index);
+}
+
 ContentId names_new_content_id(Names *names)
 {
     return (ContentId){names->run, ++names->last_serial};
@@ -239,7 +244,9 @@ bool names_confirm(Names *names, const char *key, const ObjectInfo *live)
     const Version *known = entry->version;
     if (known && has_same_bytes(&known->info, live) && known->info.metageneration == live->metageneration)
         return true;
-    if (entry->live_at != 0)
+
+    /* A version with no trust of its own may have a listing's, which only later news ends. */
+    if (known || entry->live_at != 0)
         expire(names, entry, NULL);
     return false;
 }

@@ -33,6 +33,9 @@ typedef struct Finding {
 Names *names_new(Index *index, const Trust *trust, uint64_t memory);
 void names_free(Names *names);
 
+/* For an index that comes late, where there was none. What it holds of other runs is not trusted. */
+void names_set_index(Names *names, Index *index);
+
 Belief names_find(Names *names, const char *key, uint64_t generation, Ticket now);
 
 /* Returns a reference to the version found, if any, even if newer news keeps it out of the table. */

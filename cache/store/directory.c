@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -63,8 +64,7 @@ int directory_open(const char *path, Directory *ret)
     char text[STATE_FILE_SIZE + 1];
     read_text(fd, STATE_FILE_NAME, text, sizeof(text));
     *ret = (Directory){.path = xstrdup(path), .fd = fd, .segments_fd = -1};
-    if (!directory_state_parse(text, &ret->state) && faccessat(fd, SEGMENTS_FILE_NAME, F_OK, 0) == 0)
-        log_warning("%s/" STATE_FILE_NAME " is missing or damaged: starting that cache afresh", path);
+    ret->has_lost_state = !directory_state_parse(text, &ret->state) && faccessat(fd, SEGMENTS_FILE_NAME, F_OK, 0) == 0;
     fd = -1;
     return 0;
 }
@@ -74,6 +74,17 @@ void directory_close(Directory *directory)
     closep(&directory->segments_fd);
     closep(&directory->fd);
     free(directory->path);
+}
+
+dev_t directory_device(const char *path)
+{
+    _cleanup_free_ char *copy = xstrdup(path);
+    struct stat status;
+
+    for (char *place = copy; stat(place, &status) < 0; place = dirname(place))
+        if (errno != ENOENT || streq(place, "."))
+            return 0;
+    return status.st_dev;
 }
 
 static uint64_t space_taken(const Directory *directory, const char *name)

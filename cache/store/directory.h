@@ -1,5 +1,7 @@
 /* A cache directory: its lock, its `state` file and its `segments` file. docs/format.md describes them. */
 #pragma once
+#include <sys/types.h>
+
 #include "base/util.h"
 
 #define CACHE_FORMAT 1
@@ -17,11 +19,15 @@ typedef struct Directory {
     int fd;
     int segments_fd;
     DirectoryState state; /* Zeroed if the file was missing or damaged. */
+    bool has_lost_state;  /* That, although there are segments. */
 } Directory;
 
 /* Creates and locks the directory and reads its state, changing nothing in it. -EBUSY if another daemon holds it. */
 int directory_open(const char *path, Directory *ret);
 void directory_close(Directory *directory);
+
+/* The file system that holds the directory, or would if it were made. 0 if that cannot be told. */
+dev_t directory_device(const char *path);
 
 uint64_t directory_space_taken(const Directory *directory);
 

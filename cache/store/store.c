@@ -33,8 +33,8 @@ typedef struct Health {
 typedef struct Disk {
     Directory *directory;
     Slot *slots;
-    uint32_t first_slot; /* As the evictor counts. */
-    uint32_t slot_count;
+    uint32_t first_slot;         /* As the evictor counts. */
+    _Atomic uint32_t slot_count; /* 0 until the disk is attached. Set last, since readers take no lock. */
     uint32_t usable_slots;
     uint32_t next_empty;
     uint32_t standing_counts[STANDING_COUNT]; /* Not kept for ordinary ones. */
@@ -54,7 +54,9 @@ struct Store {
     uint64_t segment_size;
     uint32_t slot_total;
     double percents[STANDING_COUNT];
-    Evictor *evictor;
+    Evictor *_Atomic evictor;                   /* NULL until a disk is attached. */
+    Evictor *former_evictors[STORE_MOST_DISKS]; /* A visit may still be using one. */
+    size_t former_count;
     SegmentSaver save;
     void *context;
 
@@ -64,27 +66,13 @@ struct Store {
     bool is_surrendering;
 };
 
-Store *store_new(const StoreDisk *disks, size_t disk_count, uint64_t segment_size, SegmentSaver save, void *context)
+Store *store_new(size_t disk_count, SegmentSaver save, void *context)
 {
     Store *store = xnew(Store);
-    uint32_t slot_total = 0;
 
     assert(disk_count <= STORE_MOST_DISKS);
-    *store = (Store){.disk_count = disk_count, .segment_size = segment_size, .save = save, .context = context};
-    for (size_t i = 0; i < disk_count; i++) {
-        uint32_t count = disks[i].slot_count;
-
-        store->disks[i] = (Disk){.directory = disks[i].directory,
-                                 .slots = xcalloc(count, sizeof(Slot)),
-                                 .first_slot = slot_total,
-                                 .slot_count = count,
-                                 .usable_slots = count};
-        slot_total += count;
-        if (count == 0)
-            metric_count(disks_degraded);
-    }
-    store->slot_total = slot_total;
-    store->evictor = evictor_new(MAX(slot_total, 1), segment_size);
+    *store = (Store){.disk_count = disk_count, .save = save, .context = context};
+    metric_add(disks_degraded, disk_count);
     return store;
 }
 
@@ -93,6 +81,8 @@ void store_free(Store *store)
     for (size_t i = 0; i < store->disk_count; i++)
         free(store->disks[i].slots);
     evictor_free(store->evictor);
+    for (size_t i = 0; i < store->former_count; i++)
+        evictor_free(store->former_evictors[i]);
     free(store);
 }
 
@@ -178,8 +168,69 @@ static int compare_sequences(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
+typedef struct Tenant {
+    uint64_t sequence;
+    uint32_t evictor_slot;
+} Tenant;
+
+static int compare_tenants(const void *a, const void *b)
+{
+    uint64_t left = ((const Tenant *)a)->sequence, right = ((const Tenant *)b)->sequence;
+    return (left > right) - (left < right);
+}
+
+/* The new one knows the segments' order and no more, as after a restart. */
+static void replace_evictor(Store *store)
+{
+    Evictor *evictor = evictor_new(store->slot_total, store->segment_size);
+    _cleanup_free_ Tenant *tenants = xcalloc(store->slot_total, sizeof(Tenant));
+    size_t count = 0;
+
+    for (const Disk *disk = store->disks; disk < store->disks + store->disk_count; disk++)
+        for (uint32_t i = 0; i < disk->usable_slots; i++)
+            if (disk->slots[i].segment != SEGMENT_NONE)
+                tenants[count++] = (Tenant){disk->slots[i].sequence, disk->first_slot + i};
+    qsort(tenants, count, sizeof(*tenants), compare_tenants);
+    for (size_t i = 0; i < count; i++)
+        evictor_fill(evictor, tenants[i].evictor_slot);
+    store->former_evictors[store->former_count++] = atomic_exchange(&store->evictor, evictor);
+}
+
+void store_attach(Store *store, const StoreDisk *disks, uint64_t segment_size)
+{
+    LOCK_SCOPE(&store->lock);
+    uint32_t first_slot = store->slot_total;
+
+    for (size_t i = 0; i < store->disk_count; i++)
+        store->slot_total += disks[i].slot_count;
+    if (store->slot_total == first_slot)
+        return;
+    if (first_slot == 0)
+        store->segment_size = segment_size;
+    assert(store->segment_size == segment_size);
+    replace_evictor(store);
+
+    for (size_t i = 0; i < store->disk_count; i++) {
+        Disk *disk = &store->disks[i];
+        uint32_t count = disks[i].slot_count;
+
+        if (count == 0)
+            continue;
+        assert(disk->slot_count == 0);
+        disk->directory = disks[i].directory;
+        disk->slots = xcalloc(count, sizeof(Slot));
+        disk->first_slot = first_slot;
+        disk->usable_slots = count;
+        disk->slot_count = count;
+        first_slot += count;
+        metric_subtract(disks_degraded, 1);
+    }
+}
+
 void store_restore(Store *store, SegmentRecord *records, size_t count)
 {
+    LOCK_SCOPE(&store->lock);
+
     if (count > 0)
         qsort(records, count, sizeof(*records), compare_sequences);
     for (const SegmentRecord *record = records; count > 0; record++, count--) {
@@ -510,7 +561,7 @@ void store_note_index(Store *store, bool is_lost)
 
 bool store_is_degraded(const Store *store, size_t disk_number)
 {
-    return store->disks[disk_number].is_degraded;
+    return store->disks[disk_number].slot_count == 0 || store->disks[disk_number].is_degraded;
 }
 
 static void end_unread(Store *store, SegmentId segment)
@@ -524,7 +575,7 @@ static void end_unread(Store *store, SegmentId segment)
 
 void store_note_visit(Store *store, uint64_t block_hash, uint32_t block_size, SegmentId segment)
 {
-    if (segment == SEGMENT_PENDING)
+    if (segment == SEGMENT_PENDING || !store->evictor)
         return;
 
     const Slot *slot = slot_of(store, segment);

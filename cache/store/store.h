@@ -35,7 +35,7 @@ typedef struct SegmentRecord {
 
 typedef struct StoreDisk {
     Directory *directory;
-    uint32_t slot_count; /* 0 if the disk cannot be used. */
+    uint32_t slot_count; /* 0 leaves the disk as it is. */
 } StoreDisk;
 
 typedef struct Extent {
@@ -51,11 +51,15 @@ typedef struct Extent {
 /* Called with the store locked, before the segment's first write and when its standing changes. */
 typedef void (*SegmentSaver)(const SegmentRecord *record, bool replaces_another, void *context);
 
-Store *store_new(const StoreDisk *disks, size_t disk_count, uint64_t segment_size, SegmentSaver save, void *context);
+/* Every disk counts as degraded until it is attached. */
+Store *store_new(size_t disk_count, SegmentSaver save, void *context);
 void store_free(Store *store);
 void store_set_shares(Store *store, double unread_percent, double pinned_percent);
 
-/* Before any other use: adopts the segments of an earlier run that still fit. Reorders the records. */
+/* Puts disks into service, at any time but each only once. Takes an item for every disk, and always the same size. */
+void store_attach(Store *store, const StoreDisk *disks, uint64_t segment_size);
+
+/* Before the first write: adopts the segments of an earlier run that still fit. Reorders the records. */
 void store_restore(Store *store, SegmentRecord *records, size_t count);
 void store_save_all(Store *store);
 

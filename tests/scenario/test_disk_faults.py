@@ -6,6 +6,7 @@ import itertools
 import pytest
 
 from tests.support import HIT, KIB, MIB, STALE, put_unnumbered, read_onto_disk, sampling, wait_until
+from tests.support.disks import assert_it_caches_again, degraded, put_mixed, read_all, read_until_healthy
 from tests.support.faulty_disk import (
     EVERYTHING,
     HANG,
@@ -27,39 +28,6 @@ def make_faulty(make_cache):
         return cache, disk
 
     return make
-
-
-def degraded(cache):
-    return [disk["degraded"] for disk in cache.status()["disks"]]
-
-
-def put_mixed(gcs, prefix, count):
-    return put_unnumbered(gcs, count, MIB + 100, f"{prefix}large/") + put_unnumbered(gcs, count, KIB, f"{prefix}small/")
-
-
-def read_all(cache, versions):
-    with cache.session() as client:
-        return {client.verify(version) for version in versions}
-
-
-def read_until_healthy(gcs, cache):
-    """A disk is tried again only when there is work for it."""
-    numbers = itertools.count()
-
-    def is_healthy():
-        read_onto_disk(cache, put_unnumbered(gcs, 2, 64 * KIB, f"data/probe/{next(numbers)}/"))
-        return not any(degraded(cache))
-
-    wait_until(is_healthy, "the disks are back in service")
-
-
-def assert_it_caches_again(gcs, cache):
-    read_until_healthy(gcs, cache)
-    versions = put_mixed(gcs, "data/afterwards/", 3)
-    read_onto_disk(cache, versions)
-    assert cache.metric("disks_degraded") == 0
-    cache.restart()
-    assert read_all(cache, versions) == {STALE}
 
 
 @pytest.mark.concurrent
@@ -192,8 +160,9 @@ def test_disk_whose_writes_hang_does_not_stop_the_others_filling(gcs, make_fault
         wait_until(lambda: degraded(cache) == [False, True])
 
 
+@pytest.mark.concurrent
 @pytest.mark.parametrize(("bad", "expected"), [("a", [True, True]), ("b", [False, True])])
-def test_disk_that_is_dead_at_the_start_costs_its_share_or_with_the_index_all(gcs, make_cache, tmp_path, bad, expected):
+def test_disk_dead_at_the_start_costs_its_share_or_all_until_it_recovers(gcs, make_cache, tmp_path, bad, expected):
     cache = make_cache(cache_dir=[tmp_path / name for name in "ab"], start=False)
     versions = put_mixed(gcs, "data/", 2)
 
@@ -204,7 +173,27 @@ def test_disk_that_is_dead_at_the_start_costs_its_share_or_with_the_index_all(gc
         assert degraded(cache) == expected
         assert (cache.metric("disk_written_bytes_total") > 0) == (bad == "b")
 
-    assert f"cannot use cache-dir {tmp_path / bad}: Input/output error" in cache.log
+    assert_it_caches_again(gcs, cache)
+    assert cache.log.count(f"cannot use cache-dir {tmp_path / bad}: Input/output error") == 1
+    assert f"cache disk {tmp_path / bad} is back in service" in cache.log
+    assert any((tmp_path / bad / "segments").read_bytes())
+
+
+@pytest.mark.concurrent
+def test_index_that_comes_late_brings_its_data_but_not_what_it_believed(gcs, make_faulty):
+    cache, disk = make_faulty(metadata_ttl="forever")
+    kept = put_mixed(gcs, "data/kept/", 2)
+    read_onto_disk(cache, [*kept, gcs.put("data/latest", b"old")])
+    cache.stop()
+
+    with disk.suffering(errno.EIO):
+        cache.start()
+        assert cache.put("data/latest", b"new").status == 200
+    wait_until(lambda: degraded(cache) == [False])
+    cache.restart()
+
+    assert read_all(cache, kept) == {STALE}
+    assert cache.get("data/latest").body == b"new"
 
 
 @pytest.mark.parametrize(

@@ -107,6 +107,19 @@ def test_clients_own_listing_vouches_too(gcs, cache):
     assert len(gcs.requests()) <= 2 * 500 / 100
 
 
+def test_listing_that_shows_a_change_ends_what_an_earlier_one_vouched_for(gcs, cache):
+    neighbour, version = fill(gcs, cache, 2)
+    assert cache.put(version.path, b"refused", api="json", ifGenerationMatch=0).status == 412
+    assert cache.list("data", prefix="train/").status == 200
+    cache.verify(gcs.put(f"{neighbour.path}.new", b"shows that the folder can be read"))
+    assert cache.verify(version) == HIT  # on the listing's word alone, since the write ended its own trust
+
+    version = gcs.put(version.path, b"relabelled")
+    assert cache.list("data", prefix="train/").status == 200
+
+    cache.verify(version)
+
+
 def test_listing_that_leaves_names_out_does_not_vouch_for_them(gcs, cache):
     first, inner, last = (gcs.put(f"data/train/{name}", b"old") for name in ("a.jpg", "m/inner.txt", "z.jpg"))
     read_epoch(cache, [first, inner, last])

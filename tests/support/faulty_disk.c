@@ -1,5 +1,5 @@
 /* Preloaded into the daemon to make its disk misbehave. faulty_disk.py builds it, and steers it through a shared file.
- * It cannot see what goes through io_uring. */
+ * It cannot see what goes through io_uring, where only NO_DATA_READS has an effect. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -34,7 +34,8 @@ enum {
 enum {
     NO_IO_URING = 1,
     NO_DIRECT_FLAG = 2,
-    NO_DIRECT_READS = 4
+    NO_DIRECT_READS = 4,
+    NO_DATA_READS = 8
 };
 
 typedef struct Control {
@@ -177,6 +178,9 @@ int unlink(const char *path)
 int openat(int directory_fd, const char *path, int flags, ...)
 {
     mode_t mode = flags & O_CREAT ? LAST_ARGUMENT(flags, mode_t) : 0;
+
+    if (control->lacks & NO_DATA_READS && strcmp(path, "segments") == 0)
+        flags = (flags & ~O_ACCMODE) | O_WRONLY;
     return UNLESS_STRUCK(OTHERS, directory_fd, path, NEXT(openat)(directory_fd, path, flags, mode));
 }
 

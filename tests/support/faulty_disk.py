@@ -16,7 +16,7 @@ from tests.support.daemon import Daemon
 READS, WRITES, OTHERS = 1, 2, 4
 EVERYTHING = READS | WRITES | OTHERS
 HANG, KILL = -1, -2
-NO_IO_URING, NO_DIRECT_FLAG, NO_DIRECT_READS = 1, 2, 4
+NO_IO_URING, NO_DIRECT_FLAG, NO_DIRECT_READS, NO_DATA_READS = 1, 2, 4, 8
 
 
 class _Control(ctypes.Structure):

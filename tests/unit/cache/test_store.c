@@ -23,7 +23,8 @@ static void open_store(size_t disk_count, uint32_t slot_count)
 {
     StoreDisk disks[] = {{&directories[0], slot_count}, {&directories[1], slot_count}};
 
-    store = store_new(disks, disk_count, MIB, save, NULL);
+    store = store_new(disk_count, save, NULL);
+    store_attach(store, disks, MIB);
 }
 
 static int set_up(void **state)
