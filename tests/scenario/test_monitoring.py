@@ -7,6 +7,7 @@ import subprocess
 from urllib.parse import urlencode
 
 import pytest
+import yaml
 
 from tests.support import MIB, Client
 from tests.support.program import ROOT
@@ -76,6 +77,14 @@ def test_metrics_pass_promtool(gcs, cache):
     exposition = cache.request("GET", "/_gcscache/metrics").body
     assert b'gcscache_usage_requests_total{bucket="data"' in exposition
     promtool("check", "metrics", stdin=exposition)
+
+
+def test_ops_agents_scrape_job_is_valid_and_names_the_daemons_route(cache, tmp_path):
+    config = yaml.safe_load((MONITORING / "ops-agent.yaml").read_text())["metrics"]["receivers"]["gcscache"]["config"]
+    (tmp_path / "scrape.yml").write_text(yaml.safe_dump(config))
+
+    promtool("check", "config", tmp_path / "scrape.yml")
+    assert b"gcscache_requests_total" in cache.request("GET", config["scrape_configs"][0]["metrics_path"]).body
 
 
 def test_every_query_finds_data_in_prometheus(gcs, cache, prometheus):

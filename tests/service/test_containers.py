@@ -1,6 +1,8 @@
 """Jobs in containers. No container engine or cluster is needed, so none is tested."""
 
+import json
 import os
+import re
 import subprocess
 import sys
 
@@ -82,6 +84,42 @@ def test_daemon_takes_the_daemonsets_settings_and_answers_to_the_services_name(g
     gcs.put("data/sample", b"cat")
 
     assert cache.get("data/sample", headers={"Host": host}).body == b"cat"
+
+
+def test_daemonsets_probes_succeed(make_cache):
+    cache = make_cache(config=manifest("daemonset.yaml", "ConfigMap")["data"]["gcscache.conf"])
+    [container] = manifest("daemonset.yaml", "DaemonSet")["spec"]["template"]["spec"]["containers"]
+
+    for probe in ("readinessProbe", "livenessProbe"):
+        # The kubelet calls a pod by its address.
+        assert cache.request("GET", container[probe]["httpGet"]["path"], None, {"Host": "10.4.0.7:7427"}).status == 200
+
+
+def test_sidecars_arguments_start_a_daemon_and_its_probe_tells_when(make_cache):
+    [sidecar] = manifest("sidecar.yaml", "Job")["spec"]["template"]["spec"]["initContainers"]
+    flags = dict(argument.removeprefix("--").split("=") for argument in sidecar["args"][1:])
+    probe = sidecar["startupProbe"]["exec"]["command"][1:]
+    # The paths and the size of the disk are the pod's.
+    assert flags.keys() == {"cache-dir", "state-dir", "cache-size", "memory"}
+    cache = make_cache(memory=flags["memory"], start=False)
+
+    assert cache.command(*probe).returncode == 1
+    cache.start()
+    assert cache.command(*probe).returncode == 0
+
+
+def test_entry_point_for_vertex_ai_runs_a_job_on_its_own_daemon(gcs, gcscache, tmp_path):
+    recipe = dict(re.findall(r"^(ENV|ENTRYPOINT) (.*)", (ROOT / "containers/Dockerfile.vertex").read_text(), re.M))
+    variables = dict(pair.split("=") for pair in recipe["ENV"].split())
+    variables |= {"GCSCACHE_CACHE_DIR": str(tmp_path / "cache"), "GCSCACHE_UPSTREAM": gcs.url}
+    gcs.put("data/sample", b"cat")
+
+    # With --require, the job never runs without its daemon.
+    _, command, *flags = json.loads(recipe["ENTRYPOINT"])
+    result = gcscache.run(command, "--require", *flags, sys.executable, "-c", JOB, environment=variables)
+
+    assert (result.returncode, result.stdout) == (0, "cat\n")
+    assert "the job read 3 B" in result.stderr
 
 
 def test_sidecars_variables_are_those_of_env(cache):

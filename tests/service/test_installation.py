@@ -1,6 +1,7 @@
 """What `cmake --install` puts on a machine."""
 
 import re
+import shutil
 import subprocess
 
 import pytest
@@ -34,6 +35,18 @@ def test_installed_program_serves_reads_with_the_example_settings(gcs, make_cach
     settings = re.sub(r"^#(?! |cache-dir|credentials|container-bridge)", "", example, flags=re.MULTILINE)
 
     make_cache(config=settings).verify(gcs.put("data/sample", b"x"))
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+def test_package_made_in_a_fresh_clone_serves_reads(gcs, make_cache, tmp_path, monkeypatch):
+    run("git", "clone", ROOT.as_uri(), tmp_path / "clone")
+    package = run(tmp_path / "clone/scripts/install", "--package-only").stdout.strip()
+    run("dpkg-deb", "--extract", package, tmp_path / "root")
+    shutil.rmtree(tmp_path / "clone")
+    monkeypatch.setattr(program, "BINARY", tmp_path / "root/usr/bin/gcscache")
+
+    make_cache().verify(gcs.put("data/sample", b"x"))
 
 
 def test_installing_again_keeps_the_settings(tmp_path):
