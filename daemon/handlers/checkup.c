@@ -1,10 +1,11 @@
 #include "daemon/handlers/checkup.h"
 
-#include <glob.h>
 #include <jansson.h>
 #include <linux/magic.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
+
+#include "daemon/settings/machine.h"
 
 /* <linux/magic.h> lacks these, or had them only lately. */
 #define MAGIC_FUSE 0x65735546
@@ -23,15 +24,6 @@ static const char *find_medium(const char *directory)
     if (system.f_type == NFS_SUPER_MAGIC || system.f_type == MAGIC_FUSE || system.f_type == MAGIC_LUSTRE)
         return "network";
     return own.st_dev == root.st_dev ? "root" : "disk";
-}
-
-static bool has_local_ssd(void)
-{
-    glob_t found = {0};
-    int r = glob("/dev/disk/by-id/google-local-*", GLOB_NOSORT, NULL, &found);
-
-    globfree(&found);
-    return r == 0;
 }
 
 static json_t *describe_disks(const Service *service)
@@ -85,7 +77,7 @@ void checkup_answer(const Service *service, Reply *reply)
     json_object_set_new(checkup, "credentials", describe_credentials(service));
     json_object_set_new(checkup, "disks", describe_disks(service));
     json_object_set_new(checkup, "cache_dir_is_default", json_boolean(settings->cache_dir_is_default));
-    json_object_set_new(checkup, "has_local_ssd", json_boolean(has_local_ssd()));
+    json_object_set_new(checkup, "has_local_ssd", json_boolean(machine_has_local_ssd()));
     json_object_set_new(checkup, "wants_io_uring", json_boolean(settings->io_engine != ENGINE_THREADS));
     json_object_set_new(checkup, "uses_io_uring", json_boolean(io_has_used_uring()));
     json_object_set_new(checkup, "prefixes", list_prefixes(settings));

@@ -1,5 +1,6 @@
 #include "daemon/settings/machine.h"
 
+#include <glob.h>
 #include <pwd.h>
 #include <sched.h>
 #include <stdio.h>
@@ -62,6 +63,15 @@ unsigned machine_cpus(void)
         sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
 
     return (unsigned)MAX(count, 1);
+}
+
+bool machine_has_local_ssd(void)
+{
+    glob_t found = {0};
+    int r = glob("/dev/disk/by-id/google-local-*", GLOB_NOSORT, NULL, &found);
+
+    globfree(&found);
+    return r == 0;
 }
 
 char *machine_home(void)

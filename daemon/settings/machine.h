@@ -8,5 +8,8 @@ uint64_t machine_memory(void);
 /* The CPUs that this process may run on. */
 unsigned machine_cpus(void);
 
+/* Whether this process can see a Local SSD of Compute Engine. */
+bool machine_has_local_ssd(void);
+
 /* The user's home directory, or NULL. The caller frees it. */
 char *machine_home(void);

@@ -332,6 +332,18 @@ def test_media_that_this_machine_may_lack(relay, doctor, medium, has_local_ssd, 
     assert doctor(relay).has(*finding)
 
 
+@pytest.mark.unsanitized
+def test_local_ssd_that_the_services_sandbox_hides_from_the_daemon(gcscache, relay):
+    relay.edits["checkup"] = with_members(medium="root", has_local_ssd=False)
+    with_ssd = 'mount -t tmpfs none /dev && mkdir -p /dev/disk/by-id/google-local-nvme-ssd-0 && exec "$@"'
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", with_ssd, "sh"]
+    command += gcscache.command("doctor", "--daemon", relay.url)
+
+    found = Findings(subprocess.run(command, env=gcscache.environment(), capture_output=True, text=True))
+
+    assert found.has("warning", "though this VM has Local SSD")
+
+
 def test_io_uring(make_cache, doctor):
     forbidden = make_cache(start=False)
     FaultyDisk(forbidden, lacks=NO_IO_URING, io_engine="auto")

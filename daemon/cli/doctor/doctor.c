@@ -3,6 +3,7 @@
 #include "daemon/cli/doctor/checks.h"
 #include "daemon/cli/flags.h"
 #include "daemon/cli/remote.h"
+#include "daemon/settings/machine.h"
 #include "protocol/request.h"
 #include "protocol/text.h"
 #include "upstream/probe.h"
@@ -83,6 +84,11 @@ static void check_buckets(Report *report, const char *url, const json_t *paths)
         check_bucket(report, url, json_string_value(json_array_get(paths, i)) ?: "", region);
 }
 
+static bool is_on_this_machine(const char *url)
+{
+    return startswith(url, "http://127.") || startswith(url, "http://localhost:") || startswith(url, "http://[::1]");
+}
+
 static int examine(char **arguments)
 {
     _cleanup_(arguments_clear) Arguments parsed = {0};
@@ -104,6 +110,9 @@ static int examine(char **arguments)
 
     json_auto_t *checkup = check_daemon(&report, url);
     if (checkup) {
+        /* The service's sandbox hides the devices from the daemon. */
+        if (is_on_this_machine(url) && machine_has_local_ssd())
+            json_object_set_new(checkup, "has_local_ssd", json_true());
         check_credentials(&report, checkup);
         check_disks(&report, checkup);
         /* Before the checks of the buckets add to them. */
