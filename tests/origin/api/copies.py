@@ -162,5 +162,5 @@ def _compose(
         version = drafts.commit(gcs, draft, content, sum(source.components or 1 for source in sources))
         for source in sources:
             if delete_sources and draft.bucket.live.get(source.name) is source:
-                draft.bucket.unlink(source.name)
+                gcs.store.delete(draft.bucket, source, by_generation=False)  # assumed to respect versioning
     return version
