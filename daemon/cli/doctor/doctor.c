@@ -38,8 +38,9 @@ static json_t *check_daemon(Report *report, const char *url)
     if (state != REMOTE_UP) {
         report_add(report, SEVERITY_PROBLEM,
                    state == REMOTE_DOWN
-                       ? "Start it with `systemctl start gcscache` or `gcscache serve`, or name it with --daemon. If "
-                         "it is running, its log says whom allow-from, allow-user or allow-host has kept out."
+                       ? "Start it with `systemctl start gcscache` or `gcscache serve`, or name it with --daemon. Its "
+                         "log (`journalctl -u gcscache`) names a mistake in the settings that keeps it down, and whom "
+                         "allow-from, allow-user or allow-host has kept out."
                        : "Name the daemon with --daemon, or give it another port with its listen setting.",
                    "%s", reason);
         return NULL;
