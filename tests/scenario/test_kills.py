@@ -18,6 +18,9 @@ from tests.support.faulty_disk import KILL, FaultyDisk
 
 CUT_OFF = (ConnectionError, http.client.HTTPException)
 
+# More kills reach no other code, so the sanitizers see only the short forms.
+LONG = [pytest.mark.slow, pytest.mark.unsanitized]
+
 
 class Checkpoint:
     """A name that is overwritten through the daemon, with bodies of one size that tell their step."""
@@ -90,9 +93,7 @@ class Load:
 
 
 @pytest.mark.concurrent
-@pytest.mark.parametrize(
-    ("kills", "ttl"), [(4, "60s"), (4, "forever"), pytest.param(200, "forever", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("kills", "ttl"), [(4, "60s"), (4, "forever"), pytest.param(200, "forever", marks=LONG)])
 @pytest.mark.timeout(900)
 def test_kills_during_fills_evictions_and_writes_show_no_wrong_or_old_byte(gcs, make_cache, background, kills, ttl):
     cache = make_cache(cache_size="12M", memory="16M", metadata_ttl=ttl)
@@ -120,7 +121,7 @@ def test_kills_during_fills_evictions_and_writes_show_no_wrong_or_old_byte(gcs, 
     assert "afresh" not in cache.log
 
 
-@pytest.mark.parametrize("kills", [3, pytest.param(30, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [3, pytest.param(30, marks=LONG)])
 def test_what_was_committed_before_a_kill_under_load_is_still_cached(gcs, make_cache, background, kills):
     cache = make_cache(cache_size="250M")
     load = Load(gcs, cache, background, large_count=8)

@@ -141,6 +141,7 @@ def test_short_soak_returns_to_idle(soak):
     check_return_to_idle(soak, lambda: range(150))
 
 
+@pytest.mark.soak
 @pytest.mark.slow
 @pytest.mark.unsanitized
 @pytest.mark.timeout(0)
