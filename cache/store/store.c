@@ -307,7 +307,8 @@ static void report_health(Disk *disk)
             continue;
         metric_add(disks_degraded, is_degraded ? 1 : -1);
         if (is_degraded)
-            log_warning_limited("cache disk %s is degraded: GCS serves its share", disk->directory->path);
+            log_warning_limited("cache disk %s is degraded%s: GCS serves its share", disk->directory->path,
+                                disk->overdue_count > 0 ? ", since it is slower than disk-timeout" : "");
         else
             log_every(10 * SECOND, LOG_INFO, "cache disk %s is back in service", disk->directory->path);
     }

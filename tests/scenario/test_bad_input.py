@@ -4,6 +4,7 @@ import json
 import re
 import socket
 import ssl
+from urllib.parse import quote
 from xml.etree import ElementTree
 
 import pytest
@@ -253,3 +254,14 @@ def test_name_stays_text_in_the_log(gcs, cache):
     assert cache.put("data/%s%n\x1b[2J\x07\u009bend", b"bytes").status == 503
     cache.wait_for_log("end")
     assert r"data/%s%n\x1b[2J\x07\u009bend" in cache.log
+
+
+def test_names_stay_out_of_metric_labels_and_the_status(gcs, cache):
+    text = 'x"} 1\\<injected'
+    cache.verify(gcs.put(f"data/{text}", b"bytes"))
+    for target in (f"/{quote(text)}/x", f"/storage/v1/b/{quote(text)}%0A/o/x", f"/{text.replace(' ', '')}/x"):
+        assert cache.request("GET", target, headers={"User-Agent": text}).status in (400, 404)
+
+    assert not [name for name in cache.metrics() if "injected" in name or "\\" in name]
+    assert {row["bucket"] for row in cache.status()["usage"]} >= {"data"}
+    assert "injected" not in json.dumps(cache.status())

@@ -97,6 +97,7 @@ def test_cold_read_does_not_wait_for_hung_writes_and_is_cached_afterwards(gcs, m
     with disk.suffering(HANG, WRITES):
         read_all(cache, versions)
         wait_until(lambda: degraded(cache) == [True])
+        cache.wait_for_log("slower than disk-timeout")
 
     read_until_healthy(gcs, cache)
 

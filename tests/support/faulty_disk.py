@@ -2,15 +2,11 @@
 
 import contextlib
 import ctypes
-import functools
-import mmap
-import subprocess
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from tests.support.daemon import Daemon
+from tests.support.preload import preload
 
 # These and _Control are mirrored in faulty_disk.c.
 READS, WRITES, OTHERS = 1, 2, 4
@@ -26,32 +22,13 @@ class _Control(ctypes.Structure):
     )
 
 
-@functools.cache
-def _library() -> bytes:
-    source = Path(__file__).with_suffix(".c")
-    with tempfile.TemporaryDirectory() as directory:
-        output = Path(directory, "library")
-        flags = ["-shared", "-fPIC", "-D_GNU_SOURCE", "-U_FORTIFY_SOURCE"]
-        subprocess.run(["cc", *flags, source, "-o", output, "-ldl"], check=True)
-        return output.read_bytes()
-
-
 class FaultyDisk:
     """Takes hold of a daemon that is not running. The disk works until it is told otherwise."""
 
     def __init__(self, cache: Daemon, *, lacks: int = 0, io_engine: str = "threads") -> None:
-        library, control = cache.directory / "faulty_disk.so", cache.directory / "faulty_disk.control"
-        library.write_bytes(_library())
-        control.write_bytes(bytes(_Control(lacks=lacks)))
-        with control.open("r+b") as file:
-            self._control: Any = _Control.from_buffer(mmap.mmap(file.fileno(), 0))
+        self._control = preload(cache, "faulty_disk", _Control(lacks=lacks))
         self._cache = cache
         cache.settings["io_engine"] = io_engine
-        cache.environment |= {
-            "LD_PRELOAD": str(library),
-            "FAULTY_DISK_CONTROL": str(control),
-            "ASAN_OPTIONS": "verify_asan_link_order=0:detect_stack_use_after_return=1:handle_abort=1",
-        }
 
     @contextlib.contextmanager
     def suffering(
