@@ -122,6 +122,12 @@ static Span span_within(uint64_t from, uint64_t offset, uint64_t window, uint64_
     return (Span){from, to, run_length_for(window), to == limit, kind};
 }
 
+/* A wrong guess takes the disk from other readers, and among shuffled requests a few are neighbours by chance. */
+static uint64_t blocks_to_guess_from_disk(const Trail *trail, uint64_t request_bytes)
+{
+    return MIN(MIN(trail->streak / (3 * request_bytes), 1 + trail->streak / (4 * MIB)), BLOCKS_LOADED_AHEAD);
+}
+
 void read_ahead(Lane *lane, Version *version, uint64_t start, uint64_t offset, uint64_t end, Frontier *frontier,
                 Trail *trail)
 {
@@ -142,8 +148,8 @@ void read_ahead(Lane *lane, Version *version, uint64_t start, uint64_t offset, u
     window = MIN(window, GUESS_FACTOR * trail->streak);
     Span guessed = span_within(after_request, offset, window, content_block_count(content), FILL_GUESSED);
     if (guessed.from < guessed.to && !cache->is_draining) {
-        is_cold |= cover(lane, version, &guessed, next + MIN(BLOCKS_LOADED_AHEAD, 1 + trail->streak / (4 * MIB)),
-                         &trail->frontier);
+        is_cold |=
+            cover(lane, version, &guessed, next + blocks_to_guess_from_disk(trail, end - start), &trail->frontier);
         cursors_advance(content, trail);
     }
     if (is_cold)
