@@ -1,6 +1,7 @@
 """How hits fare with more objects, and with more workers."""
 
 from functools import partial
+from pathlib import Path
 
 from bench.suite.hits import Reads, fill, hit_figures, read_at_random
 from bench.suite.processes import GIB, KIB, MIB, Daemon, run
@@ -8,6 +9,13 @@ from bench.suite.results import MEMORY_SHARE, START_TIME, Figures, Series
 from bench.suite.rig import Cores, Rig
 
 _MEMORY = 64 * MIB
+
+
+def _read_into_page_cache(path: Path) -> None:
+    """Some hosts drop pages that have been idle for a minute, and filling the larger cache takes longer than that."""
+    with path.open("rb", buffering=0) as file:
+        while file.read(MIB):
+            pass
 
 
 def more_objects(rig: Rig) -> Series:
@@ -20,11 +28,13 @@ def more_objects(rig: Rig) -> Series:
         return rig.start_daemon(name, memory=_MEMORY, cache_size=size, metadata_ttl="forever")
 
     def measure(daemon: Daemon, count: int, **options: object) -> Figures:
+        _read_into_page_cache(rig.directory / f"objects-{count}/cache/data.mdb")
         reads = Reads(count, KIB, KIB, readers=64)
         reading = read_at_random(rig, daemon, reads, names="tiny/########", words_are_numbers=True, **options)
         return hit_figures(reading) | {
             START_TIME: daemon.start_seconds,
             MEMORY_SHARE: 100 * daemon.memory_bytes() / _MEMORY,
+            "disk bytes per read": reading.server_disk_bytes / reading.reads,
             "index bytes per object": daemon.metrics()["index_bytes"] / count,
         }
 

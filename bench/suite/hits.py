@@ -11,6 +11,7 @@ from bench.suite.results import MEDIAN_LATENCY, READ_RATE, TAIL_LATENCY, THROUGH
 from bench.suite.rig import Reading, Rig
 
 RUN_MILLISECONDS = 500
+_PASSES_TO_DISPLACE = 3
 _PROBE = f"{4 * KIB}/probe"
 _seeds = itertools.count(1)
 
@@ -84,21 +85,24 @@ def ram_hits(rig: Rig, reads: Reads) -> Series:
     for server in servers.values():
         read_at_random(rig, server, reads, limit_ms=3000 if server is daemon else 500, check_every_byte=True)
     rig.flush_disk()
-    rounds = 5 if reads.piece_size > 4 * KIB else 9
-    return rig.interleave({name: partial(measure, server) for name, server in servers.items()}, rounds)
+    return rig.interleave({name: partial(measure, server) for name, server in servers.items()}, rounds=9)
 
 
 def _fill_disks(rig: Rig, reads: Reads, memory: int) -> dict[str, Callable[[], Reading]]:
     """Returns, for each server, a run that takes its data out of RAM and then reads each piece once."""
     rig.start_origin()
-    settings = {"cache_size": 2 * reads.total_bytes() + 256 * MIB, "metadata_ttl": "forever"}
+    displacing = Reads(memory // MIB, MIB, MIB, readers=8)
+    settings = {
+        "cache_size": 2 * (reads.total_bytes() + displacing.total_bytes()) + 256 * MIB,
+        "metadata_ttl": "forever",
+    }
     # With ample memory it skips no write.
     filler = rig.start_daemon(memory=4 * GIB, **settings)
     fill(rig, filler, reads)
+    fill(rig, filler, displacing)
     filler.stop()
-    checker = rig.start_daemon(memory=memory, **settings)
-    fill(rig, checker, reads)
-    checker.stop()
+    daemon = rig.start_daemon(memory=memory, **settings)
+    fill(rig, daemon, reads)
 
     nginxes = start_nginxes(rig, reads.object_size, aio=True)
     for nginx in nginxes.values():
@@ -109,10 +113,9 @@ def _fill_disks(rig: Rig, reads: Reads, memory: int) -> dict[str, Callable[[], R
         return rig.load(server, None, **reads.options(), order="shuffled", seed=next(_seeds), busy_poll=True, skim=True)
 
     def read_daemon() -> Reading:
-        daemon = rig.start_daemon(memory=memory, **settings)
-        reading = read(daemon)
-        daemon.stop()
-        return reading
+        for _ in range(_PASSES_TO_DISPLACE):
+            rig.load(daemon, None, **displacing.options(), order="sequential", skim=True)
+        return read(daemon)
 
     def read_nginx(nginx: Nginx) -> Reading:
         nginx.leave_page_cache()
@@ -122,6 +125,8 @@ def _fill_disks(rig: Rig, reads: Reads, memory: int) -> dict[str, Callable[[], R
 
 
 def _disk_share(reading: Reading) -> Figures:
+    if reading.server_disk_bytes < 0.98 * reading.bytes:
+        raise Failure(f"only {reading.server_disk_bytes} of {reading.bytes} bytes came from the disk")
     return {"disk bytes per byte": reading.server_disk_bytes / reading.bytes}
 
 
@@ -139,7 +144,7 @@ def disk_hits(rig: Rig, reads: Reads, memory: int) -> Series:
         return {READ_RATE: speed / reads.piece_size, THROUGHPUT: speed / 1e6}
 
     contenders: dict[str, Callable[[], Figures]] = {name: partial(measure, read) for name, read in runs.items()}
-    return rig.interleave(contenders | {"fio": measure_fio}, rounds=5)
+    return rig.interleave(contenders | {"fio": measure_fio}, rounds=9)
 
 
 def hit_beside_disk_reads(rig: Rig) -> Series:

@@ -7,7 +7,7 @@ from functools import partial
 
 from bench.suite import checkpoints, eviction, growth, hits, misses, warming
 from bench.suite.hits import Reads
-from bench.suite.processes import KIB, MIB
+from bench.suite.processes import GIB, KIB, MIB
 from bench.suite.results import (
     HIT_RATIO,
     LOWER_IS_BETTER,
@@ -118,7 +118,8 @@ def _epochs(name: str, title: str, measure: Callable[[Rig], Series], must: float
     return Row(f"epochs-{name}", title, measure, HIT_RATIO, None, must, aim)
 
 
-def _checkpoint(name: str, title: str, measure: Callable[[Rig], Series], must: float) -> Row:
+def _checkpoint(name: str, title: str, parallel: bool, must: float) -> Row:
+    measure = partial(checkpoints.save_and_restore, parallel=parallel)
     return Row(f"checkpoint-{name}", title, measure, THROUGHPUT, "direct", must, clause=_RESTORES_LOCALLY)
 
 
@@ -139,11 +140,11 @@ ROWS = [
     _ram(Reads(2, 256 * MIB, MIB, readers=16), must=0.85, aim=1.05),
     _ram(Reads(2, 256 * MIB, 8 * MIB, readers=8), must=0.85, aim=1.05),
     _ram(Reads(2, 256 * MIB, 256 * MIB, readers=3), must=0.85, aim=1.05),
-    _ssd(Reads(24576, 4 * KIB, 4 * KIB, readers=64), memory=32 * MIB, must=2.5, aim=4),
-    _ssd(Reads(6144, 128 * KIB, 128 * KIB, readers=32), memory=128 * MIB, must=1.5, aim=2),
-    _ssd(Reads(6, 256 * MIB, MIB, readers=16), memory=256 * MIB, must=0.9, aim=1.1),
-    _ssd(Reads(6, 256 * MIB, 8 * MIB, readers=8), memory=256 * MIB, must=0.9, aim=1.1),
-    _ssd(Reads(6, 256 * MIB, 256 * MIB, readers=3), memory=256 * MIB, must=0.9, aim=1.1),
+    _ssd(Reads(24576, 4 * KIB, 4 * KIB, readers=64), memory=256 * MIB, must=2.5, aim=4),
+    _ssd(Reads(6144, 128 * KIB, 128 * KIB, readers=32), memory=256 * MIB, must=1.5, aim=2),
+    _ssd(Reads(6, 256 * MIB, MIB, readers=16), memory=GIB, must=0.9, aim=1.1),
+    _ssd(Reads(6, 256 * MIB, 8 * MIB, readers=8), memory=GIB, must=0.9, aim=1.1),
+    _ssd(Reads(6, 256 * MIB, 256 * MIB, readers=3), memory=GIB, must=0.9, aim=1.1),
     Row("mixed", "A RAM hit beside 16 SSD streams", hits.hit_beside_disk_reads, MEDIAN_LATENCY, "nginx", 0.2, 0.1),
     _cold("stream", "One cold reader", misses.one_stream, THROUGHPUT, must=10, aim=20),
     _cold("scans", "Four cold scans, 256 KiB ranges", misses.interleaved_scans, THROUGHPUT, must=5, aim=10),
@@ -153,8 +154,8 @@ ROWS = [
     _epochs("ordered", "Twice the cache, in order", partial(eviction.twice_the_cache, order="sequential"), 45, 49),
     _epochs("shuffled", "Twice the cache, shuffled", partial(eviction.twice_the_cache, order="shuffled"), 40, 49),
     _epochs("switch", "Third epoch of a new dataset that fits", eviction.new_dataset, must=90, aim=99),
-    _checkpoint("parallel", "Parallel save of 4 GiB", checkpoints.parallel_save, must=8),
-    _checkpoint("forwarded", "Forwarded save", checkpoints.forwarded_save, must=0.95),
+    _checkpoint("parallel", "Parallel save of 4 GiB", parallel=True, must=8),
+    _checkpoint("forwarded", "Forwarded save of 4 GiB", parallel=False, must=0.95),
     _warm("small", count=2000, size=100 * KIB),
     _warm("large", count=32, size=64 * MIB),
     _training("files", count=3840, size=100 * KIB, batch_size=8),
