@@ -4,16 +4,12 @@ import random
 
 import pytest
 
-from tests.support import GIB, KIB, MIB, wait_until, was_fetched
+from tests.support import GIB, KIB, MIB, first_byte, wait_until, was_fetched
 
 
 @pytest.fixture
 def cache(make_cache):
     return make_cache(memory="512M")
-
-
-def first_byte(request):
-    return int(request.headers.get("range", "bytes=0-").removeprefix("bytes=").partition("-")[0])
 
 
 def scan(client, version, start, end, step=256 * KIB):

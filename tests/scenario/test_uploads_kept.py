@@ -3,11 +3,12 @@
 import gzip
 import random
 import re
+import threading
 
 import pytest
 
 from tests.origin import VM_IDENTITY, LoseReply, Status, key_headers
-from tests.support import KIB, MIB, STALE, Client, faulty_disk, wait_until
+from tests.support import KIB, MIB, STALE, Client, faulty_disk, first_byte, wait_until
 from tests.support.compare import same
 from tests.support.faulty_disk import HANG, FaultyDisk
 from tests.support.writes import WRITES, Job
@@ -279,16 +280,22 @@ def test_upload_larger_than_memory_does_not_wait_for_a_disk_that_hangs(gcs, make
 
 @pytest.mark.concurrent
 @pytest.mark.parametrize("sharded", [False, True], ids=["whole", "own-ranges"])
-def test_eight_ranks_on_a_cold_checkpoint_cause_one_download(gcs, make_cache, background, sharded):
+def test_eight_ranks_on_a_cold_checkpoint_cause_one_parallel_download(gcs, make_cache, background, sharded):
     cache = make_cache(memory="256M")
-    version = gcs.put_synthetic("data/ckpt", 24 * MIB)
-    tensors = [(start, min(start + 700 * KIB, version.size)) for start in range(0, version.size, 700 * KIB)]
+    version = gcs.put_synthetic("data/ckpt", 72 * 700 * KIB)
+    tensors = [(start, start + 700 * KIB) for start in range(0, version.size, 700 * KIB)]
+    layer_is_loaded = threading.Barrier(8, timeout=60)
 
     def restore(rank):
         for span in tensors[rank::8] if sharded else [None]:
             cache.verify(version, span)
+            layer_is_loaded.wait()
 
-    for rank in [background(restore, rank) for rank in range(8)]:
+    # The ranks alone would ask for at most seven blocks at a time.
+    with gcs.hold_next_response("GET", times=None, where=lambda request: first_byte(request) >= 24 * MIB) as gate:
+        ranks = [background(restore, rank) for rank in range(8)]
+        gate.wait_until_reached(8)
+    for rank in ranks:
         rank.result()
 
     cache.wait_for_upstream()

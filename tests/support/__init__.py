@@ -2,7 +2,7 @@
 
 from tests.support.client import APIS, Client, Download, Reply, target
 from tests.support.daemon import Daemon
-from tests.support.datasets import put_unnumbered, read_onto_disk, was_fetched
+from tests.support.datasets import first_byte, put_unnumbered, read_onto_disk, was_fetched
 from tests.support.program import Program
 from tests.support.waiting import sampling, wait_until
 
@@ -30,6 +30,7 @@ __all__ = [
     "Download",
     "Program",
     "Reply",
+    "first_byte",
     "put_unnumbered",
     "read_onto_disk",
     "sampling",

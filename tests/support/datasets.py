@@ -29,3 +29,8 @@ def read_onto_disk(cache: Daemon, versions: Iterable[Version]) -> None:
 
 def was_fetched(gcs: Origin, version: Version, offset: int = 0) -> bool:
     return bool(gcs.requests("GET", version.path, operation="read", covering=offset))
+
+
+def first_byte(request) -> int:
+    """Of those that a request to the origin asks for."""
+    return int(request.headers.get("range", "bytes=0-").removeprefix("bytes=").partition("-")[0])
