@@ -146,3 +146,15 @@ def test_password_in_the_upstream_is_refused_and_not_repeated(gcs, make_cache):
 @pytest.mark.parametrize("address", ["0.0.0.0:0", "[::]:0"])
 def test_listening_beyond_loopback_needs_allow_from(make_cache, address):
     assert "allow-from" in refusal(make_cache(listen=address, start=False))
+
+
+def test_check_reads_the_settings_and_starts_nothing(gcscache, tmp_path):
+    file = tmp_path / "gcscache.conf"
+    file.write_text(f"cache-dir = {tmp_path}/cache\n")
+    good = gcscache.run("serve", "--config", file, "--check")
+    file.write_text("memory = 1G\ncahce = no\n")
+    bad = gcscache.run("serve", "--check", "--config", file)
+
+    assert (good.returncode, good.stdout, good.stderr) == (0, "", "")
+    assert not (tmp_path / "cache").exists()
+    assert bad.returncode == 2 and 'gcscache.conf:2: unknown setting "cahce"' in bad.stderr

@@ -88,6 +88,9 @@ def reload_applies_rules(machine, gcs):
         before=$(systemctl show -P MainPID gcscache)
         systemctl reload gcscache
         timeout 60 sh -c 'until curl -si {DAEMON}/data/log | grep -q bypass; do :; done'
+        echo 'cahce = no' >>/etc/gcscache/gcscache.conf
+        if systemctl reload gcscache; then exit 1; fi
+        sed -i '$d' /etc/gcscache/gcscache.conf
         [ $before = $(systemctl show -P MainPID gcscache) ]
     """)
 
