@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from bench.suite.hits import Reads, fill, hit_figures, read_at_random
+from bench.suite.peers import drop_from_page_cache
 from bench.suite.processes import GIB, KIB, MIB, Daemon, run
 from bench.suite.results import MEMORY_SHARE, START_TIME, Figures, Series
 from bench.suite.rig import Cores, Rig
@@ -21,14 +22,17 @@ def _read_into_page_cache(path: Path) -> None:
 def more_objects(rig: Rig) -> Series:
     rig.start_origin()
 
+    def index_of(count: int) -> Path:
+        return rig.directory / f"objects-{count}/cache/data.mdb"
+
     def start(count: int) -> Daemon:
         name, size = f"objects-{count}", count * 2 * KIB + 256 * MIB
-        (rig.directory / name).mkdir()
-        run([rig.build / "bench/bulk_load", rig.directory / name / "cache", size, rig.origin.url, count])
+        if not index_of(count).exists():
+            (rig.directory / name).mkdir()
+            run([rig.build / "bench/bulk_load", index_of(count).parent, size, rig.origin.url, count])
         return rig.start_daemon(name, memory=_MEMORY, cache_size=size, metadata_ttl="forever")
 
     def measure(daemon: Daemon, count: int, **options: object) -> Figures:
-        _read_into_page_cache(rig.directory / f"objects-{count}/cache/data.mdb")
         reads = Reads(count, KIB, KIB, readers=64)
         reading = read_at_random(rig, daemon, reads, names="tiny/########", words_are_numbers=True, **options)
         return hit_figures(reading) | {
@@ -38,14 +42,27 @@ def more_objects(rig: Rig) -> Series:
             "index bytes per object": daemon.metrics()["index_bytes"] / count,
         }
 
+    def measure_warm(daemon: Daemon, count: int, **options: object) -> Figures:
+        _read_into_page_cache(index_of(count))
+        return measure(daemon, count, **options)
+
     unit = 50_000 if rig.quick else 1_000_000
     counts = {"10 million": 10 * unit, "1 million": unit}
     if rig.quick:
         rig.notes.append("The quick form holds a twentieth of the objects that its labels say.")
-    contenders = {name: partial(measure, start(count), count) for name, count in counts.items()}
+    daemons = {name: start(count) for name, count in counts.items()}
+    contenders = {name: partial(measure_warm, daemons[name], count) for name, count in counts.items()}
     for contender in contenders.values():
         contender(check_every_byte=True, limit_ms=1000 if rig.quick else 4000)
-    return rig.interleave(contenders, rounds=7)
+    series = rig.interleave(contenders, rounds=7)
+
+    def measure_cold() -> Figures:
+        daemons["10 million"].stop()
+        drop_from_page_cache(index_of(10 * unit))
+        daemons["10 million"] = start(10 * unit)
+        return measure(daemons["10 million"], 10 * unit)
+
+    return series | rig.interleave({"10 million, index on disk": measure_cold}, rounds=3)
 
 
 def more_workers(rig: Rig) -> Series:

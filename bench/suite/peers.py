@@ -90,9 +90,13 @@ class Nginx(Server):
 
     def leave_page_cache(self) -> None:
         for path in self._directory.glob("cache/*/*"):
-            descriptor = os.open(path, os.O_RDONLY)
-            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-            os.close(descriptor)
+            drop_from_page_cache(path)
+
+
+def drop_from_page_cache(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+    os.close(descriptor)
 
 
 def start_nginxes(rig: Rig, object_size: int, aio: bool) -> dict[str, Nginx]:
