@@ -58,7 +58,8 @@ char *xasprintf(const char *format, ...) _printf_(1, 2) __attribute__((returns_n
 
 static inline bool streq(const char *a, const char *b)
 {
-    return strcmp(a, b) == 0;
+    /* Most strings differ at once, and the call is what costs. */
+    return *a == *b && strcmp(a, b) == 0;
 }
 
 static inline bool isempty(const char *text)

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <strings.h>
 
+#include "protocol/text.h"
+
 static bool is_token_char(char c)
 {
     return isalnum((unsigned char)c) || (c && strchr("!#$%&'*+-.^_`|~", c));
@@ -71,7 +73,7 @@ void headers_sink(void *headers, const char *name, const char *value)
 const char *headers_get(const Headers *headers, const char *name)
 {
     for (size_t i = 0; i < headers->count; i++)
-        if (strcasecmp(headers->items[i].name, name) == 0)
+        if (strcaseeq(headers->items[i].name, name))
             return headers->items[i].value;
     return NULL;
 }

@@ -16,6 +16,7 @@ typedef struct Load {
     uint32_t lead;    /* What the read holds before the block. */
     Timer deadline;
     IoOperation operation;
+    uint8_t room[]; /* For the scratch: an aligned allocation costs several plain ones. */
 } Load;
 
 /* The kernel keeps the buffer, so the block cannot be filled in another way: its readers take a new one. */
@@ -100,7 +101,6 @@ static void on_read(IoOperation *operation, int result)
     if (load->holds_share)
         pool_share_give(lane->cache->pool, SHARE_READ_AHEAD, 1);
     version_unref(load->version);
-    free(load->scratch);
     free(load);
     lane->operations--;
 }
@@ -108,13 +108,13 @@ static void on_read(IoOperation *operation, int result)
 void load_start(Lane *lane, Version *version, Block *block, const Location *location, bool holds_share)
 {
     Extent extent = store_locate(lane->cache->store, location->segment, location->offset + block->start);
-    Load *load = xmalloc(sizeof(Load));
+    uint32_t lead = extent.file_offset % IO_ALIGNMENT, length = ROUND_UP(lead + block->size, IO_ALIGNMENT);
+    bool needs_scratch = lead > 0 || block->size < PACKED_BLOCK_LIMIT;
+    Load *load = xmalloc(sizeof(Load) + (needs_scratch ? length + IO_ALIGNMENT : 0));
 
-    *load = (Load){lane,      version_ref(version), block_ref(block),
-                   *location, holds_share,          .lead = extent.file_offset % IO_ALIGNMENT};
-    uint32_t length = ROUND_UP(load->lead + block->size, IO_ALIGNMENT);
-    if (load->lead > 0 || block->size < PACKED_BLOCK_LIMIT)
-        load->scratch = xaligned_alloc(IO_ALIGNMENT, length);
+    *load = (Load){lane, version_ref(version), block_ref(block), *location, holds_share, .lead = lead};
+    if (needs_scratch)
+        load->scratch = (uint8_t *)ROUND_UP((uintptr_t)load->room, IO_ALIGNMENT);
 
     block->segment = location->segment;
     load->operation = (IoOperation){.fd = extent.fd,

@@ -101,6 +101,7 @@ static int await_memory(Reader *reader, Task *waiter)
     nsec_t now = clock_now();
 
     let_go(reader);
+    reader->awaits_disk = false;
     if (reader->starved_since == 0) {
         reader->starved_since = now;
         metric_count(memory_waits_total);
@@ -130,6 +131,7 @@ static int await_bytes(Reader *reader, size_t n, uint64_t count, Task *waiter)
         if (state == BLOCK_READY || (state == BLOCK_FILLING && block->watermark >= needed))
             return 1;
         if (state == BLOCK_FILLING) {
+            reader->awaits_disk = block->source == SOURCE_DISK;
             block_await(reader->lane->cache->pool, block, needed, waiter);
             return 0;
         }
@@ -243,11 +245,9 @@ static bool gather(Reader *reader)
     return true;
 }
 
-static PlanKind choose_kind(Reader *reader)
+static bool is_small(const Reader *reader)
 {
-    if (reader->end - reader->start <= LARGEST_COPY && pieces_left(reader) == 1)
-        return PLAN_COPY;
-    return gather(reader) ? PLAN_PIECES : PLAN_STREAM;
+    return reader->end - reader->start <= LARGEST_COPY && pieces_left(reader) == 1;
 }
 
 int reader_plan(Reader *reader, Task *waiter, Plan *ret)
@@ -257,7 +257,7 @@ int reader_plan(Reader *reader, Task *waiter, Plan *ret)
             return -EILSEQ;
         if (plan_file(reader, ret))
             return 1;
-        reader->kind = choose_kind(reader);
+        reader->kind = is_small(reader) || gather(reader) ? PLAN_PIECES : PLAN_STREAM;
         reader->has_kind = true;
     }
 
@@ -275,8 +275,8 @@ int reader_plan(Reader *reader, Task *waiter, Plan *ret)
 
     /* A single piece needs no share while it waits, since its fill pins it anyway. */
     if (reader->kind == PLAN_PIECES && !take_shares(reader, count)) {
-        reader->kind = PLAN_STREAM;
-        is_stream = true;
+        reader->kind = is_small(reader) ? PLAN_COPY : PLAN_STREAM;
+        is_stream = reader->kind == PLAN_STREAM;
     }
 
     ret->kind = reader->kind;
@@ -295,6 +295,7 @@ ssize_t reader_read(Reader *reader, void *buffer, size_t size, Task *waiter)
 {
     assert(reader->kind == PLAN_STREAM && reader->offset < reader->end && size > 0);
     int r = await_bytes(reader, 0, 1, waiter);
+    /* A slow client may be cut after the first quarantine has run out. */
     if (r == -EBADMSG)
         quarantine_add(reader->lane->cache->quarantine, reader->version);
     if (r <= 0)

@@ -18,7 +18,7 @@
 #define MOST_PIECES 9
 
 typedef enum PlanKind {
-    PLAN_COPY,   /* One small piece: copy it, then end the reader. */
+    PLAN_COPY,   /* One small piece, when responses may hold no more blocks: copy it, then end the reader. */
     PLAN_PIECES, /* They last until the reader ends. */
     PLAN_FILE,   /* The caller takes over the shelf, or drops it and asks for another plan. */
     PLAN_STREAM, /* Use reader_read(). */
@@ -61,6 +61,7 @@ typedef struct Reader {
 
     unsigned failures; /* Since the last progress. */
     bool avoids_disk;
+    bool awaits_disk; /* What its last wait was for. */
     nsec_t starved_since;
     Timer memory_timer;
     Task *waiter;

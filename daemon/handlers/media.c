@@ -137,8 +137,11 @@ static void respond(Exchange *exchange)
 
     while (media->reader.version || decide(media)) {
         int r = reader_plan(&media->reader, &media->cached.waiter, &plan);
-        if (r == 0)
+        if (r == 0) {
+            if (media->reader.awaits_disk)
+                exchange_linger(exchange);
             return;
+        }
         if (r > 0 && set_body(media, &plan)) {
             send_bytes(media, plan.source);
             return;
@@ -170,13 +173,24 @@ static ssize_t read_body(Exchange *exchange, char *buffer, size_t size)
     return BODY_CUT;
 }
 
-static void finish(Exchange *exchange)
+static void discard(Task *waiter)
 {
-    Media *media = exchange->state;
+    Media *media = CONTAINER_OF(waiter, Media, cached.waiter);
 
     reader_end(&media->reader);
     resolve_end(&media->cached.resolve);
     free(media);
+}
+
+static void finish(Exchange *exchange)
+{
+    Task *waiter = &((Media *)exchange->state)->cached.waiter;
+
+    /* A wait cannot be cancelled, so its end cleans up after a client that has left. */
+    if (exchange_is_waiting(exchange))
+        waiter->run = discard;
+    else
+        discard(waiter);
 }
 
 static void describe_range(const Range *range, Query *query)

@@ -5,6 +5,7 @@
 #include "daemon/http/header_block.h"
 #include "daemon/http/server.h"
 #include "daemon/usage/account.h"
+#include "protocol/date.h"
 
 typedef struct Connection {
     Exchange exchange;
@@ -13,8 +14,10 @@ typedef struct Connection {
     LIST_ENTRY(Connection) link;
     Buffer target;
     Header *headers; /* Lent to the request. */
-    bool is_suspended;
-    Timer hangup_check; /* From a body's first piece on. */
+    bool is_waiting;
+    bool is_suspended;      /* Only while it waits. */
+    unsigned linger_passes; /* That are left before a wait suspends it. */
+    Timer hangup_check;     /* From a body's first piece on. */
     Account account;
 
     /* The response. */
@@ -35,6 +38,8 @@ struct Server {
     struct MHD_Daemon *daemon;
     Watch events;
     HeaderBlock headers; /* Of the response that is being made. */
+    time_t date_seconds;
+    char date[HTTP_DATE_SIZE];
     bool has_work;
     bool is_draining;
     bool is_cut;
@@ -47,5 +52,5 @@ static inline Connection *connection_of(Exchange *exchange)
     return CONTAINER_OF(exchange, Connection, exchange);
 }
 
-void connection_suspend(Connection *connection);
+void connection_wait(Connection *connection);
 void connection_set_corked(Connection *connection, bool is_corked);

@@ -2,7 +2,7 @@
  *
  * A handler's function that cannot go on simply returns. The connection then sleeps until exchange_wake(), after which
  * the same function is called again. A client that leaves meanwhile is noticed only after the wake, so finish() never
- * interrupts a wait. */
+ * interrupts a wait, unless the handler lingers. */
 #pragma once
 #include <sys/uio.h>
 
@@ -48,6 +48,11 @@ void exchange_hand_over(Exchange *exchange, const Handler *handler, void *state)
 
 /* Harmless if the connection is awake. */
 void exchange_wake(Exchange *exchange);
+
+/* Says, in respond(), that the coming wait is short. That spares it the system calls of going to sleep, but finish()
+ * may then come while exchange_is_waiting(), and no wake may follow that. */
+void exchange_linger(Exchange *exchange);
+bool exchange_is_waiting(Exchange *exchange);
 
 /* A response is made in respond(): one body, then its headers, then exchange_send(). A reply to HEAD has only the
  * body's size. The server adds Content-Length or chunking, and Date. */

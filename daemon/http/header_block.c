@@ -7,7 +7,7 @@
 /* libmicrohttpd acts on these, or adds its own unless it has seen them. */
 static bool concerns_the_server(const char *name, size_t length)
 {
-    static const char *const names[] = {"Connection", "Content-Length", "Date", "Transfer-Encoding"};
+    static const char *const names[] = {"Connection", "Content-Length", "Transfer-Encoding"};
 
     for (size_t i = 0; i < ELEMENTSOF(names); i++)
         if (length == strlen(names[i]) && strcaseeq(name, names[i]))

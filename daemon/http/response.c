@@ -52,12 +52,12 @@ static ssize_t read_body(void *context, uint64_t position, char *buffer, size_t 
     Connection *connection = context;
     Exchange *exchange = &connection->exchange;
 
-    if (connection->is_suspended)
+    if (connection->is_waiting)
         return 0;
 
     ssize_t count = exchange->handler->read(exchange, buffer, size);
     if (count == BODY_WAIT)
-        connection_suspend(connection);
+        connection_wait(connection);
     if (count > 0)
         account_send(&connection->account, (uint64_t)count);
     if (count >= 0)
@@ -115,10 +115,22 @@ void exchange_add_header(void *exchange, const char *name, const char *value)
         header_block_add(&connection->server->headers, connection->response, name, value);
 }
 
+/* libmicrohttpd would make one for every response with gmtime_r(), which takes a lock that all threads share. */
+static const char *current_date(Server *server)
+{
+    time_t now = time(NULL);
+
+    if (now != server->date_seconds)
+        http_date_format((uint32_t)now, server->date);
+    server->date_seconds = now;
+    return server->date;
+}
+
 void exchange_send(Exchange *exchange, int status)
 {
     Connection *connection = connection_of(exchange);
 
+    exchange_add_header(exchange, "Date", current_date(connection->server));
     if (connection->server->is_draining)
         exchange_add_header(exchange, "Connection", "close");
 

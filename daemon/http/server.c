@@ -11,6 +11,14 @@
 #define IDLE_SECONDS 3600U
 #define HANGUP_CHECK (250 * MILLISECOND)
 
+/* In a pass, libmicrohttpd takes each connection one step. These are enough to send a block before the loop checksums
+ * the next one, which would push it out of the CPU's cache. */
+#define PASSES_PER_TURN 4
+
+/* A connection that waits without being suspended is asked again in every pass, and keeps the loop awake. A busy worker
+ * makes few passes while a disk reads, and an idle one soon gets through these. */
+#define LINGER_PASSES (3 * PASSES_PER_TURN)
+
 typedef struct Arrival {
     Server *server;
     int fd;
@@ -29,23 +37,45 @@ static void release_pages(Connection *connection)
         connection->release_pages(TAKE_PTR(connection->pages));
 }
 
-void connection_suspend(Connection *connection)
+void connection_wait(Connection *connection)
 {
-    if (!connection->is_suspended) {
-        MHD_suspend_connection(connection->handle);
+    if (!connection->is_waiting)
         account_wait(&connection->account);
+    connection->is_waiting = true;
+
+    if (connection->linger_passes > 0)
+        connection->linger_passes--;
+    else if (!connection->is_suspended) {
+        MHD_suspend_connection(connection->handle);
+        connection->is_suspended = true;
     }
-    connection->is_suspended = true;
+}
+
+void exchange_linger(Exchange *exchange)
+{
+    connection_of(exchange)->linger_passes = LINGER_PASSES;
+}
+
+bool exchange_is_waiting(Exchange *exchange)
+{
+    return connection_of(exchange)->is_waiting;
+}
+
+static void stop_waiting(Connection *connection)
+{
+    if (connection->is_waiting)
+        account_resume(&connection->account);
+    connection->is_waiting = false;
+    connection->linger_passes = 0;
 }
 
 void exchange_wake(Exchange *exchange)
 {
     Connection *connection = connection_of(exchange);
 
-    if (connection->is_suspended) {
+    stop_waiting(connection);
+    if (connection->is_suspended)
         MHD_resume_connection(connection->handle);
-        account_resume(&connection->account);
-    }
     connection->is_suspended = false;
     connection->server->has_work = true;
 }
@@ -126,7 +156,7 @@ static void offer_body(Connection *connection, const char *data, size_t *size)
         size_t taken = exchange->handler->take ? exchange->handler->take(exchange, data, *size) : *size;
 
         if (taken == 0) {
-            connection_suspend(connection);
+            connection_wait(connection);
             return;
         }
         account_receive(&connection->account, taken);
@@ -144,7 +174,7 @@ static void ask_for_response(Connection *connection)
         asked->respond(exchange);
     }
     if (!connection->has_responded)
-        connection_suspend(connection);
+        connection_wait(connection);
 }
 
 /* Called once for the head, then for each piece of the body, then without one until there is a response. A response
@@ -158,8 +188,8 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *handle, 
         begin_exchange(connection, method, path, version);
     else if (connection->has_responded)
         *size = 0;
-    else if (connection->is_suspended)
-        return MHD_YES;
+    else if (connection->is_waiting)
+        connection_wait(connection);
     else if (*size > 0)
         offer_body(connection, data, size);
     else
@@ -177,6 +207,7 @@ static void end_exchange(Connection *connection, bool is_complete)
     if (is_complete)
         connection_set_corked(connection, false);
     exchange_hand_over(exchange, NULL, NULL);
+    stop_waiting(connection);
     account_end(&connection->account, is_complete);
     exchange->request = request_free(exchange->request);
     free(TAKE_PTR(connection->headers));
@@ -241,8 +272,9 @@ Server *server_new(Worker *worker, Router router)
     /* Without being told about SIGPIPE, it silently replaces sendfile() with small reads. */
     // clang-format off
     server->daemon = MHD_start_daemon(
-        MHD_USE_EPOLL | MHD_USE_TURBO | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME, 0, NULL, NULL,
-        on_request, server,
+        MHD_USE_EPOLL | MHD_USE_TURBO | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME |
+            MHD_USE_SUPPRESS_DATE_NO_CLOCK,
+        0, NULL, NULL, on_request, server,
         MHD_OPTION_URI_LOG_CALLBACK, on_target, server,
         MHD_OPTION_UNESCAPE_CALLBACK, leave_escaped, server,
         MHD_OPTION_NOTIFY_COMPLETED, on_request_end, server,
@@ -313,7 +345,7 @@ static nsec_t time_until_due(Server *server)
 
 nsec_t server_run(Server *server)
 {
-    if (server->has_work || time_until_due(server) == 0) {
+    for (int pass = 0; pass < PASSES_PER_TURN && (server->has_work || time_until_due(server) == 0); pass++) {
         server->has_work = false;
         MHD_run(server->daemon);
     }

@@ -1,10 +1,14 @@
 """The cache on disk: what RAM cannot hold, on one directory or several, within cache-size."""
 
 import random
+import signal
+import socket
 
 import pytest
 
-from tests.support import HIT, KIB, MIB, put_unnumbered, read_onto_disk, sampling
+from tests.support import HIT, KIB, MIB, put_unnumbered, read_onto_disk, sampling, wait_until
+from tests.support.faulty_disk import HANG, READS, FaultyDisk
+from tests.support.wire import read_reply
 
 
 @pytest.mark.concurrent
@@ -135,3 +139,42 @@ def test_second_daemon_is_refused_a_directory_in_use(gcs, cache, make_cache):
     assert second.wait() == 1
     assert str(cache.cache_dirs[0]) in second.log
     assert cache.verify(version) == HIT
+
+
+def test_shuffled_large_ranges_read_little_more_from_the_disk_than_they_ask_for(gcs, make_cache):
+    cache = make_cache(memory="512M", cache_size="512M")
+    version = gcs.put_synthetic("data/shard", 128 * MIB)
+    read_onto_disk(cache, [version])
+    cache.restart()
+
+    # Pairs of neighbours, as chance makes them.
+    starts = [8 * MIB * number for number in (9, 10, 0, 1, 13, 14, 4, 5)]
+    for start in starts:
+        cache.verify(version, (start, start + 8 * MIB))
+
+    assert cache.metric("disk_read_bytes_total") == cache.metric("served_disk_bytes_total") == 8 * MIB * len(starts)
+
+
+def test_client_that_resets_while_the_disk_reads_for_it_leaves_nothing_behind(gcs, cache):
+    cold = gcs.put_synthetic("data/sample", 64 * KIB)
+    read_onto_disk(cache, [cold])
+    cache.stop()
+    disk = FaultyDisk(cache)
+    cache.start()
+    cache.head(cold.path)
+    health, read = (
+        f"GET /{path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode() for path in ("_gcscache/healthz", cold.path)
+    )
+
+    with disk.suffering(HANG, READS, under=cache.cache_dirs[0] / "segments"):
+        with socket.create_connection(cache.address) as connection:
+            connection.sendall(health)
+            assert read_reply(connection).status == 200
+            # The first reply meets a closed socket, whose reset comes just as the read begins to wait.
+            cache.send_signal(signal.SIGSTOP)
+            connection.sendall(health + read)
+        cache.send_signal(signal.SIGCONT)
+        wait_until(lambda: disk.struck, "the disk is asked")
+
+    assert cache.verify(cold) == HIT
+    cache.stop()  # It asserts that no block is still held.

@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import time
+from email.utils import parsedate_to_datetime
 
 import pytest
 
@@ -184,3 +186,13 @@ def test_first_bytes_arrive_before_their_block_is_complete(gcs, cache, size, spa
         gate.wait_until_reached()
         gate.open()
         download.expect(version, start + 256 * KIB, end)
+
+
+def test_every_kind_of_reply_has_one_current_date(gcs, cache):
+    before = time.time()
+    replies = [cache.put("data/a", b"a"), cache.get("data/a"), cache.get("data/a"), cache.get("data/missing")]
+
+    # Two dates would be joined, and so be longer. The daemon's clock may lag by a tick.
+    for date in (reply.headers.get("date") for reply in replies):
+        assert len(date) == len("Sun, 06 Nov 1994 08:49:37 GMT")
+        assert before - 2 <= parsedate_to_datetime(date).timestamp() <= time.time()
