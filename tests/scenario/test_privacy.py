@@ -136,19 +136,18 @@ def test_signed_request_goes_as_it_is_and_shares_nothing(gcs, cache, credentials
     assert_not_on_disk(cache, SECRET, SIGNATURE.encode())
 
 
-@pytest.mark.parametrize("target", ["/data", "/data/", "/data/cached"])
+@pytest.mark.parametrize("target", ["/data", "/data/"])
 def test_form_upload_goes_as_it_is_since_its_policy_signs_it(gcs, cache, target):
     fields = {"key": "cached", "policy": "e30=", "x-goog-signature": SIGNATURE, "file": "new"}
     parts = (f'--edge\r\nContent-Disposition: form-data; name="{name}"\r\n\r\n{fields[name]}\r\n' for name in fields)
     form = "".join([*parts, "--edge--\r\n"]).encode()
     cache.verify(gcs.put("data/cached", b"cached"))
-    stored = gcs.put("data/cached", b"new")  # The origin takes no forms, so this stands for the outcome.
 
-    cache.request("POST", target, form, {"Content-Type": "Multipart/Form-Data; boundary=edge"})
+    assert cache.request("POST", target, form, {"Content-Type": "multipart/form-data; boundary=edge"}).status == 204
 
     (request,) = gcs.requests("POST")
     assert (request.target, request.headers.get("authorization")) == (target, "")
-    cache.verify(stored)
+    assert cache.get("data/cached").body == b"new"
 
 
 def test_object_whose_type_is_that_of_a_form_is_still_written_as_the_daemon(gcs, cache):

@@ -241,7 +241,8 @@ def xml_set_acl(job: Job) -> Call:
 @_write
 def xml_form_upload(job: Job) -> Call:
     start = '--==part==\r\nContent-Disposition: form-data; name="{}"\r\n\r\n'
-    head = f"{start.format('key')}{job.name}\r\n{start.format('file')}"
+    fields = {"key": job.name, "policy": "e30=", "x-goog-signature": "5167a7e0"}
+    head = "".join(f"{start.format(name)}{value}\r\n" for name, value in fields.items()) + start.format("file")
     headers = {"Content-Type": 'multipart/form-data; boundary="==part=="'}
     return Call("POST", f"/{job.bucket}", head.encode() + job.data + b"\r\n--==part==--\r\n", headers)
 

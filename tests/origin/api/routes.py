@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from urllib.parse import unquote
 
+from tests.origin.access import ANONYMOUS, SIGNED
 from tests.origin.api import buckets, copies, edits, folders, listing, multipart, reads, resumable, uploads
 from tests.origin.api.backend import Backend
 from tests.origin.api.batch import run_batch
@@ -170,7 +171,9 @@ def _find_xml(request: Request, path: str) -> Route:
     for methods, marker, operation, handler in _XML_OBJECT_CALLS if name else _XML_BUCKET_CALLS:
         if request.method in methods.split() and (not marker or marker in request.query or marker in request.headers):
             if handler is uploads.upload_form:
-                request.name = uploads.split_form(request)[1]
+                form, request.name, _ = uploads.split_form(request)
+                if "x-goog-signature" in form and request.identity == ANONYMOUS:
+                    request.identity = SIGNED
             return operation, handler
     raise GcsError(405)
 
