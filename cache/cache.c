@@ -20,6 +20,7 @@ static void take_index(Index *index, void *context)
 
     names_set_index(cache->names, index);
     cache->index = index;
+    pins_renew(cache->pins);
 }
 
 int cache_open(const CacheOptions *options, Cache **ret)
@@ -57,7 +58,7 @@ int cache_open(const CacheOptions *options, Cache **ret)
 
 void cache_close(Cache *cache)
 {
-    disks_stop_retrying(cache->disks);
+    disks_await_retrying(cache->disks);
     pins_free(cache->pins);
     free(cache->quarantine);
     free(cache->series);
@@ -102,6 +103,7 @@ void lane_free(Lane *lane)
 void cache_drain(Cache *cache)
 {
     cache->is_draining = true;
+    disks_stop_retrying(cache->disks);
 }
 
 bool cache_is_idle(const Cache *cache)
@@ -109,12 +111,16 @@ bool cache_is_idle(const Cache *cache)
     for (size_t i = 0; i < cache->lane_count; i++)
         if (cache->lanes[i] && cache->lanes[i]->operations > 0)
             return false;
-    return true;
+    return !disks_are_being_tried(cache->disks);
 }
 
 DiskStatus cache_disk_status(const Cache *cache, size_t number)
 {
-    return disks_status(cache->disks, number);
+    DiskStatus status = disks_status(cache->disks, number);
+
+    /* A first disk that comes late is attached a moment before its index can be used. */
+    status.is_degraded |= !cache->index;
+    return status;
 }
 
 void cache_write_begin(Cache *cache, const char *key, bool is_prefix)

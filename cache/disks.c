@@ -47,7 +47,8 @@ struct Disks {
     void *context;
     Lock lock;
     pthread_cond_t stopped;
-    bool is_stopping; /* Under the lock. */
+    bool is_stopping;       /* Under the lock. */
+    _Atomic bool is_trying; /* Set under the lock. */
 };
 
 static void close_directory(Disk *disk)
@@ -387,15 +388,20 @@ static bool rest(Disks *disks)
 {
     LOCK_SCOPE(&disks->lock);
 
+    disks->is_trying = false;
     if (!disks->is_stopping)
         condition_wait_for(&disks->stopped, &disks->lock, RETRY_INTERVAL);
-    return !disks->is_stopping;
+    disks->is_trying = !disks->is_stopping;
+    return disks->is_trying;
 }
 
 static void *keep_retrying(void *context)
 {
-    while (close_awaited(context) && rest(context))
-        retry(context);
+    Disks *disks = context;
+
+    while (close_awaited(disks) && rest(disks))
+        retry(disks);
+    disks->is_trying = false;
     return NULL;
 }
 
@@ -434,11 +440,20 @@ void disks_start_retrying(Disks *disks, IndexTaker take_index, void *context)
 
 void disks_stop_retrying(Disks *disks)
 {
-    {
-        LOCK_SCOPE(&disks->lock);
-        disks->is_stopping = true;
-        pthread_cond_signal(&disks->stopped);
-    }
+    LOCK_SCOPE(&disks->lock);
+
+    disks->is_stopping = true;
+    pthread_cond_signal(&disks->stopped);
+}
+
+bool disks_are_being_tried(const Disks *disks)
+{
+    return disks->is_trying;
+}
+
+void disks_await_retrying(Disks *disks)
+{
+    disks_stop_retrying(disks);
     if (disks->is_retrying)
         pthread_join(disks->thread, NULL);
 }

@@ -15,7 +15,9 @@ void disks_close(Disks *disks, const TrustRecord *trust);
  * hands over the index when it comes. The two getters for the index and the trust are for before the start. */
 typedef void (*IndexTaker)(Index *index, void *context);
 void disks_start_retrying(Disks *disks, IndexTaker take_index, void *context);
-void disks_stop_retrying(Disks *disks);
+void disks_stop_retrying(Disks *disks); /* A try that is under way goes on, and may hang with its disk. */
+bool disks_are_being_tried(const Disks *disks);
+void disks_await_retrying(Disks *disks);
 
 Store *disks_store(const Disks *disks);
 Index *disks_index(const Disks *disks); /* NULL if the first directory cannot be used. */

@@ -290,6 +290,14 @@ void pins_free(Pins *pins)
     free(pins);
 }
 
+void pins_renew(Pins *pins)
+{
+    LOCK_SCOPE(&pins->lock);
+
+    pins->wants_rescan = true;
+    pthread_cond_signal(&pins->changed);
+}
+
 static void submit(Lane *lane, CacheScan *scan, int kind)
 {
     Pins *pins = lane->cache->pins;

@@ -44,5 +44,6 @@ void cache_evict(Lane *lane, CacheScan *scan);
 typedef struct Pins Pins;
 Pins *pins_new(Cache *cache);
 void pins_free(Pins *pins);
+void pins_renew(Pins *pins); /* For an index that has come late. */
 bool pins_match(Pins *pins, const char *key);
 void pins_hold(Pins *pins, SegmentId segment); /* It has been given a block that matches. */

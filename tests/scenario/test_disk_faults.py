@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import signal
 
 import pytest
 
@@ -17,6 +18,7 @@ from tests.support.faulty_disk import (
     WRITES,
     FaultyDisk,
 )
+from tests.support.warming import warm
 
 
 @pytest.fixture
@@ -195,6 +197,39 @@ def test_index_that_comes_late_brings_its_data_but_not_what_it_believed(gcs, mak
 
     assert read_all(cache, kept) == {STALE}
     assert cache.get("data/latest").body == b"new"
+
+
+def test_pin_that_is_released_while_the_index_is_away_holds_nothing_when_it_returns(gcs, make_faulty):
+    cache, disk = make_faulty()
+    put_unnumbered(gcs, 4, MIB)
+    warm(cache, "--pin", "gs://data/")
+    assert cache.metric("disk_pinned_bytes") > 0
+    cache.stop()
+
+    with disk.suffering(errno.EIO):
+        cache.start()
+        assert cache.command("evict", "gs://data/").returncode == 0
+    wait_until(lambda: degraded(cache) == [False])
+
+    wait_until(lambda: cache.metric("disk_pinned_bytes") == 0)
+
+
+@pytest.mark.slow
+@pytest.mark.unsanitized
+def test_stop_does_not_wait_for_ever_for_a_disk_that_hangs_when_it_is_tried_again(make_cache, tmp_path):
+    cache = make_cache(cache_dir=[tmp_path / name for name in "ab"], start=False)
+    disk = FaultyDisk(cache)
+    with disk.suffering(errno.EIO, under=tmp_path / "b"):
+        cache.start()
+        cache.send_signal(signal.SIGSTOP)
+
+    with disk.suffering(HANG, under=tmp_path / "b"):
+        cache.send_signal(signal.SIGCONT)
+        wait_until(lambda: disk.struck, "the disk is tried again")
+        cache.send_signal(signal.SIGTERM)
+        wait_until(lambda: not cache.running, "the daemon has given up on the disk", timeout=120)
+    assert cache.wait() == 1
+    assert "a cache disk does not answer" in cache.log
 
 
 @pytest.mark.parametrize(

@@ -153,8 +153,9 @@ def test_advice_fits_a_narrow_terminal(gcscache, cache, tools):
                 shown += piece
     os.close(screen)
 
-    # A path is never broken.
-    assert 50 < max(len(line) for line in shown.splitlines() if b"/cache" not in line) <= 60
+    # A path or a command is never broken.
+    prose = [line for line in shown.splitlines() if b"/cache" not in line and b"systemctl" not in line]
+    assert 50 < max(map(len, prose)) <= 60
 
 
 def test_daemon_that_is_down_or_something_else(gcs, doctor, tools):
