@@ -25,8 +25,10 @@ def versions(gcs):
 
 def assert_it_opens_whole(archive, gcs, make_cache, versions):
     cache = make_cache(start=False, **SETTINGS)
+    cache.cache_dirs[0].mkdir()
     with tarfile.open(archive) as files:
-        files.extractall(cache.cache_dirs[0], filter="data")
+        for file in files:
+            (cache.cache_dirs[0] / file.name).write_bytes(files.extractfile(file).read())
     gcs.log.clear()
     cache.start()
 
