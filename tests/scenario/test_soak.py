@@ -124,7 +124,8 @@ def check_return_to_idle(soak, pace):
     memory_before, files_before = soak.run(lambda: range(100))
     memory_after, files_after = soak.run(pace)
 
-    print(f"memory {memory_before} -> {memory_after}, files {files_before} -> {files_after}", soak.cache.metrics())
+    requests = soak.cache.metric("requests_total")
+    print(f"{requests} requests, memory {memory_before} -> {memory_after}, files {files_before} -> {files_after}")
     assert memory_after <= memory_before + 8 * MIB
     assert files_after <= files_before + 4
 

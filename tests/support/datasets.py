@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from tests.origin import Origin
+from tests.origin.http.messages import Request
 from tests.origin.store import Version
 from tests.support.daemon import Daemon
 
@@ -31,6 +32,6 @@ def was_fetched(gcs: Origin, version: Version, offset: int = 0) -> bool:
     return bool(gcs.requests("GET", version.path, operation="read", covering=offset))
 
 
-def first_byte(request) -> int:
+def first_byte(request: Request) -> int:
     """Of those that a request to the origin asks for."""
     return int(request.headers.get("range", "bytes=0-").removeprefix("bytes=").partition("-")[0])
