@@ -17,12 +17,15 @@ def put_unnumbered(gcs: Origin, count: int, size: int, prefix: str = "data/") ->
 
 
 def read_onto_disk(cache: Daemon, versions: Iterable[Version]) -> None:
-    """Keeps pausing, because the daemon skips writes while its disk is behind. Each object must fit in its RAM."""
+    """Keeps pausing, because the daemon skips writes while its disk is behind. Each object must fit in its RAM.
+
+    Several disks get objects of one block strictly in turn: without a pause after each, an idle disk would go first.
+    """
     unwritten = 0
     for version in versions:
         cache.verify(version)
         unwritten += version.size
-        if unwritten >= _BYTES_BETWEEN_PAUSES:
+        if unwritten >= _BYTES_BETWEEN_PAUSES or len(cache.cache_dirs) > 1:
             cache.wait_for_writes()
             unwritten = 0
     cache.wait_for_disk()
