@@ -5,12 +5,13 @@
 #include "cache/read/locations.h"
 
 #define FIRST_WINDOW (48 * MIB)
+#define TOLERATED_WASTE (64 * MIB)
 #define LARGEST_WINDOW (512 * MIB)
 #define RUNS_PER_WINDOW 32
 #define BLOCKS_LOADED_AHEAD 4
 
-/* Sockets hold some of what has been sent, which the client may never read. */
-#define SOCKET_ALLOWANCE (16 * MIB)
+/* Linux lets a connection's two buffers grow to 32 and 4 MiB, and the client may never read what they hold. */
+#define SOCKET_ALLOWANCE (37 * MIB)
 
 /* Beyond the end of a request, the window is at most this many times what has been read in order. */
 #define GUESS_FACTOR 16
@@ -122,6 +123,15 @@ static Span span_within(uint64_t from, uint64_t offset, uint64_t window, uint64_
     return (Span){from, to, run_length_for(window), to == limit, kind};
 }
 
+/* With what lies in the socket, it stays within the tolerated waste or twice what the client has read. */
+static uint64_t window_for(uint64_t sent, uint64_t streak)
+{
+    uint64_t unread = MIN(sent, SOCKET_ALLOWANCE), read = MAX(sent, streak) - unread;
+    uint64_t reserve = MAX(unread + 2 * BLOCK_BYTES, TOLERATED_WASTE - FIRST_WINDOW);
+
+    return MIN(MAX(TOLERATED_WASTE, 2 * read) - reserve, LARGEST_WINDOW);
+}
+
 /* A wrong guess takes the disk from other readers, and among shuffled requests a few are neighbours by chance. */
 static uint64_t blocks_to_guess_from_disk(const Trail *trail, uint64_t request_bytes)
 {
@@ -138,9 +148,7 @@ void read_ahead(Lane *lane, Version *version, uint64_t start, uint64_t offset, u
     if (next == after_request && trail->streak == 0)
         return;
 
-    uint64_t consumed = MAX(offset - start, trail->streak);
-    uint64_t window = CLAMP(2 * (MAX(consumed, SOCKET_ALLOWANCE) - SOCKET_ALLOWANCE), FIRST_WINDOW, LARGEST_WINDOW);
-    window = MIN(window, ahead_allowance(cache));
+    uint64_t window = MIN(window_for(offset - start, trail->streak), ahead_allowance(cache));
 
     Span asked = span_within(next, offset, window, after_request, FILL_AHEAD);
     bool is_cold = cover(lane, version, &asked, next + BLOCKS_LOADED_AHEAD, frontier);

@@ -95,6 +95,22 @@ def test_abandoned_download_wastes_little(gcs, make_cache, consumed):
     assert gcs.data_bytes_sent() - consumed <= max(64 * MIB, 2 * consumed)
 
 
+@pytest.mark.parametrize("consumed", [36 * MIB, 130 * MIB])
+def test_abandoned_download_wastes_little_even_if_its_socket_was_full(gcs, make_cache, consumed):
+    cache = make_cache(memory="2G")
+    version = gcs.put_synthetic("data/shard", 100 * GIB)
+    in_largest_buffer = 30 * MIB  # The daemon cannot tell these from bytes that were read.
+
+    with cache.session(receive_buffer=64 * KIB) as client, client.download(version.path) as download:
+        download.expect(version, 0, consumed)
+        cache.wait_for_upstream()
+    wait_until(lambda: cache.metric("requests_active") <= 1, "only the request for the metrics is left")
+    cache.wait_for_upstream()
+
+    read = consumed - in_largest_buffer
+    assert gcs.data_bytes_sent() - read <= max(64 * MIB, 2 * read)
+
+
 @pytest.mark.concurrent
 def test_stalled_read_ahead_does_not_hold_up_other_reads(gcs, make_cache, background):
     cache = make_cache(memory="32M")
