@@ -14,6 +14,7 @@ typedef struct Connection {
     LIST_ENTRY(Connection) link;
     Buffer target;
     Header *headers; /* Lent to the request. */
+    bool is_http_1_0;
     bool is_waiting;
     bool is_suspended;      /* Only while it waits. */
     unsigned linger_passes; /* That are left before a wait suspends it. */
@@ -26,6 +27,7 @@ typedef struct Connection {
     bool has_responded;
     bool has_failed;
     bool is_corked;
+    bool ends_by_closing; /* The body has neither a length nor chunks, so only a reset can say that it was cut. */
     uint64_t buffer_charge;
 
     void (*release_pages)(void *pages);
@@ -52,5 +54,11 @@ static inline Connection *connection_of(Exchange *exchange)
     return CONTAINER_OF(exchange, Connection, exchange);
 }
 
+static inline int connection_socket(const Connection *connection)
+{
+    return MHD_get_connection_info(connection->handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+}
+
 void connection_wait(Connection *connection);
 void connection_set_corked(Connection *connection, bool is_corked);
+void connection_set_reset_on_close(Connection *connection, bool resets);

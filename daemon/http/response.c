@@ -16,8 +16,13 @@ void connection_set_corked(Connection *connection, bool is_corked)
     if (connection->is_corked == is_corked)
         return;
     connection->is_corked = is_corked;
-    setsockopt(MHD_get_connection_info(connection->handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd, IPPROTO_TCP,
-               TCP_CORK, &(int){is_corked}, sizeof(int));
+    setsockopt(connection_socket(connection), IPPROTO_TCP, TCP_CORK, &(int){is_corked}, sizeof(int));
+}
+
+void connection_set_reset_on_close(Connection *connection, bool resets)
+{
+    setsockopt(connection_socket(connection), SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = resets},
+               sizeof(struct linger));
 }
 
 static void set_body(Exchange *exchange, struct MHD_Response *response, uint64_t fixed_size)
@@ -78,6 +83,11 @@ void exchange_body_stream(Exchange *exchange, uint64_t size)
         else
             buffer_size = SMALL_STREAM_BUFFER;
     }
+
+    /* From the start, so that it also holds if the daemon is killed. */
+    connection->ends_by_closing = size == BODY_SIZE_UNKNOWN && connection->is_http_1_0 && !exchange->request->is_head;
+    if (connection->ends_by_closing)
+        connection_set_reset_on_close(connection, true);
     set_body(exchange,
              MHD_create_response_from_callback(size == BODY_SIZE_UNKNOWN ? MHD_SIZE_UNKNOWN : size, buffer_size,
                                                read_body, connection, NULL),

@@ -121,7 +121,8 @@ static void begin_exchange(Connection *connection, const char *method, const cha
     connection->exchange = (Exchange){.worker = connection->server->worker,
                                       .request = request_parse(method, connection->target.data, headers, count)};
     connection->headers = headers;
-    connection->has_responded = connection->has_failed = false;
+    connection->is_http_1_0 = streq(version, MHD_HTTP_VERSION_1_0);
+    connection->has_responded = connection->has_failed = connection->ends_by_closing = false;
     metric_count(requests_total);
     metric_add(requests_active, 1);
     account_begin(&connection->account, connection->exchange.request);
@@ -137,8 +138,7 @@ static void begin_exchange(Connection *connection, const char *method, const cha
 static void check_for_hangup(Timer *timer)
 {
     Connection *connection = CONTAINER_OF(timer, Connection, hangup_check);
-    struct pollfd socket = {MHD_get_connection_info(connection->handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd,
-                            .events = POLLRDHUP};
+    struct pollfd socket = {connection_socket(connection), .events = POLLRDHUP};
 
     if (poll(&socket, 1, 0) > 0)
         shutdown(socket.fd, SHUT_RD);
@@ -217,11 +217,27 @@ static void end_exchange(Connection *connection, bool is_complete)
     metric_subtract(requests_active, 1);
 }
 
+/* A connection that libmicrohttpd ends while it asks for a body keeps its socket until all older ones are gone. One
+ * with a timeout of its own is looked at in every pass. */
+static void close_in_next_pass(Connection *connection)
+{
+    MHD_set_connection_option(connection->handle, MHD_CONNECTION_OPTION_TIMEOUT, IDLE_SECONDS + 1);
+    connection->server->has_work = true;
+}
+
 static void on_request_end(void *context, struct MHD_Connection *handle, void **request_context,
                            enum MHD_RequestTerminationCode reason)
 {
-    if (*request_context)
-        end_exchange(TAKE_PTR(*request_context), reason == MHD_REQUEST_TERMINATED_COMPLETED_OK);
+    Connection *connection = TAKE_PTR(*request_context);
+    bool is_complete = reason == MHD_REQUEST_TERMINATED_COMPLETED_OK;
+
+    if (!connection)
+        return;
+    end_exchange(connection, is_complete);
+    if (is_complete && connection->ends_by_closing)
+        connection_set_reset_on_close(connection, false);
+    if (!is_complete || connection->ends_by_closing)
+        close_in_next_pass(connection);
 }
 
 static SocketAddress find_peer(struct MHD_Connection *handle)
@@ -357,11 +373,19 @@ void server_drain(Server *server)
     server->is_draining = true;
 }
 
+static void cut(Connection *connection)
+{
+    /* Dissolving a TCP connection resets it, and leaves the descriptor to libmicrohttpd. */
+    if (!connection->ends_by_closing ||
+        connect(connection_socket(connection), &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)) < 0)
+        shutdown(connection_socket(connection), SHUT_RDWR);
+}
+
 void server_cut_connections(Server *server)
 {
     Connection *connection;
 
     server->is_cut = true;
     LIST_FOREACH (connection, &server->connections, link)
-        shutdown(MHD_get_connection_info(connection->handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd, SHUT_RDWR);
+        cut(connection);
 }
