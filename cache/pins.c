@@ -303,12 +303,9 @@ static void submit(Lane *lane, CacheScan *scan, int kind)
     Pins *pins = lane->cache->pins;
     LOCK_SCOPE(&pins->lock);
 
-    if (scan) {
-        *scan = (CacheScan){.selection = scan->selection, .done = scan->done, .kind = kind, .lane = lane};
-        lane->operations++;
-        STAILQ_INSERT_TAIL(&pins->scans, &scan->task, link);
-    } else
-        pins->wants_rescan = true;
+    *scan = (CacheScan){.selection = scan->selection, .done = scan->done, .kind = kind, .lane = lane};
+    lane->operations++;
+    STAILQ_INSERT_TAIL(&pins->scans, &scan->task, link);
     pthread_cond_signal(&pins->changed);
 }
 
@@ -325,7 +322,10 @@ void cache_set_pins(Lane *lane, const Selection *selections, size_t count, Cache
     pthread_rwlock_unlock(&pins->set_lock);
 
     pin_set_free(earlier);
-    submit(lane, scan, SCAN_PIN);
+    if (scan)
+        submit(lane, scan, SCAN_PIN);
+    else
+        pins_renew(pins);
 }
 
 uint64_t cache_pin_capacity(const Cache *cache)

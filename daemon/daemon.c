@@ -71,7 +71,6 @@ static int watch_signals(Daemon *daemon)
 
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN); /* A limit on file sizes is then only a failed write. */
-    signal(SIGXFSZ, SIG_IGN);
     sigemptyset(&watched);
     sigaddset(&watched, SIGTERM);
     sigaddset(&watched, SIGINT);
