@@ -9,6 +9,14 @@
 #undef HASH_BKT_CAPACITY_THRESH
 #define HASH_BKT_CAPACITY_THRESH 5U
 
+/* For a table that lives long. Left to itself, it would double whenever chance made one chain long, without end. */
+#define TABLE_ADD(table, key, length, hash, item)                                                  \
+    do {                                                                                           \
+        if (table)                                                                                 \
+            (table)->hh.tbl->noexpand = (table)->hh.tbl->num_items < (table)->hh.tbl->num_buckets; \
+        HASH_ADD_KEYPTR_BYHASHVALUE(hh, table, key, length, (unsigned)(hash), item);               \
+    } while (0)
+
 #define SHARD_COUNT 64
 
 /* uthash takes the low bits. */

@@ -147,7 +147,7 @@ static void enqueue(Index *index, Shard *shard, uint64_t hash, DatabaseChange wa
         HASH_DELETE(hh, shard->overlay, earlier);
         earlier->is_superseded = true;
     }
-    HASH_ADD_KEYPTR_BYHASHVALUE(hh, shard->overlay, change->bytes, key.size, (unsigned)hash, change);
+    TABLE_ADD(shard->overlay, change->bytes, key.size, hash, change);
 
     LOCK_SCOPE(&index->lock);
     if (STAILQ_EMPTY(&index->queue))

@@ -100,7 +100,7 @@ static Entry *add(Entries *entries, const char *key)
     make_room(entries, shard);
     entries->memory.used += cost_of_key(key);
     memcpy(entry->key, key, length + 1);
-    HASH_ADD_KEYPTR(hh, shard->table, entry->key, length, entry);
+    TABLE_ADD(shard->table, entry->key, length, hash64(key, length, 0), entry);
     TAILQ_INSERT_TAIL(&shard->by_age, entry, link);
     return entry;
 }

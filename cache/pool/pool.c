@@ -277,7 +277,7 @@ int block_acquire(BlockPool *pool, const BlockKey *key, uint32_t size, Source so
     *ret = find_locked(shard, key, hash);
     if (*ret)
         return 0;
-    HASH_ADD_BYHASHVALUE(hh, shard->table, key, sizeof(*key), (unsigned)hash, fresh);
+    TABLE_ADD(shard->table, &fresh->key, sizeof(*key), hash, fresh);
     fresh->is_listed = true;
     *ret = TAKE_PTR(fresh);
     return 1;

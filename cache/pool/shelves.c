@@ -173,7 +173,7 @@ static Item *place_item(Shelves *shelves, const ContentId *content, uint64_t obj
     *item = (Item){.content = *content, .shelf = shelf, .file_offset = shelf->assigned, .next_on_shelf = shelf->items};
     shelf->assigned += ROUND_UP(object_size, IO_ALIGNMENT);
     shelf->items = item;
-    HASH_ADD(hh, shard->table, content, sizeof(*content), item);
+    TABLE_ADD(shard->table, &item->content, sizeof(*content), hash64(content, sizeof(*content), 0), item);
     return item;
 }
 

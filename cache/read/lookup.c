@@ -300,7 +300,8 @@ bool lookup_await(Lane *lane, const Query *query, const Need *need, Task *waiter
         lookup = start(lane, query, need);
         lookup->identity = TAKE_PTR(identity);
         lookup->is_listed = true;
-        HASH_ADD_KEYPTR(hh, shard->table, lookup->identity, strlen(lookup->identity), lookup);
+        size_t length = strlen(lookup->identity);
+        TABLE_ADD(shard->table, lookup->identity, length, hash64(lookup->identity, length, 0), lookup);
     }
     lookup->references++;
     STAILQ_INSERT_TAIL(&lookup->waiters, waiter, link);

@@ -3,6 +3,7 @@
 #include "base/budget.h"
 #include "base/log.h"
 #include "base/metrics.h"
+#include "base/table.h"
 #include "base/thread.h"
 #include "tests/unit/scratch.h"
 
@@ -90,6 +91,25 @@ static void a_name_can_neither_forge_a_log_line_nor_repeat_it(void **state)
     assert_string_equal(text, "gcscache: warning: no caf\xc3\xa9\\x0a\\x1b[2J\\u009b\n");
 }
 
+static void a_table_does_not_grow_while_its_items_come_and_go(void **state)
+{
+    static struct Item {
+        uint64_t key;
+        UT_hash_handle hh;
+    } items[1000], *table;
+
+    for (uint64_t key = 0; key < 1000 * ELEMENTSOF(items); key++) {
+        struct Item *item = &items[key % ELEMENTSOF(items)];
+
+        if (key >= ELEMENTSOF(items))
+            HASH_DELETE(hh, table, item);
+        item->key = key;
+        TABLE_ADD(table, &item->key, sizeof(key), hash64(&key, sizeof(key), 0), item);
+    }
+    assert_in_range(table->hh.tbl->num_buckets, ELEMENTSOF(items) / 2, 2 * ELEMENTSOF(items));
+    HASH_CLEAR(hh, table);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -97,6 +117,7 @@ int main(void)
         cmocka_unit_test(numbers_are_digits_and_nothing_else),
         cmocka_unit_test(a_budget_gives_all_or_nothing),
         cmocka_unit_test(counts_outlive_their_threads),
+        cmocka_unit_test(a_table_does_not_grow_while_its_items_come_and_go),
         scratch_test(a_name_can_neither_forge_a_log_line_nor_repeat_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
