@@ -8,7 +8,9 @@
 #include "cache/sweep.h"
 
 #define SEGMENTS_WANTED 128
-#define LARGEST_SEGMENT (256 * MIB)
+#define USUAL_SEGMENT (256 * MIB)
+#define LARGEST_SEGMENT GIB /* For an array that would run out of slots. */
+#define ENOUGH_SEGMENTS 16
 #define FEWEST_SEGMENTS 4
 
 /* For the state file and the file system's own records. */
@@ -146,11 +148,13 @@ static uint64_t choose_segment_size(const Disks *disks)
 
     const Directory *first = &disks->disks[0].directory;
     uint64_t earlier = directory_is_intact(first) ? first->state.segment_size : 0;
-    if (earlier > 0 && smallest / earlier >= 4 * (uint64_t)FEWEST_SEGMENTS &&
-        largest / earlier <= STORE_MOST_SLOTS_PER_DISK)
+    if (earlier > 0 && smallest / earlier >= ENOUGH_SEGMENTS && largest / earlier <= STORE_MOST_SLOTS_PER_DISK)
         return earlier;
 
-    while (size < LARGEST_SEGMENT && smallest / (2 * size) >= SEGMENTS_WANTED)
+    while (size < USUAL_SEGMENT && smallest / (2 * size) >= SEGMENTS_WANTED)
+        size *= 2;
+    while (size < LARGEST_SEGMENT && largest / size > STORE_MOST_SLOTS_PER_DISK &&
+           smallest / (2 * size) >= ENOUGH_SEGMENTS)
         size *= 2;
     return size;
 }
@@ -267,9 +271,12 @@ static void attach(Disks *disks, const StoreDisk *store_disks)
 
         if (store_disks[i].slot_count == 0)
             continue;
-        disk->used_capacity = disk->capacity;
+        disk->used_capacity = MIN(disk->capacity, STORE_MOST_SLOTS_PER_DISK * disks->segment_size);
+        if (disk->used_capacity < disk->capacity)
+            log_warning("only %" PRIu64 " GiB of %s can be used: name more directories, of like size",
+                        disk->used_capacity / GIB, disk->path);
         if (disks->is_retrying)
-            log_info("cache disk %s is back in service, with %" PRIu64 " MiB", disk->path, disk->capacity / MIB);
+            log_info("cache disk %s is back in service, with %" PRIu64 " MiB", disk->path, disk->used_capacity / MIB);
     }
     store_attach(disks->store, store_disks, disks->segment_size);
 }

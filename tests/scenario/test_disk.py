@@ -1,13 +1,15 @@
 """The cache on disk: what RAM cannot hold, on one directory or several, within cache-size."""
 
+import ctypes
 import random
 import signal
 import socket
 
 import pytest
 
-from tests.support import HIT, KIB, MIB, put_unnumbered, read_onto_disk, sampling, wait_until
+from tests.support import GIB, HIT, KIB, MIB, put_unnumbered, read_onto_disk, sampling, wait_until
 from tests.support.faulty_disk import HANG, READS, FaultyDisk
+from tests.support.preload import preload
 from tests.support.wire import read_reply
 
 
@@ -178,3 +180,19 @@ def test_client_that_resets_while_the_disk_reads_for_it_leaves_nothing_behind(gc
 
     assert cache.verify(cold) == HIT
     cache.stop()  # It asserts that no block is still held.
+
+
+@pytest.mark.slow  # it needs a file system that allows a sparse file of 11 TiB
+@pytest.mark.unsanitized
+def test_all_of_the_largest_array_is_used(gcs, make_cache):
+    cache = make_cache(cache_size="90%", start=False)
+    preload(cache, "huge_disk", ctypes.c_int())
+    cache.start()
+    version = gcs.put_synthetic("data/shard", 3 * MIB)
+
+    read_onto_disk(cache, [version])
+    cache.restart()
+
+    cache.verify(version)
+    assert gcs.data_bytes_sent() == version.size
+    assert 10_700 * GIB < (cache.cache_dirs[0] / "segments").stat().st_size <= 10_800 * GIB
