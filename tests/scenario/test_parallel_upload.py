@@ -7,7 +7,7 @@ import random
 import pytest
 
 from tests.origin import VM_IDENTITY, key_headers
-from tests.support import GIB, KIB, MIB, sampling
+from tests.support import GIB, KIB, MIB, sampling, wait_until
 from tests.support.parallel import CONFIG, PART, Session, multipart_body, wait_until_nothing_is_staged
 
 PATH = "data/ckpt/model"
@@ -234,3 +234,15 @@ def test_upload_far_larger_than_memory_stays_within_it(make_origin, make_cache, 
     assert cache.metric("upload_parts_total") == size // PART
     print(f"at most {max(memory) / MIB:.0f} MiB")
     assert max(memory) <= 128 * MIB
+
+
+@pytest.mark.slow
+def test_finished_sessions_leave_room_for_more(gcs, cache):
+    with cache.session() as client:
+        for number in range(1024):
+            assert Session(client, f"data/ckpt/{number}").chunk(b"x", 0).status == 200
+    before = cache.metric("uploads_parallel_total")
+
+    wait_until(lambda: cache.put(PATH, DATA).status == 200 and cache.metric("uploads_parallel_total") > before)
+
+    assert gcs.object(PATH).read() == DATA

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/checksum.h"
+#include "base/log.h"
 #include "daemon/uploads/parallel/internal.h"
 
 /* Of unknown length, an upload may then reach 156 GiB. Larger parts would leave small objects too few streams. */
@@ -133,6 +134,7 @@ bool upload_begin(Uploader *uploader, UploadPlan *plan, const Request *request, 
     if (settings_policy(settings, upload->plan.key)->cache)
         upload->intake = intake_new(visit->lane, upload->plan.key);
     if (!uploader_add(uploader, upload)) {
+        log_warning_limited("too many parallel uploads are open: gs://%s goes in one stream", upload->plan.key);
         upload_free(upload);
         return false;
     }

@@ -7,6 +7,7 @@
 #include "daemon/uploads/parallel/internal.h"
 
 #define MOST_UPLOADS 1024
+#define MOST_OUTCOMES 512 /* Older ones are dropped early, so that they leave room for new uploads. */
 #define TICK SECOND
 #define IDLE_IN_MEMORY MINUTE
 #define SESSION_LIFETIME (7 * 24 * 60 * MINUTE) /* As in GCS. */
@@ -84,13 +85,13 @@ static void tend(ParallelUpload *upload)
         abandon(upload, "gcscache could not save the idle upload. Start the upload again.");
 }
 
-static bool can_be_forgotten(ParallelUpload *upload)
+static bool can_be_forgotten(ParallelUpload *upload, bool is_crowded)
 {
     LOCK_SCOPE(&upload->lock);
     bool may_be_asked =
         upload->plan.is_resumable && upload->outcome.status != 0 && clock_now() - upload->touched_at < OUTCOME_LIFETIME;
 
-    return upload->holders == 0 && upload->stage == UPLOAD_CLEAN && !upload->is_nudged && !may_be_asked;
+    return upload->holders == 0 && upload->stage == UPLOAD_CLEAN && !upload->is_nudged && (is_crowded || !may_be_asked);
 }
 
 /* Only this thread removes uploads, and others add them at the head. So it can walk the list without the lock. */
@@ -101,11 +102,11 @@ static ParallelUpload *first_upload(Uploader *uploader)
     return LIST_FIRST(&uploader->uploads);
 }
 
-static void forget_if_done(Uploader *uploader, ParallelUpload *upload)
+static void forget_if_done(Uploader *uploader, ParallelUpload *upload, bool is_crowded)
 {
     LOCK_SCOPE(&uploader->lock);
 
-    if (!can_be_forgotten(upload))
+    if (!can_be_forgotten(upload, is_crowded))
         return;
     LIST_REMOVE(upload, link);
     uploader->count--;
@@ -115,11 +116,12 @@ static void forget_if_done(Uploader *uploader, ParallelUpload *upload)
 static void on_tick(Timer *timer)
 {
     Uploader *uploader = CONTAINER_OF(timer, Uploader, tick);
+    size_t newer = 0;
 
     for (ParallelUpload *upload = first_upload(uploader), *next; upload; upload = next) {
         next = LIST_NEXT(upload, link);
         tend(upload);
-        forget_if_done(uploader, upload);
+        forget_if_done(uploader, upload, newer++ >= MOST_OUTCOMES);
     }
     if (first_upload(uploader))
         uploader_keep_ticking(uploader);
