@@ -105,6 +105,7 @@ typedef struct Walk {
     const char *bound; /* A neighbouring range's edge, or NULL. */
     bool backwards;
     size_t count, most;
+    size_t skipped; /* Cut names and older generations, of which there may be any number in a row. */
     char farthest[DATABASE_LONGEST_KEY + 1];
 } Walk;
 
@@ -115,13 +116,13 @@ static bool walk_name(Slice record_key, Slice value, void *context)
     char text[sizeof(walk->farthest)];
 
     if (!name.data)
-        return record_kind(record_key) == RECORD_NAME;
+        return record_kind(record_key) == RECORD_NAME && ++walk->skipped < RANGE_NAMES;
     *(char *)mempcpy(text, name.data, name.size) = '\0';
     if (strncmp(text, walk->key, walk->bucket_length) != 0 ||
         (walk->bound && (walk->backwards ? strcmp(text, walk->bound) <= 0 : strcmp(text, walk->bound) >= 0)))
         return false;
     if (strchr(text, '\n'))
-        return true;
+        return ++walk->skipped < RANGE_NAMES;
     memcpy(walk->farthest, text, name.size + 1);
     return ++walk->count < walk->most;
 }
