@@ -138,6 +138,12 @@ void cache_write_end(Cache *cache, const char *key, bool is_prefix, bool is_outc
     trust_end_write(cache->trust, key, is_prefix);
 }
 
+void cache_note_removal(Cache *cache, const char *key)
+{
+    if (pins_match(cache->pins, key))
+        names_remove(cache->names, key);
+}
+
 void cache_expire(Cache *cache)
 {
     trust_expire(cache->trust);

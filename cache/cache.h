@@ -54,5 +54,8 @@ DiskStatus cache_disk_status(const Cache *cache, size_t number);
 void cache_write_begin(Cache *cache, const char *key, bool is_prefix);
 void cache_write_end(Cache *cache, const char *key, bool is_prefix, bool is_outcome_known);
 
+/* Within such a bracket: the name is gone, so a pin need not hold its bytes. Being wrong costs only a miss. */
+void cache_note_removal(Cache *cache, const char *key);
+
 /* Ends all present trust, but for names that are trusted for ever. */
 void cache_expire(Cache *cache);

@@ -9,7 +9,7 @@
 
 #define LONGEST_INDEX_WAIT (5 * SECOND)
 
-/* Versions that have been replaced keep their segments pinned until the next scan. */
+/* Versions that have been replaced or deleted keep their segments pinned until the next scan. */
 #define RESCAN_INTERVAL_WHEN_FULL MINUTE
 
 enum {
@@ -39,6 +39,7 @@ struct Pins {
     pthread_cond_t changed;
     TaskList scans;
     bool wants_rescan;
+    Buffer uploads; /* Keys, each with its NUL. */
 
     /* The thread's own. */
     nsec_t scanned_at;
@@ -235,33 +236,55 @@ static void report(Task *task)
     lane->operations--;
 }
 
-/* Returns false when it is time to stop. Without a scan, the pins are to be renewed. */
-static bool await_work(Pins *pins, CacheScan **ret)
+static void pin_uploads(Pins *pins, const Buffer *keys)
+{
+    await_commit(pins);
+    for (const char *key = keys->data; key < keys->data + keys->size; key += strlen(key) + 1)
+        if (pins_match(pins, key))
+            visit_selection(pins, &(Selection){key, false}, &(CacheScan){.kind = SCAN_PIN});
+}
+
+/* In the order in which it is done, so that what a scan counts is up to date. */
+typedef struct Work {
+    bool wants_rescan;
+    Buffer uploads;
+    CacheScan *scan;
+} Work;
+
+/* Returns false when it is time to stop. */
+static bool await_work(Pins *pins, Work *ret)
 {
     LOCK_SCOPE(&pins->lock);
 
-    while (STAILQ_EMPTY(&pins->scans) && !pins->wants_rescan && !pins->is_stopping) {
+    while (STAILQ_EMPTY(&pins->scans) && !pins->wants_rescan && pins->uploads.size == 0 && !pins->is_stopping) {
         condition_wait_for(&pins->changed, &pins->lock, RESCAN_INTERVAL_WHEN_FULL);
         pins->wants_rescan |= pins->is_full && clock_now() - pins->scanned_at >= RESCAN_INTERVAL_WHEN_FULL;
     }
 
-    /* Pins go first, so that what a later scan counts is up to date. */
-    Task *task = pins->wants_rescan ? NULL : STAILQ_FIRST(&pins->scans);
-    if (task)
-        STAILQ_REMOVE_HEAD(&pins->scans, link);
+    if (pins->is_stopping)
+        return false;
+
+    Task *task = task_list_pop(&pins->scans);
+    *ret = (Work){pins->wants_rescan, pins->uploads, task ? CONTAINER_OF(task, CacheScan, task) : NULL};
     pins->wants_rescan = false;
-    *ret = task ? CONTAINER_OF(task, CacheScan, task) : NULL;
-    return !pins->is_stopping;
+    pins->uploads = (Buffer){0};
+    return true;
 }
 
 static void *run(void *context)
 {
     Pins *pins = context;
 
-    for (CacheScan *scan; await_work(pins, &scan);) {
-        run_scan(pins, scan ? scan : &(CacheScan){.kind = SCAN_PIN});
-        if (scan)
-            loop_post(scan->lane->loop, &scan->task, report);
+    for (Work work; await_work(pins, &work);) {
+        if (work.wants_rescan)
+            run_scan(pins, &(CacheScan){.kind = SCAN_PIN});
+        if (work.uploads.size > 0 && pins->cache->index)
+            pin_uploads(pins, &work.uploads);
+        buffer_clear(&work.uploads);
+        if (work.scan) {
+            run_scan(pins, work.scan);
+            loop_post(work.scan->lane->loop, &work.scan->task, report);
+        }
     }
     return NULL;
 }
@@ -287,6 +310,7 @@ void pins_free(Pins *pins)
     pthread_join(pins->thread, NULL);
     pthread_rwlock_destroy(&pins->set_lock);
     pin_set_free(pins->set);
+    buffer_clear(&pins->uploads);
     free(pins);
 }
 
@@ -295,6 +319,16 @@ void pins_renew(Pins *pins)
     LOCK_SCOPE(&pins->lock);
 
     pins->wants_rescan = true;
+    pthread_cond_signal(&pins->changed);
+}
+
+void pins_note_upload(Pins *pins, const char *key)
+{
+    if (!pins_match(pins, key))
+        return;
+
+    LOCK_SCOPE(&pins->lock);
+    buffer_append(&pins->uploads, key, strlen(key) + 1);
     pthread_cond_signal(&pins->changed);
 }
 
@@ -331,6 +365,11 @@ void cache_set_pins(Lane *lane, const Selection *selections, size_t count, Cache
 uint64_t cache_pin_capacity(const Cache *cache)
 {
     return store_pin_capacity(cache->store);
+}
+
+bool cache_is_pinned(const Cache *cache, const char *key)
+{
+    return pins_match(cache->pins, key);
 }
 
 void cache_measure(Lane *lane, CacheScan *scan)

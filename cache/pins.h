@@ -35,6 +35,8 @@ void cache_set_pins(Lane *lane, const Selection *selections, size_t count, Cache
 /* The most that can be pinned, in bytes. */
 uint64_t cache_pin_capacity(const Cache *cache);
 
+bool cache_is_pinned(const Cache *cache, const char *key);
+
 void cache_measure(Lane *lane, CacheScan *scan);
 
 /* Forgets the names and their bytes, and counts what there was. It leaves the pins themselves to cache_set_pins(). */
@@ -45,5 +47,9 @@ typedef struct Pins Pins;
 Pins *pins_new(Cache *cache);
 void pins_free(Pins *pins);
 void pins_renew(Pins *pins); /* For an index that has come late. */
+
+/* Its blocks had no name until now, so a scan may have released them. */
+void pins_note_upload(Pins *pins, const char *key);
+
 bool pins_match(Pins *pins, const char *key);
 void pins_hold(Pins *pins, SegmentId segment); /* It has been given a block that matches. */

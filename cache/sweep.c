@@ -25,7 +25,8 @@ static bool has_blocks(Index *index, ContentId content)
     return search.is_found;
 }
 
-/* A name that never had bytes on disk still answers stats, and stays while there is room. */
+/* A name that never had bytes on disk still answers stats, and stays while there is room. That of an upload which
+ * nobody has read answers nothing. */
 static bool name_is_dead(const Store *store, Index *index, Slice value, bool is_short_of_space)
 {
     NameRecord record;
@@ -34,7 +35,7 @@ static bool name_is_dead(const Store *store, Index *index, Slice value, bool is_
         return true;
     if (record.location.size > 0)
         return !store_is_live(store, location_segment(record.location));
-    if (record.info.size > BLOCK_BYTES && record.media.size > 0)
+    if (record.info.size > BLOCK_BYTES && (record.media.size > 0 || record.resource.size == 0))
         return !has_blocks(index, record.content);
     return is_short_of_space;
 }

@@ -14,6 +14,7 @@ typedef struct Call {
     bool is_complete;
     Changes *changes;
     size_t listed_names; /* How many its body has named so far. */
+    bool removes;        /* The names that are being added. */
 } Call;
 
 static ChangesResult refuse(Changes *changes, int status, const char *message)
@@ -46,7 +47,7 @@ static ChangesResult change_folder(const Call *call, const char *bucket, const c
         folder = "";
 
     const char *slash = *folder && folder[strlen(folder) - 1] != '/' ? "/" : "";
-    add_change(call->changes, (Change){xasprintf("%s/%s%s", bucket, folder, slash), true, outlasts_reply});
+    add_change(call->changes, (Change){xasprintf("%s/%s%s", bucket, folder, slash), true, outlasts_reply, false});
     return CHANGES_KNOWN;
 }
 
@@ -60,7 +61,7 @@ static ChangesResult change_name_in(const Call *call, const char *bucket, const 
 {
     if (!name || !object_name_is_valid(name) || call->request->has_broken_escape || call->request->has_dot_segments)
         return change_folder(call, bucket, NULL, false);
-    add_change(call->changes, (Change){.key = xasprintf("%s/%s", bucket, name)});
+    add_change(call->changes, (Change){.key = xasprintf("%s/%s", bucket, name), .removes = call->removes});
     return CHANGES_KNOWN;
 }
 
@@ -150,9 +151,11 @@ static ChangesResult find_in_compose(Call *call)
 
     json_t *deletes = json_object_get(body, "deleteSourceObjects"), *source;
     size_t index;
-    if (deletes && !json_is_false(deletes))
+    call->removes = deletes && !json_is_false(deletes);
+    if (call->removes)
         json_array_foreach (json_object_get(body, "sourceObjects"), index, source)
             change_listed_name(call, json_member_text(source, "name"));
+    call->removes = false;
     return change_name(call, call->request->name);
 }
 
@@ -225,6 +228,7 @@ static ChangesResult find_in_json_call(Call *call)
     if (path_is(request, "restore") || path_is(request, "relocate") ||
         (path_is(request, "o bulkRestore") && streq(request->method, "POST")))
         return change_folder(call, request->bucket, NULL, true);
+    call->removes = path_is(request, "o *") && streq(request->method, "DELETE");
     if (path_is(request, "o *") || path_is(request, "o * acl") || path_is(request, "o * acl *") ||
         path_is(request, "o * iam") || path_is(request, "o * restore"))
         return change_name(call, request->name);
@@ -233,7 +237,9 @@ static ChangesResult find_in_json_call(Call *call)
     if (path_is(request, "o * copyTo b * o *") || path_is(request, "o * rewriteTo b * o *"))
         return change_destination(call, request->segments[4], request->segments[6]);
     if (path_is(request, "o * moveTo o *")) {
+        call->removes = true;
         change_name(call, request->name);
+        call->removes = false;
         return change_name(call, request->segments[4]);
     }
     if (request->segment_count > 0 && is_one_of(request->segments[0], "folders managedFolders"))
@@ -281,6 +287,7 @@ static ChangesResult find_in_multi_delete(Call *call)
 {
     if (awaits_body(call, LIMIT_DELETE_BYTES))
         return CHANGES_NEED_BODY;
+    call->removes = true;
     if (call->size > LIMIT_DELETE_BYTES || !xml_visit_texts(call->body, call->size, "Key", change_listed_name, call))
         return change_bucket(call);
     return CHANGES_KNOWN;
@@ -310,6 +317,8 @@ static ChangesResult find_in_xml_call(Call *call)
     if (request->segment_count > 0) {
         /* This session's URL has the name in its path. */
         call->changes->opens_session = request_header(request, "x-goog-resumable");
+        call->removes = streq(request->method, "DELETE") && !request_query(request, "uploadId") &&
+                        !request_query(request, "upload_id");
         return change_name(call, request->name);
     }
     if (!streq(request->method, "POST"))

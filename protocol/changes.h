@@ -8,6 +8,7 @@ typedef struct Change {
     char *key;           /* "bucket/name", or for a prefix "bucket/" or "bucket/folder/". */
     bool is_prefix;      /* Stands for every key that begins so. */
     bool outlasts_reply; /* GCS goes on with it after answering. */
+    bool removes;        /* If it succeeds, the name is probably gone. Never for a prefix. */
 } Change;
 
 /* A zeroed Changes is empty. */

@@ -320,6 +320,17 @@ void names_forget(Names *names, const char *key, bool is_prefix)
         forget(entry, names);
 }
 
+void names_remove(Names *names, const char *key)
+{
+    LOCK_SCOPE(entries_lock(names->entries, key));
+    Entry *entry = entries_find(names->entries, key);
+
+    if (!entry || !entry->version)
+        return;
+    entry->is_volatile = true;
+    forget(entry, names);
+}
+
 Belief names_find_listing(Names *names, const char *key)
 {
     _cleanup_free_ char *entry_key = xasprintf("%c%s", LISTING_MARK, key);

@@ -63,6 +63,9 @@ Version *names_offer(Names *names, const char *key, const ObjectInfo *info, Cont
 /* Drops the version of that entry, or those of all entries in RAM whose keys begin so. */
 void names_forget(Names *names, const char *key, bool is_prefix);
 
+/* The same for one name, as a change of that name. */
+void names_remove(Names *names, const char *key);
+
 /* Listings, by a key of the caller's choice. The ticket does not take writes into account. */
 Belief names_find_listing(Names *names, const char *key);
 void names_keep_listing(Names *names, const char *key, Version *listing, Ticket ticket);

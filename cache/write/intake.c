@@ -189,6 +189,8 @@ bool intake_publish(Intake *intake, Lane *lane, const ObjectInfo *committed)
     intake->is_published = version;
     if (version)
         keep_last_block(intake, lane, version);
+    if (version && intake->size > BLOCK_BYTES)
+        pins_note_upload(lane->cache->pins, draft->key);
     return version;
 }
 
@@ -233,5 +235,7 @@ bool intake_publish_parts(Intake *const *parts, size_t count, Lane *lane, const 
         for (uint64_t index = 0; offset % BLOCK_BYTES == 0 && index * BLOCK_BYTES < parts[i]->size; index++)
             copies +=
                 move_block(lane, parts[i], index, whole, offset / BLOCK_BYTES + index, copies < MOST_COPIED_BLOCKS);
+    if (whole)
+        pins_note_upload(lane->cache->pins, whole->key);
     return whole;
 }

@@ -80,9 +80,14 @@ static void end_writes(Forward *forward)
     const TransferState *state = forward->transfer ? transfer_state(forward->transfer) : NULL;
     bool had_no_effect = !state || !state->was_sent || state->status == 401;
     bool is_settled = !had_no_effect && !forward_reply_leaves_doubt(&forward->reply);
-    for (size_t i = 0; i < changes->count; i++)
-        cache_write_end(forward->service->cache, changes->items[i].key, changes->items[i].is_prefix,
-                        had_no_effect || (is_settled && !changes->items[i].outlasts_reply));
+    for (size_t i = 0; i < changes->count; i++) {
+        const Change *change = &changes->items[i];
+
+        if (change->removes && is_settled && forward->reply.status < 300)
+            cache_note_removal(forward->service->cache, change->key);
+        cache_write_end(forward->service->cache, change->key, change->is_prefix,
+                        had_no_effect || (is_settled && !change->outlasts_reply));
+    }
 }
 
 static void drop_try(Forward *forward)

@@ -300,6 +300,37 @@ static void pins_stop_at_their_share_and_new_ones_take_the_place_of_old(void **s
     assert_int_equal(scan_with(cache_measure, "b/", true).pinned_bytes, 4 * MIB);
 }
 
+static void an_upload_that_a_scan_overtakes_is_pinned_all_the_same(void **state)
+{
+    _cleanup_(intake_freep) Intake *intake = intake_new(lane, "b/pinned");
+    const Selection pin = {"b/pinned", false};
+    ObjectInfo info = committed(6 * MIB);
+
+    set_pins(&pin, 1);
+    feed(intake, 0, 4 * MIB, MIB);
+    settle();
+    set_pins(&pin, 1);
+    feed(intake, 4 * MIB, 6 * MIB, MIB);
+    assert_true(intake_publish(intake, lane, &info));
+    settle();
+
+    assert_int_equal(scan_with(cache_measure, "b/", true).pinned_bytes, 6 * MIB);
+}
+
+static void the_name_of_an_unread_upload_is_swept_after_its_blocks(void **state)
+{
+    _cleanup_(buffer_clear) Buffer record = {0};
+    RecordKey storage;
+
+    upload("b/unread", 2 * MIB);
+    assert_true(index_get(cache->index, record_key_of_name("b/unread", &storage), &record));
+    while (bytes_on_disk("b/unread") > 0)
+        press();
+
+    assert_eventually((index_request_sweep(cache->index),
+                       !index_get(cache->index, record_key_of_name("b/unread", &storage), &record)));
+}
+
 #define cache_test(function) cmocka_unit_test_setup_teardown(function, set_up, tear_down)
 
 int main(void)
@@ -313,6 +344,8 @@ int main(void)
         cache_test(a_prefix_or_a_name_is_measured_and_evicted_and_no_other),
         cache_test(pins_hold_through_pressure_and_a_restart_until_they_are_lifted),
         cache_test(pins_stop_at_their_share_and_new_ones_take_the_place_of_old),
+        cache_test(an_upload_that_a_scan_overtakes_is_pinned_all_the_same),
+        cache_test(the_name_of_an_unread_upload_is_swept_after_its_blocks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
