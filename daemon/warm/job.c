@@ -46,7 +46,9 @@ struct Job {
     Tally listed;      /* By either walk. */
     uint64_t named;    /* Objects whose size only fetching tells. */
     Tally named_sized; /* Those of them that it has. */
-    uint64_t room, reserved;
+    uint64_t listed_pinned_bytes;
+    uint64_t named_pinned;
+    uint64_t capacity, reserved;
     uint64_t stored_objects;
     PreloadTotals totals;
     uint64_t failed, failed_in_a_row;
@@ -103,9 +105,25 @@ static uint64_t usual_named_size(const Job *job)
     return job->named_sized.bytes / MAX(job->named_sized.objects, 1);
 }
 
+static uint64_t pinned_bytes(void)
+{
+    return (uint64_t)MAX(metric_read(METRIC_disk_pinned_bytes), 0);
+}
+
+/* Pinned data does not make way, but the job's own objects may be part of it. */
+static uint64_t room_of(const Job *job)
+{
+    uint64_t own = job->listed_pinned_bytes + job->named_pinned * usual_named_size(job);
+    uint64_t pinned = pinned_bytes(), of_others = pinned - MIN(own, pinned);
+
+    return job->capacity - MIN(of_others, job->capacity);
+}
+
 static uint64_t room_left(const Job *job)
 {
-    return job->room - MIN(job->reserved, job->room);
+    uint64_t room = room_of(job);
+
+    return room - MIN(job->reserved, room);
 }
 
 static void reserve(Item *item, uint64_t bytes)
@@ -118,12 +136,13 @@ static uint64_t on_sized(Preload *preload)
 {
     Item *item = CONTAINER_OF(preload, Item, preload);
     Job *job = item->job;
-    uint64_t left = item->reserved + room_left(job);
 
-    reserve(item, MIN(preload->size + INDEX_BYTES_PER_OBJECT, left));
-    job->is_cut_short |= preload->size > left;
     job->named_sized.objects += item->is_named;
     job->named_sized.bytes += item->is_named ? preload->size : 0;
+
+    uint64_t left = item->reserved + room_left(job);
+    reserve(item, MIN(preload->size + INDEX_BYTES_PER_OBJECT, left));
+    job->is_cut_short |= preload->size > left;
     return left;
 }
 
@@ -150,11 +169,15 @@ static bool wants(const Job *job, const char *key)
     return policy->cache && (policy->warm || job->options.kind != JOB_RULES);
 }
 
-static void count(Job *job, uint64_t generation, uint64_t size)
+static void count(Job *job, const char *key, uint64_t generation, uint64_t size)
 {
     job->named += generation == 0;
     job->listed.objects += generation != 0;
     job->listed.bytes += size;
+    if (cache_is_pinned(job->options.worker->service->cache, key)) {
+        job->named_pinned += generation == 0;
+        job->listed_pinned_bytes += size;
+    }
 }
 
 static void on_counted(Walk *walk, const char *key, uint64_t generation, uint64_t size)
@@ -162,7 +185,7 @@ static void on_counted(Walk *walk, const char *key, uint64_t generation, uint64_
     Job *job = CONTAINER_OF(walk, Job, counter);
 
     if (wants(job, key))
-        count(job, generation, size);
+        count(job, key, generation, size);
 }
 
 static void on_found(Walk *walk, const char *key, uint64_t generation, uint64_t size)
@@ -172,7 +195,7 @@ static void on_found(Walk *walk, const char *key, uint64_t generation, uint64_t 
     if (!wants(job, key))
         return;
     if (!job->has_counter)
-        count(job, generation, size);
+        count(job, key, generation, size);
 
     Item *item = xcalloc(1, sizeof(Item) + strlen(key) + 1);
     memcpy(item->key, key, strlen(key) + 1);
@@ -213,7 +236,7 @@ static void on_counter_listed(Walk *walk)
     options->changed(options->context);
 }
 
-static uint64_t find_room(const Service *service)
+static uint64_t find_capacity(const Service *service)
 {
     uint64_t capacity = 0;
 
@@ -249,8 +272,8 @@ Job *job_new(const JobOptions *options, Buffer *lines)
     TAILQ_INIT(&job->waiting);
     TAILQ_INIT(&job->started);
     job->failures = json_array();
-    job->room = find_room(options->worker->service);
-    if (job->room == 0) {
+    job->capacity = find_capacity(options->worker->service);
+    if (job->capacity == 0) {
         note_failure(job, job->first_source, describe_error(-EIO), true);
         job->has_given_up = true;
     }
@@ -278,8 +301,17 @@ static void keep_walking(Job *job)
         walk_fork(&job->counter, feeder);
         job->has_counter = true;
     }
-    while (job->has_counter && is_counting(job) && !job->counter.is_listing)
+}
+
+bool job_count_some(Job *job)
+{
+    keep_walking(job);
+    for (size_t steps = 0; job->has_counter && is_counting(job) && !job->counter.is_listing; steps++) {
+        if (steps == SOURCES_PER_TURN)
+            return true;
         walk_step(&job->counter);
+    }
+    return false;
 }
 
 bool job_advance(Job *job)
@@ -429,8 +461,8 @@ json_t *job_describe(const Job *job)
     set_number(out, "cached_bytes", job->totals.stored_bytes);
     set_number(out, "fetched_bytes", job->totals.fetched_bytes);
     set_number(out, "failed", job->failed);
-    set_number(out, "room_bytes", job->room);
-    set_number(out, "pinned_bytes", (uint64_t)MAX(metric_read(METRIC_disk_pinned_bytes), 0));
+    set_number(out, "room_bytes", room_of(job));
+    set_number(out, "pinned_bytes", pinned_bytes());
     set_number(out, "pin_room_bytes", cache_pin_capacity(job->options.worker->service->cache));
     return out;
 }

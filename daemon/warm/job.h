@@ -7,6 +7,9 @@
 #include "cache/read/preload.h"
 #include "daemon/worker.h"
 
+/* A list can have millions of lines, and the worker has clients too. */
+#define SOURCES_PER_TURN 2000
+
 typedef struct Job Job;
 
 typedef enum JobKind {
@@ -30,6 +33,9 @@ void job_free(Job *job); /* Must have ended. */
 
 /* Keeps its listings going, and starts one object if the preloader has room. Returns whether it did. */
 bool job_advance(Job *job);
+
+/* Returns whether there is more that it could count at once. */
+bool job_count_some(Job *job);
 
 /* Starts nothing more, and ends once what is under way has. */
 void job_cancel(Job *job);

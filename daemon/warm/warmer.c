@@ -79,9 +79,12 @@ static void pump(Timer *timer)
         if (idle == 0)
             warmer->turn = turn;
     }
-    for (Slot *slot = warmer->slots; slot < warmer->slots + warmer->slot_count; slot++)
+    for (Slot *slot = warmer->slots; slot < warmer->slots + warmer->slot_count; slot++) {
+        if (slot->is_running && job_count_some(slot->job))
+            timer_start(warmer->worker->loop, timer, 0, pump);
         if (slot->is_running && job_has_ended(slot->job))
             retire(warmer, slot);
+    }
 }
 
 static void schedule_pump(void *context)
@@ -190,30 +193,29 @@ static _printf_(3, 4) void refuse(Order *order, int status, const char *format, 
     answer(order, NULL);
 }
 
-/* Replaces the body with the same sources, each spelled in one way. Refuses the order if any is unfit. */
-static bool check_sources(Order *order)
+/* Copies the next source in its one spelling, or refuses the order if it is unfit. */
+static bool check_source(Order *order)
 {
     const Settings *settings = order->warmer->worker->service->settings;
-    _cleanup_(buffer_clear) Buffer given = order->body;
+    _cleanup_(source_clear) WarmSource source = {0};
+    const char *problem =
+        order->body.size > 0 ? source_read_line(&order->body, &order->position, &source) : "there is none";
 
-    order->body = (Buffer){0};
-    for (size_t position = 0, number = 1; position < given.size || number == 1; number++) {
-        _cleanup_(source_clear) WarmSource source = {0};
-        const char *problem = given.size > 0 ? source_read_line(&given, &position, &source) : "there is none";
-
-        if (problem)
-            refuse(order, 400, "Source %zu is not valid: %s.", number, problem);
-        else if (!allows(order->warmer, &source))
-            refuse(order, 403, "gs://%s is not in the daemon's allow-bucket setting.", source.text);
-        else if (order->kind != ORDER_EVICT && !settings_policy(settings, source.text)->cache)
-            refuse(order, 400, "The daemon has cache = no for gs://%s.", source.text);
-        else {
-            source_append_line(&order->body, &source);
-            continue;
-        }
-        return false;
+    order->source_count++;
+    if (!problem && allows(order->warmer, &source) &&
+        (order->kind == ORDER_EVICT || settings_policy(settings, source.text)->cache)) {
+        source_append_line(&order->checked, &source);
+        return true;
     }
-    return true;
+
+    buffer_clear(&order->checked);
+    if (problem)
+        refuse(order, 400, "Source %zu is not valid: %s.", order->source_count, problem);
+    else if (!allows(order->warmer, &source))
+        refuse(order, 403, "gs://%s is not in the daemon's allow-bucket setting.", source.text);
+    else
+        refuse(order, 400, "The daemon has cache = no for gs://%s.", source.text);
+    return false;
 }
 
 static void start_ordered_job(Order *order)
@@ -363,6 +365,30 @@ static void show_or_cancel(Order *order)
     refuse(order, 404, "The daemon knows no such warm. It forgets them when it restarts.");
 }
 
+static void check_and_carry_out(Task *task)
+{
+    Order *order = CONTAINER_OF(task, Order, task);
+
+    do {
+        if (!check_source(order))
+            return;
+    } while (order->position < order->body.size && order->source_count % SOURCES_PER_TURN != 0);
+    if (order->position < order->body.size) {
+        loop_post(order->warmer->worker->loop, task, check_and_carry_out);
+        return;
+    }
+
+    buffer_clear(&order->body);
+    order->body = order->checked;
+    order->checked = (Buffer){0};
+    if (order->kind == ORDER_PIN)
+        pin(order);
+    else if (order->kind == ORDER_EVICT)
+        evict(order);
+    else
+        start_ordered_job(order);
+}
+
 static void carry_out(Task *task)
 {
     Order *order = CONTAINER_OF(task, Order, task);
@@ -371,14 +397,8 @@ static void carry_out(Task *task)
         answer(order, describe_all(order->warmer));
     else if (order->kind == ORDER_SHOW || order->kind == ORDER_CANCEL)
         show_or_cancel(order);
-    else if (!check_sources(order))
-        return;
-    else if (order->kind == ORDER_PIN)
-        pin(order);
-    else if (order->kind == ORDER_EVICT)
-        evict(order);
     else
-        start_ordered_job(order);
+        check_and_carry_out(task);
 }
 
 void warmer_send(Warmer *warmer, Order *order)

@@ -29,6 +29,8 @@ typedef struct Order {
 
     Warmer *warmer;
     Task task;
+    Buffer checked; /* The body up to `position`. */
+    size_t position, source_count;
     Timer timer;
     CacheScan scan;
     char *prefix;

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.origin import VM_IDENTITY
-from tests.support import MIB
+from tests.support import MIB, wait_until
 from tests.support.warming import assert_on_disk, data_paths, warm
 
 NAMES = ["b/café 1.jpg", "a/[x]*?.jpg", 'c/#"q",' + "n" * 900]
@@ -58,3 +58,15 @@ def test_mistake_is_explained_and_nothing_is_fetched(gcs, cache, tmp_path, conte
 
     assert message in warm(cache, "--from-file", tmp_path / "list", status=2).stderr
     assert gcs.requests() == []
+
+
+def test_list_that_takes_many_turns_is_checked_and_counted_whole(gcs, make_cache):
+    cache = make_cache(memory="256M")
+    lines = "".join(f"object data/{number}\n" for number in range(10_001))
+
+    assert b"Source 10002 is not valid" in cache.request("POST", "/_gcscache/warm", f"{lines}x\n".encode()).body
+
+    with gcs.hold_next_request(times=None):
+        route = f"/_gcscache/warm/{cache.request('POST', '/_gcscache/warm', lines.encode()).json()['id']}"
+        wait_until(lambda: cache.request("GET", route).json()["counted"])
+        assert cache.request("DELETE", route).json()["objects"] == 10_001

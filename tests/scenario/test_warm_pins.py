@@ -8,6 +8,7 @@ import pytest
 from tests.origin import VM_IDENTITY, Status
 from tests.support import HIT, KIB, MIB, MISS, put_unnumbered, read_onto_disk, wait_until
 from tests.support.warming import assert_on_disk, data_paths, wait_for_warms, warm
+from tests.support.wire import send_batch
 
 RULES = """
 [rule datasets]
@@ -104,6 +105,50 @@ def test_pin_beyond_its_share_gets_a_warning(gcs, make_cache):
 
     assert "raise pin-share" in warm(cache, "--pin", "gs://data/").stderr
     assert cache.metric("disk_pinned_bytes") <= 4 * MIB
+
+
+REMOVALS = {
+    "xml": lambda cache: cache.delete("data/ckpt/old"),
+    "json": lambda cache: cache.delete("data/ckpt/old", api="json"),
+    "batch": lambda cache: send_batch(cache, "DELETE /storage/v1/b/data/o/ckpt%2Fold"),
+    "move": lambda cache: cache.request("POST", "/storage/v1/b/data/o/ckpt%2Fold/moveTo/o/archived", b""),
+}
+
+
+@pytest.mark.parametrize("removal", REMOVALS)
+def test_deleted_object_gives_its_pinned_space_back(gcs, cache, removal):
+    gcs.put_synthetic("data/ckpt/old", 8 * MIB)
+    gcs.put("data/other", b"x")
+    warm(cache, "--pin", "gs://data/ckpt/")
+    assert cache.metric("disk_pinned_bytes") >= 8 * MIB
+
+    assert REMOVALS[removal](cache).status < 300
+
+    warm(cache, "--pin", "gs://data/other")  # has the pins looked over now, and not once the share is full
+    assert cache.metric("disk_pinned_bytes") <= MIB
+
+
+def test_refused_delete_leaves_a_pinned_object_cached(gcs, cache):
+    version = gcs.put_synthetic("data/ckpt/old", 3 * MIB)
+    warm(cache, "--pin", "gs://data/ckpt/")
+
+    assert cache.delete(version.path, api="json", ifGenerationMatch=1).status == 412
+
+    assert_on_disk(gcs, cache, [version])
+
+
+def test_warm_has_only_the_room_that_other_pins_leave(gcs, make_cache):
+    cache = make_cache(cache_size="64M")
+    pinned = put_unnumbered(gcs, 40, MIB, "data/pinned/")
+    put_unnumbered(gcs, 30, MIB, "data/set/")
+    warm(cache, "--pin", "gs://data/pinned/")
+
+    assert "only its beginning is warmed" in warm(cache, "gs://data/set/").stderr
+
+    assert 10 * MIB <= wait_for_warms(cache)[-1]["cached_bytes"] <= 18 * MIB
+    listed = "".join(f"gs://{version.path}\n" for version in pinned)
+    assert "warning" not in warm(cache, "gs://data/pinned/").stderr
+    assert "warning" not in warm(cache, "--from-file", "-", stdin=listed).stderr
 
 
 def test_pin_that_cannot_be_saved_is_refused(gcs, make_cache, tmp_path):

@@ -60,8 +60,8 @@ static void warn_once_if_too_large(Follower *follower, const json_t *job)
     double pin_room = number_in(job, "pin_room_bytes");
     const char *about = json_is_true(json_object_get(job, "counted")) ? "" : "at least ";
 
-    if (!follower->has_warned_of_room && room > 0 &&
-        (bytes > room || json_is_true(json_object_get(job, "cut_short")))) {
+    if (!follower->has_warned_of_room &&
+        ((room > 0 && bytes > room) || json_is_true(json_object_get(job, "cut_short")))) {
         follower->has_warned_of_room = true;
         progress_erase(&follower->progress);
         log_warning("the data is %s%s and the cache has room for %s, so only its beginning is warmed; raise "
