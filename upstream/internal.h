@@ -17,6 +17,7 @@ struct Upstream {
     CURLSH *tls_sessions;
     Timer curl_timer;
     size_t running_count;
+    int hangups; /* An epoll of every socket, which is ready while GCS has closed one that libcurl still has. */
 
     TransferList transfers;
     Task token_waiter; /* One for all the transfers, since it cannot be withdrawn. */
@@ -31,6 +32,9 @@ CURL *upstream_make_handle(Upstream *upstream);
 /* Neither may be called from within libcurl. */
 void upstream_add_handle(Upstream *upstream, CURL *easy);
 void upstream_remove_handle(Upstream *upstream, CURL *easy);
+
+/* Then a request that cannot be repeated needs a new one. */
+bool upstream_may_reuse_closed_connection(Upstream *upstream);
 
 void transfer_conclude(Transfer *transfer, CURLcode result);
 void transfers_cancel(Upstream *upstream);

@@ -286,6 +286,8 @@ static void begin(Transfer *transfer)
     if (r == 0)
         return;
 
+    if (transfer->is_patient && upstream_may_reuse_closed_connection(transfer->upstream))
+        curl_easy_setopt(transfer->easy, CURLOPT_FRESH_CONNECT, 1L);
     curl_easy_setopt(transfer->easy, CURLOPT_HTTPHEADER, transfer->lines);
     upstream_add_handle(transfer->upstream, transfer->easy);
     transfer->is_added = true;
@@ -326,6 +328,11 @@ static void describe_request(Transfer *transfer, const TransferRequest *request)
     curl_easy_setopt(easy, CURLOPT_REQUEST_TARGET, target);
     curl_easy_setopt(easy, CURLOPT_CUSTOMREQUEST, request->method);
     curl_easy_setopt(easy, CURLOPT_FRESH_CONNECT, (long)request->on_new_connection);
+    if (request->on_new_connection) {
+        /* Or every try would go to the first address, even if that is dead. */
+        curl_easy_setopt(easy, CURLOPT_DNS_CACHE_TIMEOUT, 0L);
+        curl_easy_setopt(easy, CURLOPT_DNS_SHUFFLE_ADDRESSES, 1L);
+    }
     if (streq(request->method, "HEAD")) {
         curl_easy_setopt(easy, CURLOPT_NOBODY, 1L);
     } else if (request->has_body) {

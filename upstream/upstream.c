@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include "protocol/url.h"
 #include "upstream/internal.h"
 
@@ -84,6 +86,7 @@ Upstream *upstream_new(Loop *loop, const UpstreamOptions *options)
     upstream->path_prefix = url_skip_origin(options->url);
     TAILQ_INIT(&upstream->transfers);
 
+    upstream->hangups = epoll_create1(EPOLL_CLOEXEC);
     upstream->multi = curl_multi_init();
     upstream->tls_sessions = curl_share_init();
     assert(upstream->multi && upstream->tls_sessions);
@@ -115,6 +118,7 @@ void upstream_free(Upstream *upstream)
     curl_multi_cleanup(upstream->multi);
     curl_share_cleanup(upstream->tls_sessions);
     timer_stop(upstream->loop, &upstream->curl_timer);
+    close(upstream->hangups);
     free(upstream);
 }
 
@@ -132,6 +136,12 @@ static void choose_authorities(CURL *easy, const char *ca_file)
         curl_easy_setopt(easy, CURLOPT_CAINFO, NULL);
 }
 
+static int on_new_socket(void *context, curl_socket_t fd, curlsocktype purpose)
+{
+    epoll_ctl(((Upstream *)context)->hangups, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLRDHUP});
+    return CURL_SOCKOPT_OK;
+}
+
 CURL *upstream_make_handle(Upstream *upstream)
 {
     CURL *easy = curl_easy_init();
@@ -141,6 +151,8 @@ CURL *upstream_make_handle(Upstream *upstream)
     curl_easy_setopt(easy, CURLOPT_USERAGENT, "gcscache/" GCSCACHE_VERSION);
     curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(easy, CURLOPT_TCP_KEEPALIVE, 1L);
+    curl_easy_setopt(easy, CURLOPT_SOCKOPTFUNCTION, on_new_socket);
+    curl_easy_setopt(easy, CURLOPT_SOCKOPTDATA, upstream);
     curl_easy_setopt(easy, CURLOPT_HTTP_CONTENT_DECODING, 0L);
     /* HTTP/2 would put all the transfers on one connection, and so cap their total rate. */
     curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
@@ -169,4 +181,10 @@ void upstream_remove_handle(Upstream *upstream, CURL *easy)
 {
     curl_multi_remove_handle(upstream->multi, easy);
     curl_multi_setopt(upstream->multi, CURLMOPT_MAXCONNECTS, (long)(IDLE_CONNECTIONS + --upstream->running_count));
+}
+
+/* libcurl 7.88 takes a connection for a live one if TLS's close_notify waits on it. */
+bool upstream_may_reuse_closed_connection(Upstream *upstream)
+{
+    return epoll_wait(upstream->hangups, &(struct epoll_event){0}, 1, 0) > 0;
 }

@@ -2,7 +2,17 @@
 
 from tests.origin.access import ANONYMOUS, SIGNED
 from tests.origin.api.encryption import key_headers
-from tests.origin.http.faults import FlipByte, IgnoreRange, LoseReply, Reset, ShortBody, Stall, Status, WrongRange
+from tests.origin.http.faults import (
+    CloseAfterReply,
+    FlipByte,
+    IgnoreRange,
+    LoseReply,
+    Reset,
+    ShortBody,
+    Stall,
+    Status,
+    WrongRange,
+)
 from tests.origin.origin import Origin
 from tests.origin.synthetic import synthetic_bytes
 from tests.origin.tokens import KEY_IDENTITY, PROJECT, VM_IDENTITY, TokenServer
@@ -13,6 +23,7 @@ __all__ = [
     "PROJECT",
     "SIGNED",
     "VM_IDENTITY",
+    "CloseAfterReply",
     "FlipByte",
     "IgnoreRange",
     "LoseReply",

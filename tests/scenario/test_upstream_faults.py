@@ -1,5 +1,6 @@
 """Faults of GCS that come in numbers stay inside the daemon. test_retries.py takes them one at a time."""
 
+import ctypes
 import json
 import random
 import socket
@@ -9,6 +10,7 @@ import pytest
 from tests.origin import IgnoreRange, Reset, ShortBody, Stall, Status, WrongRange
 from tests.support import APIS, BYPASS, HIT, KIB, MIB, STALE, put_unnumbered, wait_until
 from tests.support.faults import fail_one_reply_in_five, sockets_besides_the_pool, wait_until_idle
+from tests.support.preload import preload
 
 
 def run_all(background, function, arguments):
@@ -130,6 +132,23 @@ def test_silent_fetch_is_replaced_for_those_who_still_wait(gcs, make_cache, back
     _, _, resumed, *_ = gcs.requests()
     assert resumed.query["generation"] == str(version.generation)
     assert resumed.headers["range"].startswith(f"bytes={300 * KIB}-")
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("call", ["read", "write"])
+def test_one_silent_address_of_gcs_is_left_for_another(gcs, make_cache, call):
+    cache = make_cache(upstream=f"http://origin.test:{gcs.port}", stall_timeout="500ms", start=False)
+    preload(cache, "many_addresses", ctypes.c_int())
+    version = gcs.put("data/x", b"abc")
+    silent = ("127.0.0.2", gcs.port)
+
+    # A listener whose queue is full ignores every further SYN.
+    with socket.create_server(silent, backlog=0), socket.create_connection(silent):
+        cache.start()
+        reply = cache.get(version.path) if call == "read" else cache.put(version.path, b"new")
+
+    assert reply.status == 200
+    assert cache.metric("upstream_retries_total") > 0
 
 
 def test_unreachable_gcs_is_not_taken_for_a_deletion(gcs, make_cache, background):

@@ -7,6 +7,7 @@ import contextlib
 import io
 import select
 import socket
+import ssl
 import struct
 import time
 from collections.abc import Callable, Iterator
@@ -75,6 +76,12 @@ class Connection:
         poller = select.poll()
         poller.register(self._socket, select.POLLRDHUP)
         return bool(poller.poll(0))
+
+    def send_close_notify(self) -> None:
+        if isinstance(self._socket, ssl.SSLSocket):
+            self._socket.setblocking(False)
+            with contextlib.suppress(OSError):  # it would wait for the peer's
+                self._socket.unwrap()
 
     def close(self, reset: bool) -> None:
         if reset:

@@ -81,6 +81,19 @@ class ShortBody(Fault):
 
 
 @dataclass
+class CloseAfterReply(Fault):
+    """Sends the whole body, then closes the connection unannounced and in good order, as one that has idled is."""
+
+    def alter(self, request: Request, response: Response, connection: Connection) -> Response:
+        def chunks() -> Iterator[Chunk]:
+            yield from response.chunks
+            connection.send_close_notify()
+            raise Hangup
+
+        return replace(response, chunks=chunks())
+
+
+@dataclass
 class Stall(Fault):
     """Goes silent before the headers or after so many bytes of the body; by default until the peer hangs up."""
 
