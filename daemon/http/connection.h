@@ -18,7 +18,9 @@ typedef struct Connection {
     bool is_waiting;
     bool is_suspended;      /* Only while it waits. */
     unsigned linger_passes; /* That are left before a wait suspends it. */
-    Timer hangup_check;     /* From a body's first piece on. */
+    bool goes_first;
+    Watch hangup;
+    Timer hangup_repeat; /* From the client's FIN on. */
     Account account;
 
     /* The response. */

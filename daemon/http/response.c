@@ -1,5 +1,7 @@
 #include <fcntl.h>
 #include <netinet/tcp.h>
+#include <sys/sendfile.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "daemon/http/connection.h"
@@ -92,6 +94,26 @@ void exchange_body_stream(Exchange *exchange, uint64_t size)
              MHD_create_response_from_callback(size == BODY_SIZE_UNKNOWN ? MHD_SIZE_UNKNOWN : size, buffer_size,
                                                read_body, connection, NULL),
              0);
+
+    /* libmicrohttpd would send the last chunk even after HEAD. This makes it close instead. */
+    if (size == BODY_SIZE_UNKNOWN && exchange->request->is_head && connection->response)
+        MHD_set_response_options(connection->response, MHD_RF_HTTP_VERSION_1_0_ONLY, MHD_RO_END);
+}
+
+/* Takes the place of libc's. A completion of io_uring cuts sendfile() short as a signal would, and libmicrohttpd takes
+ * any short count for a full socket, whose next edge then never comes. */
+__attribute__((visibility("default"))) ssize_t sendfile64(int socket, int file, off64_t *offset, size_t size)
+{
+    size_t sent = 0;
+
+    while (sent < size) {
+        ssize_t count = syscall(SYS_sendfile, socket, file, offset, size - sent);
+
+        if (count <= 0)
+            return sent > 0 ? (ssize_t)sent : count;
+        sent += (size_t)count;
+    }
+    return (ssize_t)sent;
 }
 
 bool exchange_body_file(Exchange *exchange, int fd, uint64_t offset, uint64_t size, void (*release)(void *pages),

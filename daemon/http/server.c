@@ -1,4 +1,3 @@
-#include <poll.h>
 #include <unistd.h>
 
 #include "base/metrics.h"
@@ -9,7 +8,7 @@
 /* Holds a request's head and a response's. libmicrohttpd zeroes all of it after every request, so more is slower. */
 #define CONNECTION_MEMORY (48 * KIB)
 #define IDLE_SECONDS 3600U
-#define HANGUP_CHECK (250 * MILLISECOND)
+#define HANGUP_REPEAT (250 * MILLISECOND)
 
 /* In a pass, libmicrohttpd takes each connection one step. These are enough to send a block before the loop checksums
  * the next one, which would push it out of the CPU's cache. */
@@ -69,11 +68,23 @@ static void stop_waiting(Connection *connection)
     connection->linger_passes = 0;
 }
 
+/* libmicrohttpd begins each pass with the connections that have a timeout of their own, before it reads from any. */
+static void set_goes_first(Connection *connection, bool goes_first)
+{
+    if (connection->goes_first == goes_first)
+        return;
+    connection->goes_first = goes_first;
+    MHD_set_connection_option(connection->handle, MHD_CONNECTION_OPTION_TIMEOUT, IDLE_SECONDS + goes_first);
+}
+
 void exchange_wake(Exchange *exchange)
 {
     Connection *connection = connection_of(exchange);
 
     stop_waiting(connection);
+    /* Or a client that has closed its sending side would be taken for gone before it is answered. */
+    if (connection->is_suspended && !connection->has_responded)
+        set_goes_first(connection, true);
     if (connection->is_suspended)
         MHD_resume_connection(connection->handle);
     connection->is_suspended = false;
@@ -135,14 +146,19 @@ static void begin_exchange(Connection *connection, const char *method, const cha
 
 /* After a short read libmicrohttpd awaits the socket's next edge, which never comes if the client's FIN was already
  * queued behind those bytes. shutdown() makes one, and leaves what is queued readable. */
-static void check_for_hangup(Timer *timer)
+static void repeat_hangup(Timer *timer)
 {
-    Connection *connection = CONTAINER_OF(timer, Connection, hangup_check);
-    struct pollfd socket = {connection_socket(connection), .events = POLLRDHUP};
+    Connection *connection = CONTAINER_OF(timer, Connection, hangup_repeat);
 
-    if (poll(&socket, 1, 0) > 0)
-        shutdown(socket.fd, SHUT_RD);
-    timer_start(connection->server->worker->loop, timer, HANGUP_CHECK, check_for_hangup);
+    shutdown(connection->hangup.fd, SHUT_RD);
+    timer_start(connection->server->worker->loop, timer, HANGUP_REPEAT, repeat_hangup);
+}
+
+static void on_hangup(Watch *watch, uint32_t events)
+{
+    Connection *connection = CONTAINER_OF(watch, Connection, hangup);
+
+    timer_start(connection->server->worker->loop, &connection->hangup_repeat, HANGUP_REPEAT, repeat_hangup);
 }
 
 /* libmicrohttpd does not offer what is left until more arrives, so all is taken or the connection sleeps. */
@@ -150,8 +166,6 @@ static void offer_body(Connection *connection, const char *data, size_t *size)
 {
     Exchange *exchange = &connection->exchange;
 
-    if (!timer_is_running(&connection->hangup_check))
-        timer_start(connection->server->worker->loop, &connection->hangup_check, HANGUP_CHECK, check_for_hangup);
     while (*size > 0) {
         size_t taken = exchange->handler->take ? exchange->handler->take(exchange, data, *size) : *size;
 
@@ -184,6 +198,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *handle, 
 {
     Connection *connection = *request_context;
 
+    set_goes_first(connection, false);
     if (!connection->exchange.request)
         begin_exchange(connection, method, path, version);
     else if (connection->has_responded)
@@ -203,7 +218,6 @@ static void end_exchange(Connection *connection, bool is_complete)
 
     if (!exchange->request)
         return;
-    timer_stop(exchange->worker->loop, &connection->hangup_check);
     if (is_complete)
         connection_set_corked(connection, false);
     exchange_hand_over(exchange, NULL, NULL);
@@ -217,11 +231,10 @@ static void end_exchange(Connection *connection, bool is_complete)
     metric_subtract(requests_active, 1);
 }
 
-/* A connection that libmicrohttpd ends while it asks for a body keeps its socket until all older ones are gone. One
- * with a timeout of its own is looked at in every pass. */
+/* A connection that libmicrohttpd ends while it asks for a body keeps its socket until all older ones are gone. */
 static void close_in_next_pass(Connection *connection)
 {
-    MHD_set_connection_option(connection->handle, MHD_CONNECTION_OPTION_TIMEOUT, IDLE_SECONDS + 1);
+    set_goes_first(connection, true);
     connection->server->has_work = true;
 }
 
@@ -260,11 +273,15 @@ static void on_connection(void *context, struct MHD_Connection *handle, void **s
         connection->server = server;
         connection->handle = handle;
         connection->account = (Account){.worker = server->worker, .peer = find_peer(handle)};
+        connection->hangup = (Watch){on_hangup, connection_socket(connection)};
+        loop_watch(server->worker->loop, &connection->hangup, EPOLLRDHUP | EPOLLONESHOT);
         LIST_INSERT_HEAD(&server->connections, connection, link);
         server->load++;
         metric_add(connections_open, 1);
     } else if (connection) {
         end_exchange(connection, false);
+        loop_unwatch(server->worker->loop, &connection->hangup);
+        timer_stop(server->worker->loop, &connection->hangup_repeat);
         release_pages(connection);
         LIST_REMOVE(connection, link);
         buffer_clear(&connection->target);

@@ -1,6 +1,8 @@
 """Hot data is sent without copying, and a socket that still refers to it never sees other bytes."""
 
 import contextlib
+import random
+import threading
 
 import pytest
 
@@ -68,3 +70,34 @@ def test_slow_clients_never_see_reused_memory(gcs, make_cache):
 
         for download, version in zip(downloads, victims, strict=True):
             download.expect(version)
+
+
+@pytest.mark.unsanitized
+def test_hot_object_is_sent_whole_while_its_worker_uses_the_disk(gcs, make_cache, background):
+    """A completion of io_uring cuts a sendfile() short. No gate can aim one at it, so there are thousands of both."""
+    cache = make_cache(workers=1, memory="128M")
+    hot, cold = gcs.put_synthetic("data/weights", MIB), gcs.put_synthetic("data/table", 64 * MIB)
+    cache.verify(cold)
+    cache.wait_for_disk()
+    cache.restart()
+    heat(cache, hot)
+    done = threading.Event()
+
+    def use_the_disk(chance):
+        with cache.session() as client:
+            while not done.is_set():
+                offset = chance.randrange(cold.size - 4 * KIB)
+                client.verify(cold, (offset, offset + 4 * KIB))
+                if chance.random() < 0.1:
+                    client.verify(gcs.put_synthetic(f"data/{offset}.miss", MIB))
+
+    others = [background(use_the_disk, random.Random(seed)) for seed in range(3)]
+    try:
+        with cache.session() as client:
+            for _ in range(2000):
+                client.verify(hot)
+    finally:
+        done.set()
+    for other in others:
+        other.result()
+    assert cache.metric("served_zero_copy_bytes_total") >= 1000 * hot.size
