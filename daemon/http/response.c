@@ -102,16 +102,16 @@ void exchange_body_stream(Exchange *exchange, uint64_t size)
 
 /* Takes the place of libc's. A completion of io_uring cuts sendfile() short as a signal would, and libmicrohttpd takes
  * any short count for a full socket, whose next edge then never comes. */
-__attribute__((visibility("default"))) ssize_t sendfile64(int socket, int file, off64_t *offset, size_t size)
+__attribute__((visibility("default"))) ssize_t sendfile64(int out_fd, int in_fd, off64_t *offset, size_t count)
 {
     size_t sent = 0;
 
-    while (sent < size) {
-        ssize_t count = syscall(SYS_sendfile, socket, file, offset, size - sent);
+    while (sent < count) {
+        ssize_t r = syscall(SYS_sendfile, out_fd, in_fd, offset, count - sent);
 
-        if (count <= 0)
-            return sent > 0 ? (ssize_t)sent : count;
-        sent += (size_t)count;
+        if (r <= 0)
+            return sent > 0 ? (ssize_t)sent : r;
+        sent += (size_t)r;
     }
     return (ssize_t)sent;
 }

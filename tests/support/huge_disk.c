@@ -3,15 +3,15 @@
 #include <fcntl.h>
 #include <sys/statvfs.h>
 
-int fstatvfs(int fd, struct statvfs *ret)
+int fstatvfs(int fildes, struct statvfs *buf)
 {
     fsblkcnt_t mebibytes = 32UL * 375 * 1024;
 
-    *ret = (struct statvfs){.f_frsize = 1 << 20, .f_bsize = 1 << 20, .f_blocks = mebibytes, .f_bavail = mebibytes};
+    *buf = (struct statvfs){.f_frsize = 1 << 20, .f_bsize = 1 << 20, .f_blocks = mebibytes, .f_bavail = mebibytes};
     return 0;
 }
 
-int fallocate(int fd, int mode, off_t offset, off_t size)
+int fallocate(int fd, int mode, off_t offset, off_t len)
 {
     errno = EOPNOTSUPP;
     return -1;
