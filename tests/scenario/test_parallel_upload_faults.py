@@ -16,6 +16,7 @@ from tests.support.parallel import CONFIG, PART, Session, multipart_body, wait_u
 
 PATH = "data/ckpt/model"
 DATA = random.Random(2).randbytes(3 * PART + MIB + 7)
+TRIES = 9  # of each request to GCS
 
 
 @pytest.fixture
@@ -92,6 +93,23 @@ def test_session_outlasts_an_outage_that_its_retries_do_not(gcs, cache, old):
     cache.verify(old)
 
     check_that_it_was_committed_once(gcs, cache, session.send("*/*"))
+
+
+@pytest.mark.parametrize("operation", ["multipart-part", "multipart-complete"])
+def test_client_that_asks_again_is_not_failed_by_earlier_tries(gcs, cache, background, operation):
+    session = Session(cache, PATH)
+    data = DATA[:MIB]
+
+    with gcs.hold_next_request(operation=operation) as gate:
+        outage = gcs.inject(Status(503), operation=operation, times=TRIES)
+        first = background(session.chunk, data, 0)
+        gate.wait_until_reached()
+        second = background(session.send, "*/*")
+        assert first.result().status == 503  # The second has taken its place.
+
+    assert second.result().status == 200
+    assert outage.strikes == TRIES
+    assert gcs.object(PATH).read() == data
 
 
 def test_tokens_that_expire_on_the_way_do_not_lose_the_upload(gcs, cache, old):

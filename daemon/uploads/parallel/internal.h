@@ -23,6 +23,7 @@ typedef struct StagedPart {
     uint32_t crc;
     uint64_t size;
     Errand errand;
+    unsigned sent_in_visit;
     unsigned damaged_tries;
     Slice *pieces;
     size_t scratch_count;
@@ -66,6 +67,7 @@ struct ParallelUpload {
     UploadStage stage;
     Outcome outcome;
     Visit *visit;
+    unsigned visit_count;
     char *authorization; /* The client's latest, or NULL. */
     nsec_t touched_at;
     nsec_t idle_before; /* In earlier runs of the daemon. */
@@ -102,6 +104,7 @@ struct ParallelUpload {
     Task nudge;
     bool is_nudged;
     Errand errand; /* Of the stage. */
+    unsigned sent_in_visit;
     Buffer body;
     Slice body_piece;
     Retry retry;

@@ -45,9 +45,16 @@ static void set_back(ParallelUpload *upload, int status)
     upload_wake_visit(upload);
 }
 
+/* A client that has asked again since the errand was sent is owed new tries, and not the failure of the old ones. */
+static void report_failure(ParallelUpload *upload, unsigned sent_in_visit, int status)
+{
+    if (sent_in_visit == upload->visit_count)
+        set_back(upload, status);
+}
+
 static void ask_for_token(ParallelUpload *upload)
 {
-    set_back(upload, upload->authorization ? 401 : 503);
+    report_failure(upload, upload->sent_in_visit, upload->authorization ? 401 : 503);
 }
 
 void upload_end(ParallelUpload *upload, int status, const char *message)
@@ -137,13 +144,13 @@ static void on_part_done(Errand *errand)
     json_auto_t *etag = json_string(headers_get(&errand->reply_headers, "ETag"));
 
     if (is_passing_failure(errand)) {
-        set_back(upload, 503);
+        report_failure(upload, part->sent_in_visit, 503);
     } else if (errand->status != 200 || !etag) {
         end_as_refused(upload, errand);
     } else if (arrived_damaged(part)) {
         metric_count(upstream_checksum_errors_total);
         if (++part->damaged_tries >= MOST_DAMAGED_TRIES)
-            set_back(upload, 503);
+            report_failure(upload, part->sent_in_visit, 503);
     } else {
         metric_count(upload_parts_total);
         json_array_set(upload->etags, part->number - 1, etag);
@@ -166,6 +173,7 @@ static void send_part(ParallelUpload *upload, StagedPart *part)
     errand->body_pieces = DIV_ROUND_UP(part->size, SCRATCH_BYTES);
     for (size_t i = 0; i < errand->body_pieces; i++)
         part->pieces[i] = (Slice){part->scratches[i].data, MIN(SCRATCH_BYTES, part->size - i * SCRATCH_BYTES)};
+    part->sent_in_visit = upload->visit_count;
     send_errand(upload, errand, "PUT", on_part_done);
 }
 
@@ -339,7 +347,7 @@ static void judge(ParallelUpload *upload, const Errand *errand)
     else if (errand->status == 401 && !errand->may_become_daemon)
         ask_for_token(upload);
     else if (is_passing_failure(errand))
-        set_back(upload, 503);
+        report_failure(upload, upload->sent_in_visit, 503);
     else if (upload->stage == UPLOAD_CHECKING)
         judge_check(upload, errand);
     else if (upload->stage == UPLOAD_COMPLETING && (errand->status == 200 || errand->status == 404))
@@ -431,6 +439,7 @@ static void send_step(ParallelUpload *upload)
     upload->body_piece = (Slice){upload->body.data, upload->body.size};
     upload->errand.body = &upload->body_piece;
     upload->errand.body_pieces = 1;
+    upload->sent_in_visit = upload->visit_count;
     send_errand(upload, &upload->errand, method, on_step_done);
 }
 

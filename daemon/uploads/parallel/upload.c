@@ -99,6 +99,7 @@ static void arrive(ParallelUpload *upload, const Request *request, Visit *visit)
 
     upload_wake_visit(upload);
     upload->visit = visit;
+    upload->visit_count++;
     visit->upload = upload;
     upload->setback = 0;
     upload->idle_before = 0;
