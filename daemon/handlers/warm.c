@@ -76,6 +76,7 @@ static void finish(Exchange *exchange)
     assert(errand->stage != SENT);
     budget_give(&exchange->worker->service->buffers, errand->charge);
     buffer_clear(&errand->order.body);
+    buffer_clear(&errand->order.checked);
     json_decref(errand->order.result);
     free(errand->order.refusal);
     free(errand);

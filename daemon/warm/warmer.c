@@ -202,19 +202,16 @@ static bool check_source(Order *order)
         order->body.size > 0 ? source_read_line(&order->body, &order->position, &source) : "there is none";
 
     order->source_count++;
-    if (!problem && allows(order->warmer, &source) &&
-        (order->kind == ORDER_EVICT || settings_policy(settings, source.text)->cache)) {
-        source_append_line(&order->checked, &source);
-        return true;
-    }
-
-    buffer_clear(&order->checked);
     if (problem)
         refuse(order, 400, "Source %zu is not valid: %s.", order->source_count, problem);
     else if (!allows(order->warmer, &source))
         refuse(order, 403, "gs://%s is not in the daemon's allow-bucket setting.", source.text);
-    else
+    else if (order->kind != ORDER_EVICT && !settings_policy(settings, source.text)->cache)
         refuse(order, 400, "The daemon has cache = no for gs://%s.", source.text);
+    else {
+        source_append_line(&order->checked, &source);
+        return true;
+    }
     return false;
 }
 
