@@ -66,8 +66,6 @@ static Refusal describe(int error)
         return (Refusal){503, "gcscache has no memory free for this read."};
     case -ECANCELED:
         return (Refusal){503, "gcscache is stopping."};
-    case -ESTALE:
-        return (Refusal){503, "The object kept changing while it was being read."};
     default:
         return (Refusal){503, "gcscache cannot get an answer from GCS. Its log has the cause."};
     }
@@ -78,8 +76,9 @@ void cached_fail(Cached *cached, int error)
     Exchange *exchange = cached->exchange;
     Reply reply = {0};
 
-    /* GCS words its own refusals, and may accept the client's token. */
-    if (error == -EACCES || (error == -ENOENT && !exchange->request->key)) {
+    /* GCS words its own refusals, and may accept the client's token. A writer that keeps getting in between a check
+     * and its fetch cannot overtake a single request. */
+    if (error == -EACCES || error == -ESTALE || (error == -ENOENT && !exchange->request->key)) {
         forward_start(exchange);
         return;
     }

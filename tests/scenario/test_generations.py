@@ -4,7 +4,19 @@ import http.client
 
 import pytest
 
-from tests.support import HIT, KIB, MIB
+from tests.origin.http.faults import Fault
+from tests.support import APIS, HIT, KIB, MIB
+
+
+class ReplaceBeforePinnedFetch(Fault):
+    """A writer that always gets in between the daemon's check of a name and its fetch of that generation."""
+
+    def __init__(self, replace):
+        self.replace = replace
+
+    def intercept(self, request, connection):
+        if "generation" in request.query:
+            self.replace()
 
 
 def test_every_fetch_after_the_first_names_the_generation(gcs, cache):
@@ -55,6 +67,34 @@ def test_missing_block_of_a_replaced_object_brings_the_new_generation(gcs, cache
     assert (reply.status, reply.headers["x-goog-generation"]) == (206, str(new.generation))
     assert reply.body == new.read(50 * MIB, 50 * MIB + KIB)
     cache.verify(new, (0, KIB))
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_object_that_is_replaced_after_every_check_is_still_read(gcs, cache, api):
+    versions = [gcs.put_synthetic("data/ckpt", 6 * MIB)]
+    writer = ReplaceBeforePinnedFetch(lambda: versions.append(gcs.put_synthetic("data/ckpt", 6 * MIB)))
+
+    with gcs.inject(writer, "GET", "data/ckpt", times=None):
+        # A look-up does not bring the bytes of so long a suffix.
+        reply = cache.get("data/ckpt", api=api, headers={"Range": f"bytes=-{5 * MIB}"})
+
+    assert reply.status == 206
+    served = {str(version.generation): version for version in versions}[reply.headers["x-goog-generation"]]
+    assert reply.body == served.read(MIB, 6 * MIB)
+
+
+@pytest.mark.concurrent
+def test_marker_that_is_replaced_after_every_check_is_still_read(gcs, cache):
+    def replace():
+        assert cache.put("data/latest", b"from this node").status == 200
+        gcs.put("data/latest", b"from another node")
+
+    replace()
+    with gcs.inject(ReplaceBeforePinnedFetch(replace), "GET", "data/latest", times=None) as writer:
+        reply = cache.get("data/latest")
+
+    assert (reply.status, reply.body) == (200, b"from another node")
+    assert writer.strikes > 1
 
 
 def test_missing_block_of_a_deleted_object_is_not_found(gcs, cache):
