@@ -146,7 +146,8 @@ static void gather_object(void *context, const ListingItem *item)
         .key = xasprintf("%s/%s", gathering->bucket, item->name),
         .info = info_from_facts(&item->facts.object, item->facts.is_finalized),
     };
-    if (item->blob && !item->facts.has_customer_encryption)
+    /* GCS lists encrypted objects without their checksums, so those items cannot answer a stat. */
+    if (item->blob && item->facts.object.has_crc32c && !item->facts.has_customer_encryption)
         object->resource = (Slice){memcpy(xmalloc(item->blob_size), item->blob, item->blob_size), item->blob_size};
 }
 

@@ -42,6 +42,6 @@ typedef struct ListingPage {
 typedef void (*ListingVisitor)(void *context, const ListingItem *item);
 
 /* Calls visit, unless it is NULL, for each item in order. Returns -EBADMSG, having visited nothing, unless every
- * item has a name, generation, metageneration and size. */
+ * item is a resource that resource_parse() accepts. */
 int listing_walk(const char *json, size_t size, ListingBlobs blobs, ListingVisitor visit, void *context,
                  ListingPage *ret);

@@ -200,10 +200,14 @@ int resource_from_json(json_t *resource, bool full_projection, ResourceFacts *re
     };
 
     if (isempty(json_member_text(resource, "name")) || !read_number(resource, "generation", &facts.object.generation) ||
-        !read_number(resource, "metageneration", &facts.object.metageneration) ||
-        !read_number(resource, "size", &facts.object.size) || facts.object.generation == 0)
+        !read_number(resource, "metageneration", &facts.object.metageneration) || facts.object.generation == 0)
         return -EBADMSG;
     facts.object.has_crc32c = crc32c && object_crc32c_parse(crc32c, strlen(crc32c), &facts.object.crc32c);
+
+    /* Google's testbench leaves out a size of 0. The CRC32C of no bytes is 0 too. */
+    if (json_object_get(resource, "size") ? !read_number(resource, "size", &facts.object.size)
+                                          : facts.object.crc32c != 0)
+        return -EBADMSG;
 
     if (blob)
         pack(resource, &facts.object, full_projection, blob);

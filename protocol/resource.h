@@ -12,8 +12,8 @@ typedef struct ResourceFacts {
 } ResourceFacts;
 
 /* Reads the reply to a stat, and appends its blob unless blob is NULL. Ask for a blob only if the stat had no
- * "fields", and say whether it had projection=full. Returns -EBADMSG if the name, generation, metageneration or size
- * is missing. */
+ * "fields", and say whether it had projection=full. Returns -EBADMSG if the name, generation or metageneration
+ * is missing, or the size of an object that is not empty. */
 int resource_parse(const char *json, size_t size, bool full_projection, ResourceFacts *ret, Buffer *blob);
 
 /* The same for a parsed resource. */

@@ -105,11 +105,15 @@ static Version *merge(Names *names, Version *known, const Finding *finding)
     }
 
     info.may_grow = info.may_grow && known->info.may_grow;
+    info.has_crc32c = known->info.has_crc32c;
+    info.crc32c = known->info.crc32c;
     if (finding->is_from_listing)
         project = slice_of_text(known->project);
     if (info.metageneration == known->info.metageneration) {
         media = media.size > 0 ? media : known->media;
-        resource = resource.size > 0 ? resource : known->resource;
+        /* A listed resource may lack the ACL that the known one has. */
+        if (resource.size == 0 || (finding->is_from_listing && resource.size <= known->resource.size))
+            resource = known->resource;
         if (info.may_grow == known->info.may_grow && slice_equal(media, known->media) &&
             slice_equal(resource, known->resource) && slice_equal(project, slice_of_text(known->project)))
             return version_ref(known);
@@ -166,6 +170,10 @@ static Version *update(Names *names, Entry *entry, const Finding *finding, bool 
             succeed_untrusted(names, entry, version);
         return version;
     }
+
+    /* A listing renews no trust, so one that brings nothing new leaves nothing to save. */
+    if (finding->is_from_listing && version == entry->version)
+        return version;
 
     bool is_same = version && has_generation(entry, version->info.generation);
     if (entry->version && !is_same && is_newest)

@@ -135,6 +135,7 @@ class Origin(Service):
 
     def route(self, request: Request) -> Callable[[], Response]:
         call = route(self.backend, request)
+        request.omits_zero_size = self.backend.omits_zero_size
         return lambda: self._stamp(call())
 
     def error(self, request: Request, status: int) -> Response:

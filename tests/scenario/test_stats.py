@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from tests.support import MIB
+from tests.support import HIT, MIB
 
 
 def probe(cache, name):
@@ -160,3 +160,40 @@ def test_probe_is_kept_though_its_client_has_hung_up(gcs, cache):
 
     assert probe(cache, "sample") == []
     assert len(gcs.requests(operation="list")) == 1
+
+
+def test_listing_without_checksums_loses_nothing_that_is_known(gcs, make_cache):
+    cache = make_cache(metadata_ttl="forever")
+    key = "projects/p/locations/us/keyRings/ring/cryptoKeys/key"
+    read, statted, unseen = (gcs.put(f"data/cmek/{name}", b"secret", kmsKeyName=key) for name in ("a", "b", "c"))
+    cache.verify(read)
+    known = cache.stat(statted.path).json()
+
+    assert not any("crc32c" in item for item in cache.list("data", prefix="cmek/").json()["items"])
+
+    assert cache.stat(statted.path).json() == known
+    assert [cache.stat(version.path).json()["crc32c"] for version in (read, unseen)] == [known["crc32c"]] * 2
+    assert cache.verify(read) == HIT
+    assert gcs.data_bytes_sent() == read.size
+
+
+def test_listing_without_acls_keeps_the_acl_of_an_earlier_stat(gcs, make_cache):
+    cache = make_cache(metadata_ttl="forever")
+    path = gcs.put("data/labels", b"cats").path
+    known = cache.stat(path, projection="full").json()
+
+    assert cache.list("data").status == 200
+
+    again = cache.stat(path, projection="full")
+    assert (again.cache_status, again.json()) == (HIT, known)
+
+
+def test_empty_object_described_without_a_size_is_listed_warmed_and_statted(gcs, cache):
+    gcs.backend.omits_zero_size = True
+    empty, full = gcs.put("data/set/_SUCCESS", b""), gcs.put("data/set/labels", b"cats")
+
+    assert cache.command("warm", "gs://data/set/").returncode == 0
+
+    assert (cache.verify(empty), cache.verify(full)) == (HIT, HIT)
+    assert "size" not in cache.stat(empty.path).json()
+    assert cache.metric("requests_forwarded_total") == 0

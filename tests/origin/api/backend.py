@@ -51,6 +51,8 @@ class Backend:
     spool: Path | None  # where large uploads go; None discards their bytes
     xml_whole_range_status: int = 206  # GCS has been seen to answer 200 too
     page_size: int = 1000
+    omits_zero_size: bool = False  # as Google's testbench does in the resource of an empty object
+    edge_cache: dict[str, Version] | None = None  # what XML reads of public objects got, by target; None is off
     resumable_uploads: dict[str, ResumableUpload] = field(default_factory=dict)
     multipart_uploads: dict[str, MultipartUpload] = field(default_factory=dict)
     operations: dict[str, dict[str, Any]] = field(default_factory=dict)

@@ -34,7 +34,19 @@ def stat(gcs: Backend, request: Request) -> Response:
 
 
 def read(gcs: Backend, request: Request) -> Response:
-    version = gcs.authorize(request, "read").find(request.name, integer(request.query.get("generation")))
+    bucket = gcs.authorize(request, "read")
+    if gcs.edge_cache and request.target in gcs.edge_cache:
+        response = _send(gcs, request, gcs.edge_cache[request.target])
+        response.headers.append(("Age", "60"))
+        return response
+
+    version = bucket.find(request.name, integer(request.query.get("generation")))
+    if gcs.edge_cache is not None and request.api == "xml" and "public" in version.properties.get("cacheControl", ""):
+        gcs.edge_cache[request.target] = version
+    return _send(gcs, request, version)
+
+
+def _send(gcs: Backend, request: Request, version: Version) -> Response:
     check_read_conditions(request, version)
     check_key(request, version)
 

@@ -106,9 +106,12 @@ def object_renderer(url: str, request: Request, selection: Selection) -> Callabl
 
     def render(version: Version) -> dict[str, Any]:
         resource = {name: value for name, get in getters if (value := get(version, url)) is not None}
-        if version.key_sha256 not in (None, key):
+        is_listed_under_kms = request.operation == "list" and "kmsKeyName" in version.properties
+        if is_listed_under_kms or version.key_sha256 not in (None, key):
             resource.pop("md5Hash", None)
             resource.pop("crc32c", None)
+        if request.omits_zero_size and version.size == 0:
+            resource.pop("size", None)
         return resource
 
     return render

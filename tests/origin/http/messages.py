@@ -70,6 +70,7 @@ class Request:
         self.name = ""
         self.arguments: dict[str, str] = {}
         self.identity: str | None = None
+        self.omits_zero_size = False
 
         # Set by faults.
         self.ignore_range = False
