@@ -2,7 +2,6 @@
 
 import gzip
 import itertools
-from email.utils import formatdate
 from urllib.parse import quote
 
 import pytest
@@ -10,36 +9,22 @@ import pytest
 from tests.origin import VM_IDENTITY, key_headers
 from tests.support import APIS, HIT, MIB, Client, target
 from tests.support.compare import same
-
-GZIP = {"Accept-Encoding": "gzip"}
-TEXT = b"".join(b"line %d\n" % number for number in range(2000))
-
-DESCRIPTIONS = {
-    "bare": {},
-    "described": {
-        "contentType": "text/csv; charset=utf-8",
-        "contentDisposition": 'inline; filename="a b.csv"',
-        "contentLanguage": "fi",
-        "cacheControl": "public, max-age=60",
-        "customTime": "2026-01-02T03:04:05Z",
-        "storageClass": "COLDLINE",
-        "metadata": {"Owner": "Väinö", "list": "a, b", "Dup": "1", "dup": "2"},
-    },
-    "empty-value": {"metadata": {"empty": ""}},
-    "most-metadata": {"metadata": {f"key-{number}": "v" * 125 for number in range(60)}},
-    "brotli": {"contentEncoding": "br"},
-    "kms": {"kmsKeyName": "projects/p/locations/l/keyRings/r/cryptoKeys/k"},
-}
-
-NAMES = [
-    *(f"a{chr(code)}b" for code in range(1, 128) if not chr(code).isalnum() and chr(code) not in "\r\n"),
-    *("a%2Fb", "a%252Fb", "%", " a ", "A/B", "é", "e\u0301", "日本語/🦆", "\uffff", "\U0010ffff"),
-    *("/a", "a/", "/", "//", "a//b", "a/./b", "a/../b", "b", "../b", "../../etc/passwd", "./a", "a/..", "..."),
-    *("a/acl", "o", "bulkRestore", "storage/v1/b", "_gcscache/healthz", "a?alt=media&generation=1"),
-    # Longer than a key of the index, and alike until their last byte.
-    *("n" * length + last for length in (504, 505, 506, 1023) for last in "ab"),
-    "🦆" * 256,
-]
+from tests.support.fidelity import (
+    CHOSEN_HEADERS,
+    DESCRIPTIONS,
+    GZIP,
+    GZIP_DESCRIPTIONS,
+    GZIP_READS,
+    ILLEGAL_NAMES,
+    LIST_QUERIES,
+    MISSING_NAME,
+    NAMES,
+    PLAIN_READS,
+    RANGE_READS,
+    STAT_QUERIES,
+    TEXT,
+    conditions_for,
+)
 
 
 @pytest.fixture
@@ -77,9 +62,7 @@ def test_every_spelling_shares_one_entry(gcs, cache):
 
 
 def test_headers_of_a_miss_and_of_a_hit_are_those_of_gcs(cache, direct, fresh):
-    for properties, api, ask, span in itertools.product(
-        DESCRIPTIONS.values(), APIS, (Client.get, Client.head), (None, (2, 5), "bytes=0-")
-    ):
+    for properties, (api, ask, span) in itertools.product(DESCRIPTIONS.values(), PLAIN_READS):
         path = fresh(b"0123456789", **properties).path
         assert cold_and_warm(cache, direct, ask, path, span, api=api).cache_status == HIT
 
@@ -98,9 +81,8 @@ def test_headers_survive_a_restart(cache, direct, fresh):
 
 def test_xml_reply_headers_can_be_chosen_in_the_query(cache, direct, fresh):
     path = fresh(b"abc").path
-    chosen = {"response-content-type": "text/x", "response-content-disposition": "attachment; filename=x"}
 
-    assert cold_and_warm(cache, direct, Client.get, path, **chosen).headers["content-type"] == "text/x"
+    assert cold_and_warm(cache, direct, Client.get, path, **CHOSEN_HEADERS).headers["content-type"] == "text/x"
     same(cache, direct, Client.get, path)
 
 
@@ -147,53 +129,15 @@ def test_plus_is_a_space_only_in_a_query(gcs, cache):
 def test_illegal_name_gets_the_answer_of_gcs(gcs, cache, direct):
     cache.verify(gcs.put("data/a", b"abc"))
 
-    for name, stem in itertools.product(
-        ("a%00", "a%0Ab", "%FF", "a%", "n" * 1025), ("/data/", "/storage/v1/b/data/o/")
-    ):
+    for name, stem in itertools.product(ILLEGAL_NAMES, ("/data/", "/storage/v1/b/data/o/")):
         assert same(cache, direct, Client.request, "GET", stem + name).status in (400, 404)
     assert same(cache, direct, Client.request, "GET", "/Data/a").status == 400
 
 
 @pytest.mark.parametrize("size", [0, 10])
 def test_range_edges(cache, direct, fresh, size):
-    spans = [
-        "0-",
-        "0-0",
-        "9-9",
-        "10-",
-        "11-20",
-        "5-99",
-        "0-9",
-        "-3",
-        "-99",
-        "-0",
-        "4-2",
-        "abc",
-        "0-1,4-5",
-        "9" * 18 + "-",
-    ]
-
-    for span, api, ask in itertools.product(spans, ("xml", "json"), (Client.get, Client.head)):
-        cold_and_warm(cache, direct, ask, fresh(b"0123456789"[:size]).path, f"bytes={span}", api=api)
-
-
-def conditions_for(version, api):
-    """Pairs of headers and query parameters."""
-    generation, second = version.generation, version.created // 1_000_000
-    etag = version.xml_etag if api == "xml" else version.json_etag
-    headers = [{name: value} for name in ("If-Match", "If-None-Match") for value in (etag, '"x"', f'"x", {etag}', "*")]
-    headers += [{"If-Match": '"x"', "If-None-Match": etag}, {"If-Range": '"x"', "Range": "bytes=1-"}]
-    headers += [
-        {name: formatdate(second + shift, usegmt=True)}
-        for name in ("If-Modified-Since", "If-Unmodified-Since")
-        for shift in (-1, 0)
-    ]
-    numbers = [("Generation", 0), ("Generation", 1), ("Generation", generation)]
-    numbers += [("Metageneration", 1), ("Metageneration", 2)]
-    headers += [{f"x-goog-if-{kind.lower()}-match": str(value)} for kind, value in numbers]
-    queries = [{f"if{kind}{test}": value} for kind, value in numbers for test in ("Match", "NotMatch")]
-    queries += [{"ifGenerationMatch": 1, "ifMetagenerationNotMatch": 1}, {"ifGenerationMatch": "x"}]
-    return [(header, {}) for header in headers] + [({}, query) for query in queries]
+    for span, api, ask in RANGE_READS:
+        cold_and_warm(cache, direct, ask, fresh(b"0123456789"[:size]).path, span, api=api)
 
 
 @pytest.mark.parametrize("api", ["xml", "json", "metadata"])
@@ -234,20 +178,8 @@ def test_not_modified_costs_no_request_under_forever(gcs, make_cache):
 
 
 def test_fields_and_projection(cache, direct, fresh):
-    selections = [
-        "",
-        "name",
-        "size,generation,mediaLink",
-        "*",
-        "metadata/Owner",
-        "metadata(list,dup)",
-        "acl(role),owner",
-    ]
-    selections += ["nonsense", "name,", "metadata/absent"]
-
-    for fields, projection, pretty in itertools.product(selections, ("", "noAcl", "full"), ("true", "false")):
+    for query in STAT_QUERIES:
         path = fresh(b"abc", **DESCRIPTIONS["described"]).path
-        query = {"fields": fields, "projection": projection, "prettyPrint": pretty}
         cold_and_warm(cache, direct, Client.stat, path, **query)
         # Whatever was asked first must not have been kept as the whole resource.
         same(cache, direct, Client.stat, path)
@@ -259,19 +191,15 @@ def test_trimmed_listing_does_not_become_the_resource(gcs, make_cache, direct):
     cache = make_cache(metadata_ttl="forever", list_ttl="1h")
     cache.verify(gcs.put("data/a", b"abc", metadata={"k": "v"}))
 
-    for query in ({"fields": "items(name,generation,metageneration,size)"}, {}, {"projection": "full"}):
+    for query in LIST_QUERIES:
         same(cache, direct, Client.list, "data", **query)
         same(cache, direct, Client.stat, "data/a")
         same(cache, direct, Client.stat, "data/a", projection="full")
 
 
-@pytest.mark.parametrize(
-    "properties", [{}, {"cacheControl": "no-transform"}, {"contentType": "application/gzip"}], ids=str
-)
+@pytest.mark.parametrize("properties", GZIP_DESCRIPTIONS, ids=str)
 def test_gzip_objects(cache, direct, fresh, properties):
-    for api, headers, span, ask in itertools.product(
-        ("xml", "json"), ({}, GZIP), (None, (5, 50), "bytes=99999-"), (Client.get, Client.head)
-    ):
+    for api, headers, span, ask in GZIP_READS:
         path = fresh(gzip.compress(TEXT), contentEncoding="gzip", **properties).path
         cold_and_warm(cache, direct, ask, path, span, api=api, headers=headers)
         same(cache, direct, Client.get, path, api=api)
@@ -293,7 +221,7 @@ def test_not_found_has_the_format_of_its_api(make_cache, direct, negative_ttl):
 
     # HEAD comes last because its 404 has no body to say that the bucket is what is missing.
     for method, path, api in itertools.product(
-        ("GET", "GET", "HEAD"), ("data/<missing> & \"'é", "no-bucket/a"), (*APIS, "metadata")
+        ("GET", "GET", "HEAD"), (f"data/{MISSING_NAME}", "no-bucket/a"), (*APIS, "metadata")
     ):
         assert same(cache, direct, Client.request, method, target(path, api)).status == 404
 
