@@ -1,6 +1,7 @@
 #include "protocol/changes.h"
 
 #include "protocol/framing.h"
+#include "protocol/gzip.h"
 #include "protocol/json.h"
 #include "protocol/multipart.h"
 #include "protocol/text.h"
@@ -434,6 +435,14 @@ ChangesResult changes_find(const Request *request, const char *body, size_t size
     changes->only_reads = true;
     if (request->route == ROUTE_BATCH && !request->only_reads)
         return find_in_batch(&call);
+
+    /* The Java SDK gzips its bodies. On the XML API, Content-Encoding describes the object instead. */
+    _cleanup_(buffer_clear) Buffer plain = {0};
+    if (request->api == API_JSON && size > 0 && strcaseeq(request_header(request, "Content-Encoding") ?: "", "gzip")) {
+        call.is_complete |= !gzip_inflate_beginning(body, size, LIMIT_METADATA_BYTES + 1, &plain);
+        call.body = plain.data ?: "";
+        call.size = plain.size;
+    }
     return find_in_call(&call, request->only_reads);
 }
 

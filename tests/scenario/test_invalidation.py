@@ -214,3 +214,35 @@ def test_batch_that_cannot_be_read_is_refused_and_not_forwarded(gcs, cache):
     assert reply.status == 400
     assert "batch" in reply.json()["error"]["message"]
     assert gcs.requests() == []
+
+
+def gzipped(call):
+    """As the Java SDK sends its bodies."""
+    return Call(call.method, call.target, gzip.compress(call.body), call.headers | {"Content-Encoding": "gzip"})
+
+
+@pytest.mark.parametrize("write", ["multipart_upload", "compose", "compose_that_deletes_it", "resumable"])
+def test_gzipped_write_ends_trust_only_in_its_own_names(gcs, cache, write):
+    written, _, bystander = versions = [gcs.put(f"data/{name}", name.encode()) for name in ("a", "b", "c")]
+    for version in versions:
+        cache.verify(version)
+
+    if write == "resumable":
+        opening = Call("POST", "/upload/storage/v1/b/data/o?uploadType=resumable", b'{"name": "a"}')
+        call = Call("PUT", gzipped(opening).send(cache).headers["location"], b"new")
+    else:
+        call = gzipped(WRITES[write](Job(cache, "data", "a", "b", bytes(20_000_000))))
+    assert call.send(cache).status == 200
+
+    assert cache.head("data/a").headers.get("x-goog-generation") != str(written.generation)
+    assert cache.verify(bystander) == HIT
+
+
+def test_gzipped_resource_that_is_too_large_to_inflate_is_seen_too(gcs, cache):
+    cache.verify(gcs.put("data/a", b"old"))
+    call = WRITES["multipart_upload"](Job(cache, "data", "a", "b", b"new"))
+    call.body = call.body.replace(b"{", b"{" + b" " * 1_000_000)
+
+    assert gzipped(call).send(cache).status == 200
+
+    assert cache.get("data/a").body == b"new"
