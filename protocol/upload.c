@@ -1,10 +1,11 @@
 #include "protocol/upload.h"
 
+#include "protocol/limits.h"
 #include "protocol/resource.h"
 #include "protocol/text.h"
 #include "protocol/xml.h"
 
-#define HEAD_MOST (32 * KIB) /* Four times what GCS allows for custom metadata. */
+#define HEAD_STEP (16 * KIB) /* Copied at a time, so that a small head holds little memory. */
 #define TAIL_BYTES 512       /* Room for the closing delimiter and what clients put after it. */
 
 static bool skip(const char **cursor, const char *text)
@@ -158,7 +159,7 @@ static void pass_on(Payload *payload, const char *data, size_t size)
 /* Looks for the end of the second part's headers in what is held, and drops all before it. */
 static void find_payload(Payload *payload)
 {
-    Buffer *held = &payload->held;
+    Buffer *held = &payload->held, rest = {0};
     Multipart multipart;
     Part resource;
 
@@ -173,7 +174,9 @@ static void find_payload(Payload *payload)
 
     /* Framed with bare LFs, a payload may end in a CR of its own. */
     stpcpy(stpcpy(stpcpy(payload->closing, start[-2] == '\r' ? "\r\n" : "\n"), multipart.delimiter), "--");
-    buffer_consume(held, (size_t)(part.content - held->data));
+    buffer_append(&rest, part.content, (size_t)(part.end - part.content));
+    buffer_clear(held);
+    *held = rest;
     payload->state = PAYLOAD_IN_PART;
 }
 
@@ -193,14 +196,14 @@ void payload_add(Payload *payload, const char *data, size_t size)
 {
     if (size == 0)
         return;
-    if (payload->state == PAYLOAD_IN_HEAD) {
-        size_t count = MIN(size, HEAD_MOST - payload->held.size);
+    while (payload->state == PAYLOAD_IN_HEAD && size > 0) {
+        size_t count = MIN(MIN(size, HEAD_STEP), LIMIT_METADATA_BYTES - payload->held.size);
 
         buffer_append(&payload->held, data, count);
         data += count;
         size -= count;
         find_payload(payload);
-        if (payload->state == PAYLOAD_IN_HEAD && payload->held.size == HEAD_MOST)
+        if (payload->state == PAYLOAD_IN_HEAD && payload->held.size == LIMIT_METADATA_BYTES)
             payload->state = PAYLOAD_BROKEN;
     }
     if (payload->state == PAYLOAD_IN_PART)

@@ -87,6 +87,18 @@ def test_restore_fetches_no_data(gcs, cache, kind):
     assert gcs.data_bytes_sent() == 0
 
 
+@pytest.mark.parametrize("name", ["ckpt/model", "forwarded"])
+@pytest.mark.parametrize("padding", [41_000, 256 * KIB - 200, 256 * KIB])
+def test_multipart_upload_may_have_a_large_resource(gcs, cache, name, padding):
+    body, headers = multipart_body({"name": name}, DATA)
+
+    assert cache.request("POST", MULTIPART, body.replace(b"{", b"{" + b" " * padding, 1), headers).status == 200
+
+    cache.wait_for_disk()
+    assert cache.get(f"data/{name}").body == DATA
+    assert (gcs.data_bytes_sent() == 0) == (padding < 256 * KIB)
+
+
 @pytest.mark.concurrent
 def test_parts_of_small_chunks_are_in_flight_together_and_success_awaits_the_commit(gcs, cache, background):
     with gcs.hold_next_request(operation="compose") as commit:

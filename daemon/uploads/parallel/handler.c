@@ -73,7 +73,7 @@ static bool read_multipart_head(const Receiver *receiver, json_t **ret_resource,
     Part description, media;
 
     if (!multipart_open(&multipart, request_header(receiver->exchange->request, "Content-Type"),
-                        receiver->held.data ?: "", receiver->held.size))
+                        receiver->held.data ?: "", MIN(receiver->held.size, LIMIT_METADATA_BYTES)))
         return true;
     if (multipart_next(&multipart, &description) != PART_WHOLE || multipart_next(&multipart, &media) == PART_NONE ||
         media.content >= media.end)

@@ -98,7 +98,7 @@ static void test_multipart_payload_however_it_is_framed_and_cut(void **state)
 
 static void test_multipart_body_that_is_not_understood(void **state)
 {
-    _cleanup_free_ char *long_head = xasprintf("--B\n\n%40000s\n--B\n\nabc\n--B--", "{}");
+    _cleanup_free_ char *long_head = xasprintf("--B\n\n%270000s\n--B\n\nabc\n--B--", "{}");
 
     expect_payload("--B\n\n{}\n--B\n\nabc", 9, NULL);
     expect_payload("--B\n\n{}\n--B--", 9, NULL);
