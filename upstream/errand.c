@@ -32,7 +32,7 @@ static void start_try(Timer *timer)
         .has_body = is_one_of(errand->method, "POST PUT"),
         .body_size = size,
         .expected_bytes = size,
-        .is_patient = !errand->is_repeatable || errand->retry.failures >= IMPATIENT_TRIES,
+        .is_patient = errand->is_slow || !errand->is_repeatable || errand->retry.failures >= IMPATIENT_TRIES,
         .on_new_connection = errand->retry.failures > 0,
     };
     errand->piece = errand->offset = 0;

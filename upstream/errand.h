@@ -13,6 +13,7 @@ typedef struct Errand {
     const Slice *body;         /* Kept until the end. */
     size_t body_pieces;
     bool is_repeatable;     /* Otherwise it is sent again only if it never left. */
+    bool is_slow;           /* GCS may take minutes to answer it. */
     bool may_become_daemon; /* When the client's token turns out to have expired. */
 
     /* With a status of 0 if there was no whole reply, after all tries. May clear, reuse or free the errand. */

@@ -5,12 +5,14 @@ import os
 import random
 import shutil
 import socket
+import threading
 
 import pytest
 
 from tests.origin import LoseReply, Reset, Stall, Status
 from tests.origin.http.faults import Fault
 from tests.support import MIB, wait_until
+from tests.support.faulty_disk import HANG, FaultyDisk
 from tests.support.files import files_under
 from tests.support.parallel import CONFIG, PART, Session, multipart_body, wait_until_nothing_is_staged
 
@@ -83,6 +85,114 @@ def test_failed_last_steps_commit_exactly_once(gcs, cache, old, operation, fault
     check_that_it_was_committed_once(gcs, cache, cache.put(PATH, DATA, api="json", ifGenerationMatch=old.generation))
 
     assert rule.strikes == 1
+
+
+def test_completion_is_awaited_beyond_the_stall_timeout(gcs, make_cache):
+    cache = make_cache(config=CONFIG, stall_timeout="500ms")
+    gcs.inject(Stall(1.5), operation="multipart-complete")
+
+    check_that_it_was_committed_once(gcs, cache, cache.put(PATH, DATA, api="json"))
+
+    assert len(gcs.requests(operation="multipart-complete")) == 1
+
+
+class SlowCall(Fault):
+    """GCS loses the connection of the first call but works on, and meanwhile refuses what concerns the same upload."""
+
+    def __init__(self, status):
+        self.refusal, self.refused, self.finished = Status(status), 0, threading.Event()
+        self.first = None
+
+    def intercept(self, request, connection):
+        if self.first is None:
+            self.first = request
+            request.attach_body(iter([request.read_body()]))
+            connection.shut_down()
+            self.finished.wait(60)
+        elif self.first.status is None:
+            self.refused += 1
+            self.refusal.intercept(request, connection)
+
+    def finish_after_refusals(self, count):
+        try:
+            wait_until(lambda: self.refused >= count, "the call is repeated")
+        finally:
+            self.finished.set()
+        wait_until(lambda: self.first.status, "the first call has taken effect")
+
+
+@pytest.mark.concurrent
+@pytest.mark.parametrize("status", [404, 409])
+@pytest.mark.parametrize("operation", ["multipart-complete", "compose"])
+def test_slow_last_step_whose_repeats_are_refused_succeeds(gcs, cache, old, background, operation, status):
+    gcs.inject(slow := SlowCall(status), operation=operation, times=None)
+
+    upload = background(cache.put, PATH, DATA, api="json", ifGenerationMatch=old.generation)
+    slow.finish_after_refusals(3)
+
+    check_that_it_was_committed_once(gcs, cache, upload.result())
+
+
+@pytest.mark.parametrize("status", [404, 409])
+@pytest.mark.parametrize("ending", ["cancel", "kill"])
+def test_slow_completion_that_outlasts_its_upload_is_cleaned_up(gcs, cache, old, background, ending, status):
+    slow = SlowCall(status)
+    gcs.inject(slow, where=lambda request: request.operation in ("multipart-complete", "multipart-abort"), times=None)
+    session = Session(cache, PATH)
+    background(session.chunk, DATA, 0)
+    wait_until(lambda: slow.first)
+    deletions = len(gcs.requests("DELETE"))
+
+    if ending == "cancel":
+        assert session.cancel().status == 499
+    else:
+        cache.kill()
+        cache.start()
+    wait_until(lambda: len(gcs.requests("DELETE")) >= deletions + 3, "the first clean-up has found nothing")
+    slow.finish_after_refusals(1)
+
+    check_that_only_the_old_version_is_left(gcs, cache, old)
+
+
+def test_parts_that_somebody_has_deleted_are_not_waited_for(gcs, cache, old, background):
+    with gcs.hold_next_request(operation="multipart-complete") as gate:
+        upload = background(cache.put, PATH, DATA)
+        gate.wait_until_reached()
+        gcs.backend.multipart_uploads.clear()
+
+    assert upload.result().status == 410
+    check_that_only_the_old_version_is_left(gcs, cache, old)
+
+
+@pytest.mark.parametrize("applied", [True, False])
+def test_compose_whose_success_describes_no_object_is_not_repeated(gcs, cache, applied):
+    gcs.inject(Status(200, b"{}", applied=applied), operation="compose", times=None)
+
+    assert cache.put(PATH, DATA, api="json").status == (200 if applied else 410)
+
+    assert len(gcs.requests(operation="compose")) == 1
+    wait_until_nothing_is_staged(gcs, cache)
+
+
+@pytest.mark.concurrent
+def test_workers_go_on_while_state_dir_hangs(gcs, make_cache, background):
+    cache = make_cache(config=CONFIG, workers=1, start=False)
+    disk = FaultyDisk(cache)
+    cache.start()
+    version = gcs.put("data/labels", b"cat")
+    session = Session(cache, PATH)
+    session.chunk(DATA, 0, MIB)
+    cache.restart()
+
+    with disk.suffering(HANG, under=cache.settings["state_dir"]):
+        first = background(session.chunk, DATA, 0)
+        wait_until(lambda: disk.struck, "state-dir is in use")
+        second = background(session.chunk, DATA, 0)
+        assert first.result(20).status == 503  # The second has taken its place.
+        cache.verify(version)
+
+    assert second.result().status == 200
+    assert gcs.object(PATH).read() == DATA
 
 
 def test_session_outlasts_an_outage_that_its_retries_do_not(gcs, cache, old):

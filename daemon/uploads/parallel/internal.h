@@ -92,6 +92,8 @@ struct ParallelUpload {
     bool is_withdrawn;       /* Cancelled while in doubt. */
     bool is_in_doubt;        /* A compose may have taken effect. */
     bool has_rechecked;      /* After a refusal that such a compose may have caused. */
+    bool may_be_completing;  /* GCS may still be at work on a completion whose reply never came. */
+    nsec_t waiting_since;    /* For GCS to finish such work, or to let it clean up; or 0. */
     bool is_writing;         /* Between cache_write_begin() and cache_write_end(). */
     ObjectInfo committed;
 
@@ -150,12 +152,13 @@ void parts_trim(ParallelUpload *upload);
 void parts_release(ParallelUpload *upload);
 size_t part_append(StagedPart *part, const void *data, size_t size);
 
-/* journal.c */
+/* journal.c. These let go of the lock while they use the disk, so that a disk that hangs stops no worker. */
 int journal_create(ParallelUpload *upload);
 int journal_park(ParallelUpload *upload);
 int journal_read_part(ParallelUpload *upload, StagedPart *part); /* The next of those parked. */
 void journal_stop_reading(ParallelUpload *upload);
 void journal_forget_parked(ParallelUpload *upload);
+void journal_close(ParallelUpload *upload); /* Leaves the record for the next start. */
 void journal_remove(ParallelUpload *upload);
 ParallelUpload *journal_load(Uploader *uploader, const char *id); /* NULL if it is not ours to take. Needs no lock. */
 

@@ -25,6 +25,18 @@ typedef struct PartHeader {
 
 DEFINE_CLEANUP(FILE *, fclose)
 
+/* Lets go of the upload's lock until the scope ends. Meanwhile workers leave its parts and its plan alone, because it
+ * is starting, parked or over. */
+#define UNLOCK_SCOPE(upload) _cleanup_(pthread_mutex_lockp) __attribute__((unused)) Lock *released = release(upload)
+
+DEFINE_CLEANUP(Lock *, pthread_mutex_lock)
+
+static Lock *release(ParallelUpload *upload)
+{
+    pthread_mutex_unlock(&upload->lock);
+    return &upload->lock;
+}
+
 static char *path_of(const ParallelUpload *upload)
 {
     return xasprintf("%s/%s", upload->uploader->directory, upload->id);
@@ -93,6 +105,7 @@ int journal_create(ParallelUpload *upload)
     if (!upload->uploader->directory)
         return -ENOENT;
 
+    UNLOCK_SCOPE(upload);
     _cleanup_free_ char *path = path_of(upload);
     int r = make_directories(path);
     if (r == 0)
@@ -120,16 +133,16 @@ int journal_park(ParallelUpload *upload)
                   (json_int_t)upload->crc, "parts", (json_int_t)count, "is_sealed", upload->is_sealed, "is_complete",
                   upload->stage > UPLOAD_COMPLETING, "is_in_doubt", upload->is_in_doubt, "old_generation",
                   (json_int_t)upload->old_generation, "staged_generation", (json_int_t)upload->staged_generation);
-    int r = write_file(upload, "parked", json);
-    if (r < 0)
-        return r;
     upload->is_parked = true;
     upload->parked_count = count;
-    return 0;
+
+    UNLOCK_SCOPE(upload);
+    return write_file(upload, "parked", json);
 }
 
 int journal_read_part(ParallelUpload *upload, StagedPart *part)
 {
+    UNLOCK_SCOPE(upload);
     PartHeader header;
 
     if (!upload->parked_parts) {
@@ -165,10 +178,20 @@ void journal_stop_reading(ParallelUpload *upload)
 void journal_forget_parked(ParallelUpload *upload)
 {
     journal_stop_reading(upload);
-    if (upload->is_parked)
+    if (upload->is_parked) {
+        UNLOCK_SCOPE(upload);
         unlinkat(upload->directory, "parked", 0);
+    }
     upload->is_parked = false;
     upload->parked_count = 0;
+}
+
+void journal_close(ParallelUpload *upload)
+{
+    UNLOCK_SCOPE(upload);
+
+    closep(&upload->directory);
+    upload->directory = -1;
 }
 
 void journal_remove(ParallelUpload *upload)
@@ -176,6 +199,7 @@ void journal_remove(ParallelUpload *upload)
     if (upload->directory < 0)
         return;
 
+    UNLOCK_SCOPE(upload);
     _cleanup_free_ char *path = path_of(upload);
     unlinkat(upload->directory, UNFINISHED, 0);
     unlinkat(upload->directory, "parked", 0);
@@ -210,6 +234,7 @@ static bool load_session(ParallelUpload *upload)
     upload->crc = (uint32_t)crc;
     upload->is_sealed = is_sealed;
     upload->is_in_doubt = is_in_doubt;
+    upload->may_be_completing = is_sealed && count == 0 && staged_generation == 0;
     upload->old_generation = (uint64_t)old_generation;
     upload->staged_generation = (uint64_t)staged_generation;
     upload->stage = is_complete ? UPLOAD_CHECKING : UPLOAD_RECEIVING;
@@ -245,16 +270,27 @@ static bool load_staged(ParallelUpload *upload)
     return bucket_name_is_valid(bucket) && streq(upstream, upload->uploader->service->settings->upstream);
 }
 
+static bool load(ParallelUpload *upload)
+{
+    LOCK_SCOPE(&upload->lock);
+
+    /* Another daemon may share the directory, and holds its own uploads locked. */
+    if (lock_directory(upload) < 0 || !load_staged(upload))
+        return false;
+    if (!load_session(upload)) {
+        upload->may_be_completing = true;
+        upload_end(upload, 410, "gcscache was stopped before it could save the upload. Start the upload again.");
+    }
+    return true;
+}
+
 ParallelUpload *journal_load(Uploader *uploader, const char *id)
 {
     ParallelUpload *upload = upload_new(uploader, id);
 
-    /* Another daemon may share the directory, and holds its own uploads locked. */
-    if (lock_directory(upload) < 0 || !load_staged(upload)) {
+    if (!load(upload)) {
         upload_free(upload);
         return NULL;
     }
-    if (!load_session(upload))
-        upload_end(upload, 410, "gcscache was stopped before it could save the upload. Start the upload again.");
     return upload;
 }

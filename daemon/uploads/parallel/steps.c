@@ -9,7 +9,9 @@
 
 #define MEMORY_PATIENCE (2 * SECOND)
 #define MEMORY_POLL (5 * MILLISECOND)
-#define CLEANING_PAUSE (30 * SECOND)
+#define WAIT_MAX (30 * MINUTE) /* Google says that completing an upload can take several minutes. */
+#define PAUSE_MIN (50 * MILLISECOND)
+#define PAUSE_MAX (10 * SECOND)
 #define MOST_DAMAGED_TRIES 3
 
 #define START_AGAIN "Start the upload again."
@@ -39,6 +41,18 @@ static void pause_for(ParallelUpload *upload, nsec_t pause)
     timer_start(upload->uploader->loop, &upload->pause, pause, on_pause_over);
 }
 
+/* Pauses before the next request, for longer the longer it has waited. Returns false if it is time to give up. */
+static bool wait_for_gcs(ParallelUpload *upload)
+{
+    nsec_t now = clock_now();
+
+    upload->waiting_since = upload->waiting_since ?: now;
+    if (now - upload->waiting_since > WAIT_MAX)
+        return false;
+    pause_for(upload, CLAMP((now - upload->waiting_since) / 2, PAUSE_MIN, PAUSE_MAX));
+    return true;
+}
+
 static void set_back(ParallelUpload *upload, int status)
 {
     upload->setback = status;
@@ -61,13 +75,14 @@ void upload_end(ParallelUpload *upload, int status, const char *message)
 {
     bool has_parts = upload->multipart_id && upload->stage <= UPLOAD_CHECKING;
 
+    journal_forget_parked(upload);
+    upload->waiting_since = 0;
     upload->stage = has_parts ? UPLOAD_ABORTING : upload->multipart_id ? UPLOAD_DELETING : UPLOAD_CLEAN;
     upload->outcome.status = status;
     upload->outcome.message = xstrdup(message);
     upload->touched_at = clock_now();
     timer_stop(upload->uploader->loop, &upload->pause);
     parts_release(upload);
-    journal_forget_parked(upload);
 
     /* Only a worker can hand the bytes to the cache. */
     if (status != 200 || !upload->visit) {
@@ -198,12 +213,30 @@ static void judge_start(ParallelUpload *upload, const Errand *errand)
     upload_wake_visit(upload);
 }
 
+/* While GCS is at work on one completion, it may answer a repeat with 404 or 409. The staged object tells. */
+static void judge_completion(ParallelUpload *upload, const Errand *errand)
+{
+    upload->may_be_completing |= errand->retry.failures > 0 || errand->status == 0 || errand->status == 409;
+    if (is_passing_failure(errand))
+        report_failure(upload, upload->sent_in_visit, 503);
+    else if (errand->status == 200 || errand->status == 404 || errand->status == 409)
+        upload->stage = UPLOAD_CHECKING;
+    else
+        end_as_refused(upload, errand);
+}
+
 static void judge_check(ParallelUpload *upload, const Errand *errand)
 {
     ObjectReply staged;
 
+    if (errand->status == 200) {
+        upload->waiting_since = upload->may_be_completing ? 0 : upload->waiting_since;
+        upload->may_be_completing = false;
+    }
     if (errand->status == 404 && upload->is_in_doubt) {
         upload->stage = UPLOAD_CONFIRMING; /* A compose has deleted it, or else somebody has. */
+    } else if (errand->status == 404 && upload->may_be_completing && wait_for_gcs(upload)) {
+        upload->stage = UPLOAD_COMPLETING;
     } else if (errand->status != 200) {
         end_as_refused(upload, errand);
     } else if (object_reply_parse(200, &errand->reply_headers, &staged) < 0 || staged.facts.size != upload->size ||
@@ -278,6 +311,10 @@ static void judge_compose(ParallelUpload *upload, const Errand *errand)
 
     if (errand->status == 401) {
         ask_for_token(upload);
+    } else if (errand->status == 200) {
+        upload->stage = UPLOAD_CONFIRMING; /* Composing again would only commit the object again. */
+    } else if (upload->is_in_doubt && (errand->status == 404 || errand->status == 409) && wait_for_gcs(upload)) {
+        upload->stage = UPLOAD_CHECKING; /* The earlier compose may still be under way. */
     } else if (!is_refusal) {
         upload->stage = UPLOAD_CHECKING;
         if (retry_after_failure(&upload->retry, true, &pause))
@@ -322,11 +359,19 @@ static void judge_confirmation(ParallelUpload *upload, const Errand *errand)
 
 static void judge_cleaning(ParallelUpload *upload, const Errand *errand)
 {
+    bool is_absent = errand->status == 404 || (errand->status == 409 && upload->stage == UPLOAD_ABORTING);
+
     if (is_passing_failure(errand)) {
-        pause_for(upload, CLEANING_PAUSE);
+        if (wait_for_gcs(upload))
+            return;
+        journal_close(upload); /* The next start tries again. */
+    }
+    upload->may_be_completing &= is_absent;
+    if (upload->stage == UPLOAD_DELETING && upload->may_be_completing && wait_for_gcs(upload)) {
+        upload->stage = UPLOAD_ABORTING; /* The staged object may yet appear. */
         return;
     }
-    if (errand->status >= 300 && errand->status != 404)
+    if (errand->status / 100 != 2 && !is_absent)
         log_warning_limited("cannot remove what the upload of gs://%s has staged as " STAGING_PREFIX "*: status %d",
                             upload->plan.key, errand->status);
     upload->stage++;
@@ -342,6 +387,8 @@ static void judge(ParallelUpload *upload, const Errand *errand)
         judge_start(upload, errand);
     else if (upload->stage == UPLOAD_COMPOSING)
         judge_compose(upload, errand);
+    else if (upload->stage == UPLOAD_COMPLETING)
+        judge_completion(upload, errand);
     else if (upload_has_ended(upload))
         judge_cleaning(upload, errand);
     else if (errand->status == 401 && !errand->may_become_daemon)
@@ -350,10 +397,6 @@ static void judge(ParallelUpload *upload, const Errand *errand)
         report_failure(upload, upload->sent_in_visit, 503);
     else if (upload->stage == UPLOAD_CHECKING)
         judge_check(upload, errand);
-    else if (upload->stage == UPLOAD_COMPLETING && (errand->status == 200 || errand->status == 404))
-        upload->stage = UPLOAD_CHECKING; /* A 404 may answer a repeat. */
-    else if (upload->stage == UPLOAD_COMPLETING)
-        end_as_refused(upload, errand);
     else if (upload->stage == UPLOAD_LOOKING)
         judge_look(upload, errand);
     else if (upload->stage == UPLOAD_WITHDRAWING)
@@ -399,6 +442,7 @@ static const char *describe_step(ParallelUpload *upload, Errand *errand)
     case UPLOAD_COMPLETING:
         address_multipart(upload, errand);
         list_parts(upload, &upload->body);
+        errand->is_slow = true;
         headers_add(&errand->headers, "Content-Type", "application/xml");
         return "POST";
     case UPLOAD_CHECKING:

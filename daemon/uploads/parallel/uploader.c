@@ -44,6 +44,7 @@ static bool park(ParallelUpload *upload)
         upload->is_in_doubt = true;
         upload_end_write(upload, NULL);
     }
+    upload->may_be_completing |= upload->stage == UPLOAD_COMPLETING;
 
     int r = upload->is_parked ? 0 : journal_park(upload);
     if (r < 0) {

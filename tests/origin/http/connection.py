@@ -83,6 +83,10 @@ class Connection:
             with contextlib.suppress(OSError):  # it would wait for the peer's
                 self._socket.unwrap()
 
+    def shut_down(self) -> None:
+        """Ends the connection for the peer, while its request is still being carried out."""
+        self._socket.shutdown(socket.SHUT_RDWR)
+
     def close(self, reset: bool) -> None:
         if reset:
             with contextlib.suppress(OSError):
