@@ -1,10 +1,8 @@
 #include "upstream/credentials.h"
 
-#include <signal.h>
-
-#include "base/lock.h"
 #include "base/log.h"
 #include "base/metrics.h"
+#include "base/thread.h"
 #include "upstream/auth/token.h"
 
 /* The metadata server has a new token only in the last four minutes of the old one. */
@@ -30,8 +28,7 @@ typedef enum Standing {
 struct Credentials {
     Identity *identity;
     AuthClient *client;
-    pthread_t thread;
-    bool has_thread;
+    pthread_t thread; /* Unless the identity is anonymous. */
 
     Lock lock; /* Guards the rest. */
     pthread_cond_t changed;
@@ -134,37 +131,16 @@ static bool wait_until_due(Credentials *credentials)
 {
     LOCK_SCOPE(&credentials->lock);
 
-    for (nsec_t now; !credentials->stopping && (now = clock_now()) < credentials->next_attempt;) {
-        struct timespec until;
-
-        clock_gettime(CLOCK_MONOTONIC, &until);
-        nsec_t wait = credentials->next_attempt - now + (nsec_t)until.tv_nsec;
-        until.tv_sec += (time_t)(wait / SECOND);
-        until.tv_nsec = (long)(wait % SECOND);
-        pthread_cond_clockwait(&credentials->changed, &credentials->lock, CLOCK_MONOTONIC, &until);
-    }
+    for (nsec_t now; !credentials->stopping && (now = clock_now()) < credentials->next_attempt;)
+        condition_wait_for(&credentials->changed, &credentials->lock, credentials->next_attempt - now);
     return !credentials->stopping;
 }
 
 static void *keep_token_fresh(void *context)
 {
-    pthread_setname_np(pthread_self(), "credentials");
     while (wait_until_due(context))
         attempt_refresh(context);
     return NULL;
-}
-
-/* The thread takes no signals, whether or not the caller has blocked them yet. */
-static int start_thread(Credentials *credentials)
-{
-    sigset_t all, before;
-
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int r = pthread_create(&credentials->thread, NULL, keep_token_fresh, credentials);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    credentials->has_thread = r == 0;
-    return -r;
 }
 
 int credentials_open(const char *source, const char *ca_file, Credentials **ret, char **ret_error)
@@ -186,10 +162,8 @@ int credentials_open(const char *source, const char *ca_file, Credentials **ret,
         credentials->standing = STANDING_ANONYMOUS;
         if (identity->is_automatic)
             log_warning("no credentials file, and NO_GCE_CHECK is set: " ANONYMOUS_ADVICE);
-    } else if ((r = start_thread(credentials)) < 0) {
-        *ret_error = xasprintf("cannot start a thread: %s; raise the limit on tasks", strerror(-r));
-        credentials_free(credentials);
-        return r;
+    } else {
+        credentials->thread = thread_start("credentials", keep_token_fresh, credentials);
     }
     *ret = credentials;
     return 0;
@@ -210,7 +184,7 @@ void credentials_free(Credentials *credentials)
     if (!credentials)
         return;
     credentials_stop(credentials);
-    if (credentials->has_thread)
+    if (credentials->identity->kind != IDENTITY_ANONYMOUS)
         pthread_join(credentials->thread, NULL);
     pthread_cond_destroy(&credentials->changed);
     auth_client_free(credentials->client);

@@ -6,7 +6,8 @@
 typedef struct Credentials Credentials;
 
 /* source is "auto", "metadata", "none" or the path of a file; ca_file may be NULL. Does not wait for the network.
- * On failure, *ret_error is one line that names the cause and the fix. Call upstream_initialize() first. */
+ * On failure, *ret_error is one line that names the cause and the fix. Call upstream_initialize() first, and block
+ * the signals that the thread must not take. */
 int credentials_open(const char *source, const char *ca_file, Credentials **ret, char **ret_error);
 
 /* Ends the refreshing: waiting and later calls of credentials_get() fail unless a valid token is at hand. */
