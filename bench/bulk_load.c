@@ -9,7 +9,7 @@
 #include "base/metrics.h"
 #include "cache/read/resolve.h"
 #include "protocol/object.h"
-#include "upstream/upstream.h"
+#include "upstream/credentials.h"
 
 #define OBJECT_BYTES KIB
 #define KEY_PREFIX "bench/tiny/"
@@ -93,19 +93,6 @@ static void load_object(Loader *loader, Lane *lane, uint64_t number)
         loop_run_once(loader->loop, MILLISECOND);
 }
 
-static char *identity_of(const char *upstream)
-{
-    _cleanup_free_ char *error = NULL;
-    Credentials *anonymous;
-
-    upstream_initialize();
-    if (credentials_open("none", NULL, &anonymous, &error) < 0)
-        abort();
-    char *identity = xasprintf("%s\n%s", upstream, credentials_describe(anonymous));
-    credentials_free(anonymous);
-    return identity;
-}
-
 int main(int argc, char **argv)
 {
     CacheOptions options = {argv + 1, 1, .memory = GIB, .lane_count = 1, .disk_timeout = MINUTE};
@@ -116,13 +103,13 @@ int main(int argc, char **argv)
         return 2;
     }
 
-    _cleanup_free_ char *identity = identity_of(argv[3]);
+    _cleanup_free_ char *identity = xasprintf("%s\n" ANONYMOUS_ACCOUNT, argv[3]);
     Loader loader = {{.start = hold_call}, .loop = loop_new()};
     Cache *cache;
     Lane *lane;
-    options.identity = identity;
     if (cache_open(&options, &cache) < 0 || lane_new(cache, 0, loader.loop, &loader.origin, &lane) < 0)
         return 1;
+    cache_set_identity(cache, identity);
 
     for (uint64_t number = 0; number < count; number++)
         load_object(&loader, lane, number);

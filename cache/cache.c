@@ -38,7 +38,7 @@ int cache_open(const CacheOptions *options, Cache **ret)
     cache->index = disks_index(disks);
     cache->pool = pool_new(POOL_PARTS * part);
     cache->shelves = options->zero_copy ? shelves_new(cache->pool, POOL_PARTS * part) : NULL;
-    cache->trust = trust_new(disks_earlier_trust(disks), options->identity);
+    cache->trust = trust_new(disks_earlier_trust(disks));
     cache->names = names_new(cache->index, cache->trust, NAMES_PARTS * part);
     cache->vouchers = vouchers_new(VOUCHERS_PARTS * part);
     cache->lookups = lookups_new();
@@ -98,6 +98,16 @@ void lane_free(Lane *lane)
     spill_free(lane->spill);
     io_queue_free(lane->io);
     free(lane);
+}
+
+void cache_set_identity(Cache *cache, const char *identity)
+{
+    trust_set_identity(cache->trust, identity);
+}
+
+bool cache_awaits_identity(const Cache *cache)
+{
+    return trust_awaits_identity(cache->trust);
 }
 
 void cache_drain(Cache *cache)

@@ -22,7 +22,6 @@ typedef struct CacheOptions {
     IoEngine io_engine;
     nsec_t disk_timeout;
     bool zero_copy;
-    const char *identity; /* Of the origin and of who asks it. Trust outlives a run only while this stays the same. */
 } CacheOptions;
 
 typedef struct DiskStatus {
@@ -40,6 +39,11 @@ void cache_close(Cache *cache);
 /* Every lane must exist before the first is used. Fails if the engine that was asked for is not available. */
 int lane_new(Cache *cache, size_t number, Loop *loop, Origin *origin, Lane **ret);
 void lane_free(Lane *lane); /* Accepts NULL. */
+
+/* Names the origin and who asks it, before that one's first request; NULL if it cannot be told. Trust lasts, within a
+ * run and from one to the next, only while this stays the same. One thread at a time calls these two. */
+void cache_set_identity(Cache *cache, const char *identity);
+bool cache_awaits_identity(const Cache *cache); /* Whether an earlier run's trust depends on the first such call. */
 
 /* Starts nothing more that no client waits for. */
 void cache_drain(Cache *cache);

@@ -22,6 +22,7 @@
 #define BUFFERS_DIVISOR 8
 
 #define LARGEST_FROM_HEAP (512 * KIB)
+#define ACCOUNT_WAIT_MAX (3 * SECOND)
 #define STOP_POLL (2 * MILLISECOND)
 #define DISK_PATIENCE (30 * SECOND)
 
@@ -115,7 +116,6 @@ static int open_cache(Service *service)
     static const IoEngine engines[] = {
         [ENGINE_AUTO] = IO_ENGINE_ANY, [ENGINE_IO_URING] = IO_ENGINE_URING, [ENGINE_THREADS] = IO_ENGINE_THREADS};
     const Settings *settings = service->settings;
-    _cleanup_free_ char *identity = xasprintf("%s\n%s", settings->upstream, credentials_describe(service->credentials));
     CacheOptions options = {.directories = settings->cache_dir.items,
                             .directory_count = settings->cache_dir.count,
                             .size = settings->cache_size.bytes,
@@ -126,10 +126,27 @@ static int open_cache(Service *service)
                             .lane_count = settings->workers,
                             .io_engine = engines[settings->io_engine],
                             .disk_timeout = settings->disk_timeout,
-                            .zero_copy = settings->zero_copy,
-                            .identity = identity};
+                            .zero_copy = settings->zero_copy};
 
     return cache_open(&options, &service->cache);
+}
+
+static void on_account(void *context, const char *account, bool is_first)
+{
+    Service *service = context;
+    _cleanup_free_ char *identity = account ? xasprintf("%s\n%s", service->settings->upstream, account) : NULL;
+
+    cache_set_identity(service->cache, identity);
+    if (!is_first)
+        warmer_refill(service->warmer); /* The new account may read what GCS refused to the last. */
+}
+
+/* Waits briefly if an earlier run's trust depends on the account, so that the first reads need no check. */
+static void watch_account(Service *service)
+{
+    nsec_t wait = cache_awaits_identity(service->cache) ? ACCOUNT_WAIT_MAX : 0;
+
+    credentials_watch_account(service->credentials, wait, on_account, service);
 }
 
 static int prepare(Daemon *daemon)
@@ -240,6 +257,7 @@ int daemon_serve(const Settings *settings)
 
     int r = prepare(&daemon);
     if (r == 0) {
+        watch_account(&daemon.service);
         daemon.service.uploader = uploader_start(&daemon.service);
         for_all_workers(&daemon, worker_start);
         log_info("gcscache " GCSCACHE_VERSION " serves %s as %s", settings->upstream,

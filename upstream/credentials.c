@@ -41,6 +41,11 @@ struct Credentials {
     unsigned rejections;
     char *failure; /* The cause of the last one. */
 
+    bool has_account;
+    char *account;
+    AccountHandler account_handler;
+    void *account_context;
+
     char *token;
     nsec_t obtained_at;
     nsec_t usable_until;
@@ -55,6 +60,19 @@ static nsec_t backoff(unsigned count, nsec_t longest)
     return pause - random_u64() % (pause / 4);
 }
 
+static void record_account(Credentials *credentials, const char *account)
+{
+    bool is_first = !credentials->has_account;
+
+    if (!is_first && streq(account ?: "", credentials->account ?: ""))
+        return;
+    free(credentials->account);
+    credentials->account = account ? xstrdup(account) : NULL;
+    credentials->has_account = true;
+    if (credentials->account_handler)
+        credentials->account_handler(credentials->account_context, account, is_first);
+}
+
 static void record_token(Credentials *credentials, Token *token, nsec_t asked_at)
 {
     metric_count(token_refreshes_total);
@@ -63,6 +81,7 @@ static void record_token(Credentials *credentials, Token *token, nsec_t asked_at
     if (!credentials->token_was_rejected)
         credentials->rejections = 0;
 
+    record_account(credentials, token->account);
     free(credentials->token);
     credentials->token = TAKE_PTR(token->text);
     credentials->token_was_rejected = false;
@@ -81,6 +100,7 @@ static void record_absence(Credentials *credentials, const char *cause)
 {
     if (credentials->standing != STANDING_ANONYMOUS)
         log_warning("no credentials file, and no token from a metadata server (%s): " ANONYMOUS_ADVICE, cause);
+    record_account(credentials, ANONYMOUS_ACCOUNT);
     credentials->standing = STANDING_ANONYMOUS;
     credentials->next_attempt = clock_now() + backoff(++credentials->failures, LONGEST_PAUSE);
 }
@@ -123,6 +143,7 @@ static void attempt_refresh(Credentials *credentials)
         record_failure(credentials, "the token expired on its way");
     else
         record_token(credentials, &token, asked_at);
+    pthread_cond_broadcast(&credentials->changed);
     task_list_post_all(&credentials->waiters);
 }
 
@@ -160,9 +181,12 @@ int credentials_open(const char *source, const char *ca_file, Credentials **ret,
 
     if (identity->kind == IDENTITY_ANONYMOUS) {
         credentials->standing = STANDING_ANONYMOUS;
+        record_account(credentials, ANONYMOUS_ACCOUNT);
         if (identity->is_automatic)
             log_warning("no credentials file, and NO_GCE_CHECK is set: " ANONYMOUS_ADVICE);
     } else {
+        if (identity->account)
+            record_account(credentials, identity->account);
         credentials->thread = thread_start("credentials", keep_token_fresh, credentials);
     }
     *ret = credentials;
@@ -175,7 +199,7 @@ void credentials_stop(Credentials *credentials)
 
     credentials->stopping = true;
     auth_client_interrupt(credentials->client);
-    pthread_cond_signal(&credentials->changed);
+    pthread_cond_broadcast(&credentials->changed);
     task_list_post_all(&credentials->waiters);
 }
 
@@ -191,6 +215,7 @@ void credentials_free(Credentials *credentials)
     identity_free(credentials->identity);
     free(credentials->token);
     free(credentials->failure);
+    free(credentials->account);
     free(credentials);
 }
 
@@ -201,7 +226,7 @@ int credentials_get(Credentials *credentials, Task *waiter, char **ret)
 
     /* The thread's wait does not count time spent suspended. */
     if (now >= credentials->next_attempt)
-        pthread_cond_signal(&credentials->changed);
+        pthread_cond_broadcast(&credentials->changed);
 
     if (credentials->token && now < credentials->usable_until) {
         *ret = xstrdup(credentials->token);
@@ -240,7 +265,20 @@ void credentials_reject(Credentials *credentials, const char *token)
     }
     if (credentials->standing == STANDING_GOOD)
         credentials->next_attempt = MIN(credentials->next_attempt, due);
-    pthread_cond_signal(&credentials->changed);
+    pthread_cond_broadcast(&credentials->changed);
+}
+
+void credentials_watch_account(Credentials *credentials, nsec_t wait, AccountHandler handler, void *context)
+{
+    LOCK_SCOPE(&credentials->lock);
+    nsec_t deadline = clock_now() + wait;
+
+    for (nsec_t now; !credentials->has_account && credentials->failures == 0 && (now = clock_now()) < deadline;)
+        condition_wait_for(&credentials->changed, &credentials->lock, deadline - now);
+    credentials->account_handler = handler;
+    credentials->account_context = context;
+    if (credentials->has_account)
+        handler(context, credentials->account, true);
 }
 
 const char *credentials_describe(const Credentials *credentials)

@@ -22,7 +22,17 @@ int credentials_get(Credentials *credentials, Task *waiter, char **ret);
 /* GCS has answered 401 to this token. Does nothing if it has been replaced already. */
 void credentials_reject(Credentials *credentials, const char *token);
 
-/* Names the identity, without secrets: for the log, and to notice that it has changed between two runs. */
+/* The account is text that differs whenever the tokens' rights may, and holds no secret. It is NULL if the credentials
+ * do not tell one account from another. The call comes before any token of that account is handed out, on any thread
+ * and under the credentials' lock, and never after credentials_stop(). */
+typedef void (*AccountHandler)(void *context, const char *account, bool is_first);
+#define ANONYMOUS_ACCOUNT "anonymous"
+
+/* Has the one handler called when the account becomes known, or now if it is, and whenever it changes.
+ * Returns once it is known, the first attempt to get a token has failed, or the wait is over. */
+void credentials_watch_account(Credentials *credentials, nsec_t wait, AccountHandler handler, void *context);
+
+/* Names the identity for people, without secrets. Several accounts may have one description. */
 const char *credentials_describe(const Credentials *credentials);
 
 /* The project to send as x-goog-user-project, or NULL. */

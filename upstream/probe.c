@@ -72,7 +72,7 @@ int probe_post(const char *url, const Buffer *body, nsec_t timeout, ProbeReply *
 
 int probe_metadata(const char *path, nsec_t timeout, ProbeReply *reply)
 {
-    _cleanup_free_ char *url = xasprintf("http://%s/computeMetadata/v1/%s", metadata_server_host(), path);
+    _cleanup_free_ char *url = metadata_url(path);
     struct curl_slist *headers = curl_slist_append(NULL, "Metadata-Flavor: Google");
 
     int result = call("GET", url, headers, NULL, timeout, reply);

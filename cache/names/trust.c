@@ -6,6 +6,7 @@
 
 #define NAME_STAMPS 16384
 #define FOLDER_STAMPS 4096
+#define UNKNOWN_IDENTITY 0
 
 /* How long the origin might still carry out a write whose reply never came. */
 #define DOUBT (5 * MINUTE)
@@ -17,9 +18,11 @@ typedef struct Stamp {
 
 struct Trust {
     uint64_t epoch;
-    uint64_t identity;
     uint64_t clock_offset;
-    Ticket forever_floor;
+    uint64_t identity; /* A hash: the earlier run's until this one has its own. */
+    bool has_own_identity;
+    Ticket earlier_forever_floor; /* Takes effect if the two are the same. */
+    _Atomic Ticket forever_floor;
     _Atomic Ticket floor;
     _Atomic Ticket doubt_ends_at;
 
@@ -29,16 +32,15 @@ struct Trust {
     Stamp names[NAME_STAMPS];
 };
 
-Trust *trust_new(const TrustRecord *earlier, const char *identity)
+Trust *trust_new(const TrustRecord *earlier)
 {
     Trust *trust = xnew(Trust);
-    TrustRecord start = {.epoch = random_u64(), .closed_at = SECOND};
+    TrustRecord start = earlier ? *earlier : (TrustRecord){.epoch = random_u64(), .closed_at = SECOND};
 
-    trust->identity = hash64(identity, strlen(identity), 0);
-    if (earlier && earlier->identity == trust->identity)
-        start = *earlier;
     trust->epoch = start.epoch;
-    trust->forever_floor = start.forever_floor;
+    trust->identity = start.identity;
+    trust->earlier_forever_floor = start.forever_floor;
+    trust->forever_floor = start.closed_at;
     trust->floor = start.closed_at;
     trust->clock_offset = start.closed_at + 1 - clock_now();
     return trust;
@@ -48,8 +50,11 @@ TrustRecord trust_free(Trust *trust)
 {
     Ticket now = trust_now(trust);
 
+    /* A run that never learned its identity has asked the origin nothing, and passes on what it was given. */
+    Ticket forever_floor = trust->has_own_identity ? trust->forever_floor : trust->earlier_forever_floor;
+
     /* The stamps are about to be lost, so those that were not applied to names must hold for all. */
-    Ticket floor = trust->doubt_ends_at > now ? now : MAX(trust->forever_floor, trust->any_tree.ended_at);
+    Ticket floor = trust->doubt_ends_at > now ? now : MAX(forever_floor, trust->any_tree.ended_at);
     TrustRecord record = {trust->epoch, now, floor, trust->identity};
     free(trust);
     return record;
@@ -69,6 +74,25 @@ static void raise_to(_Atomic Ticket *ticket, Ticket least)
 {
     for (Ticket seen = *ticket; seen < least && !atomic_compare_exchange_weak(ticket, &seen, least);)
         ;
+}
+
+void trust_set_identity(Trust *trust, const char *identity)
+{
+    uint64_t hash = identity ? hash64(identity, strlen(identity), 0) : UNKNOWN_IDENTITY;
+
+    if (trust_awaits_identity(trust) && hash == trust->identity) {
+        trust->forever_floor = trust->earlier_forever_floor;
+    } else if (trust->has_own_identity && hash != trust->identity) {
+        trust->forever_floor = trust_now(trust);
+        trust_expire(trust);
+    }
+    trust->identity = hash;
+    trust->has_own_identity = true;
+}
+
+bool trust_awaits_identity(const Trust *trust)
+{
+    return !trust->has_own_identity && trust->identity != UNKNOWN_IDENTITY;
 }
 
 static size_t folder_slot(const char *key, const char *slash)

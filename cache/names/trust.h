@@ -11,9 +11,14 @@ typedef uint64_t Ticket;
 
 typedef struct Trust Trust;
 
-/* Carries on from an earlier run's record, unless that is NULL or was made under another identity. */
-Trust *trust_new(const TrustRecord *earlier, const char *identity);
+/* Carries on from an earlier run's record, which may be NULL. That run's tickets do not count yet. */
+Trust *trust_new(const TrustRecord *earlier);
 TrustRecord trust_free(Trust *trust);
+
+/* Says who asks which origin, or NULL if that cannot be told. The first call makes the earlier run's tickets count, if
+ * it names that run's identity. A later one that names another ends all trust. One thread at a time calls these two. */
+void trust_set_identity(Trust *trust, const char *identity);
+bool trust_awaits_identity(const Trust *trust); /* Whether the earlier run's tickets may still come to count. */
 
 uint64_t trust_epoch(const Trust *trust);
 Ticket trust_now(const Trust *trust);

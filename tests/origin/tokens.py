@@ -45,6 +45,8 @@ class TokenServer(Service):
         super().__init__(host, 0, tls, keep_log)
         self.lifetime = 3600  # seconds, of the tokens issued from now on
         self.vm_identity: str | None = VM_IDENTITY  # None: this is not a Google VM
+        self.vm_email: str | None = None  # what the server calls that identity, if not by its name
+        self.vm_scopes = ["cloud-platform"]
         self.key_accounts: set[str] = set()
         self.refresh_tokens: dict[str, str] = {}  # to identities
         self.subject_tokens: dict[str, str] = {}
@@ -96,6 +98,14 @@ class TokenServer(Service):
         }
         return account | (self._impersonation(impersonate) if impersonate else {})
 
+    def subject_jwt(self, identity: str) -> str:
+        """A new subject token as an OIDC provider would issue it."""
+        claims = {"iss": "https://issuer.example", "sub": identity, "jti": secrets.token_hex(8), "name": "???>>>"}
+        parts = (json.dumps(part).encode() for part in ({"alg": "RS256"}, claims, "signature"))
+        token = ".".join(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)
+        self.subject_tokens[token] = identity
+        return token
+
     def impersonated_account(self, identity: str, source: Json) -> Json:
         return {"type": "impersonated_service_account", "source_credentials": source} | self._impersonation(identity)
 
@@ -134,19 +144,20 @@ class TokenServer(Service):
             return Response.of(404, "text/plain", b"Not a metadata server")
         if request.headers.get("metadata-flavor") != "Google":
             return Response.of(403, "text/plain", b"Missing Metadata-Flavor:Google header.", _FLAVOR)
-        path = path.replace(self.vm_identity, "default")
+        email = self.vm_email or self.vm_identity
+        path = path.replace(email, "default")
         if path == "/instance/service-accounts/default/token":
             request.identity = self.vm_identity
             return Response.json(200, self._issue(self.vm_identity), _FLAVOR)
         if path == "/instance/service-accounts/default/":
-            scopes = ["https://www.googleapis.com/auth/cloud-platform"]
-            return Response.json(200, {"aliases": ["default"], "email": self.vm_identity, "scopes": scopes}, _FLAVOR)
+            scopes = [f"https://www.googleapis.com/auth/{scope}" for scope in self.vm_scopes]
+            return Response.json(200, {"aliases": ["default"], "email": email, "scopes": scopes}, _FLAVOR)
         text = {
             "/": "computeMetadata/\n",
             "/instance": "service-accounts/\n",
             "/instance/zone": "projects/1/zones/us-central1-a",
             "/project/project-id": PROJECT,
-            "/instance/service-accounts/default/email": self.vm_identity,
+            "/instance/service-accounts/default/email": email,
         }.get(path)
         return Response.of(200 if text else 404, "application/text", (text or "Not Found").encode(), _FLAVOR)
 

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from tests.origin import ANONYMOUS, KEY_IDENTITY, VM_IDENTITY, Status
-from tests.support import wait_until
+from tests.support import HIT, STALE, read_onto_disk, wait_until
 
 TARGET = "target@test-project.iam.gserviceaccount.com"
 
@@ -297,6 +297,125 @@ def test_work_goes_on_through_many_short_tokens(gcs, make_cache):
         assert cache.put("data/progress", b"%d" % count).status == 200
         assert cache.get("data/progress").body == b"%d" % count
     assert_no_secret_is_logged(gcs, cache)
+
+
+@pytest.fixture
+def become(gcs, write_file):
+    """`become(kind, name)` gives that account to a daemon with the setting that it returns."""
+    tokens = gcs.tokens
+    logins = {}
+
+    def federation(subject_token, **options):
+        source = {"file": str(write_file(subject_token, "subject"))}
+        return write_file(tokens.external_account(**options) | {"credential_source": source})
+
+    def become(kind, name):
+        if kind in ("vm", "gke-pool", "gke-principal"):
+            tokens.vm_identity = name
+            emails = {"gke-pool": "project.svc.id.goog", "gke-principal": f"principal://pool/{name.replace('@', '-')}"}
+            tokens.vm_email = emails.get(kind)
+            return "metadata"
+        if kind == "jwt":
+            return federation(tokens.subject_jwt(name))
+        if kind == "opaque":
+            tokens.subject_tokens[f"opaque-{name}"] = name
+            return federation(f"opaque-{name}")
+        if kind == "impersonation":
+            return federation(tokens.subject_jwt("workload"), impersonate=name)
+        if kind == "login":
+            return write_file(logins.setdefault(name, tokens.user_login(name)) | {"account": "stale@example.com"})
+        return write_file(tokens.service_account_key(name))
+
+    return become
+
+
+READER, STRANGER = "reader@example.com", "stranger@example.com"
+
+
+def trusting_cache(gcs, make_cache, credentials):
+    """A daemon that trusts an object for ever, which STRANGER may not read."""
+    gcs.access.permit(STRANGER, "")
+    cache = make_cache(credentials=credentials, metadata_ttl="forever")
+    version = gcs.put("data/private", b"private")
+    read_onto_disk(cache, [version])
+    return cache, version
+
+
+@pytest.mark.parametrize("kind", ["vm", "gke-principal", "gke-pool", "jwt", "opaque", "impersonation", "login", "key"])
+def test_forever_carries_over_only_to_the_same_account(gcs, make_cache, become, kind):
+    cache, version = trusting_cache(gcs, make_cache, become(kind, READER))
+
+    cache.restart(credentials=become(kind, READER))
+    assert cache.verify(version) == (STALE if kind in ("gke-pool", "opaque") else HIT)
+
+    for _ in range(2):  # a clean stop must not make the trust the stranger's own
+        cache.restart(credentials=become(kind, STRANGER))
+    assert cache.get(version.path).status == 403
+
+
+def test_forever_does_not_carry_over_to_other_scopes(gcs, make_cache):
+    cache, version = trusting_cache(gcs, make_cache, "metadata")
+    gcs.tokens.vm_scopes = ["logging.write"]
+
+    cache.restart()
+
+    assert cache.verify(version) == STALE
+
+
+def test_forever_does_not_carry_over_to_one_who_may_not_impersonate(gcs, make_cache, become):
+    cache, version = trusting_cache(gcs, make_cache, become("impersonation", READER))
+    gcs.tokens.inject(Status(403), path="impersonation", times=None)
+
+    cache.restart()
+
+    assert cache.get(version.path).status == 503
+
+
+@pytest.mark.concurrent
+@pytest.mark.parametrize("kind", ["vm", "jwt"])
+def test_trust_ends_when_the_account_changes_within_a_run(gcs, make_cache, become, kind):
+    cache, version = trusting_cache(gcs, make_cache, become(kind, READER))
+
+    def renew_as(name):
+        become(kind, name)
+        gcs.access.revoke()
+        cache.list("data")
+
+    renew_as(READER)
+    assert cache.verify(version) == HIT
+    renew_as(STRANGER)
+    assert cache.get(version.path).status == 403
+    cache.restart()
+    assert cache.get(version.path).status == 403
+
+
+@pytest.mark.concurrent
+def test_trust_is_withheld_until_the_account_is_known(gcs, make_cache, background):
+    cache, version = trusting_cache(gcs, make_cache, "metadata")
+    unread = gcs.put("data/unread", b"unread")
+    read_onto_disk(cache, [unread])
+    with gcs.tokens.outage():
+        cache.restart()  # a run that never learns its account
+        cache.stop()
+
+    with gcs.tokens.hold_next_response(operation="token"):
+        cache.start()
+        read = background(cache.verify, version)
+        cache.wait_for_metric("lookups_total")
+        assert not read.done()
+
+    assert read.result() == STALE
+    assert cache.verify(unread) == HIT
+
+
+def test_token_is_used_though_the_metadata_server_names_no_account(gcs, make_cache):
+    gcs.tokens.inject(Status(404), operation="metadata", times=None)
+    cache, version = trusting_cache(gcs, make_cache, "metadata")
+    assert cache.verify(version) == HIT
+
+    cache.restart()
+
+    assert cache.verify(version) == STALE
 
 
 def without(contents, field):

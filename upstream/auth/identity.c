@@ -39,6 +39,7 @@ void identity_free(Identity *identity)
     if (!identity)
         return;
     free(identity->description);
+    free(identity->account);
     free(identity->quota_project);
     free(identity->token_url);
     EVP_PKEY_free(identity->key);
@@ -112,16 +113,18 @@ static int check_subject_source(const json_t *source, char **ret_error)
     return check_url(json_text(source, "url"), "url", ret_error);
 }
 
-/* A login often names nobody, so two are told apart by a few bytes of a digest of their refresh tokens. */
-static char *describe_login(const json_t *fields)
+/* A login often names nobody, and nothing checks a name that it has, so a digest of its refresh token stands for it. */
+static void describe_login(Identity *identity)
 {
-    const char *secret = json_text(fields, "refresh_token");
+    const char *secret = json_text(identity->fields, "refresh_token"), *name = json_text(identity->fields, "account");
     unsigned char digest[SHA256_DIGEST_LENGTH];
+    Buffer hex = {0};
 
-    if (json_text(fields, "account"))
-        return xasprintf("user %s", json_text(fields, "account"));
     SHA256((const unsigned char *)secret, strlen(secret), digest);
-    return xasprintf("user login %02x%02x%02x%02x", digest[0], digest[1], digest[2], digest[3]);
+    for (size_t i = 0; i < sizeof(digest); i++)
+        buffer_printf(&hex, "%02x", digest[i]);
+    identity->description = name ? xasprintf("user %s", name) : xasprintf("user login %.8s", hex.data);
+    identity->account = buffer_take(&hex);
 }
 
 static int parse_kind(Identity *identity, char **ret_error)
@@ -154,13 +157,15 @@ static int parse_kind(Identity *identity, char **ret_error)
     switch (identity->kind) {
     case IDENTITY_SERVICE_ACCOUNT:
         identity->description = xasprintf("service account %s", json_text(fields, "client_email"));
+        /* The id differs if the account was deleted and made again. */
+        identity->account = xasprintf("%s %s", identity->description, json_text(fields, "client_id") ?: "");
         identity->key = jwt_parse_key(json_text(fields, "private_key"));
         return identity->key ? 0 : auth_fail(ret_error, "\"private_key\" is not an RSA key in PEM; create a new key");
     case IDENTITY_EXTERNAL_ACCOUNT:
         identity->description = xasprintf("external account of %s", json_text(fields, "audience"));
         return check_subject_source(json_object_get(fields, "credential_source"), ret_error);
     default:
-        identity->description = describe_login(fields);
+        describe_login(identity);
         return 0;
     }
 }
@@ -171,6 +176,9 @@ static void describe_impersonation(Identity *identity)
     _cleanup_free_ char *source = identity->description;
 
     identity->description = xasprintf("service account %.*s through %s", (int)strcspn(account, ":?"), account, source);
+
+    /* Only a token shows that the source may act as that account. */
+    free(TAKE_PTR(identity->account));
 }
 
 static int parse_file(Identity *identity, const char *path, char **ret_error)
@@ -218,20 +226,22 @@ static int use_file(Identity *identity, const char *path, const char *named_by, 
     return 0;
 }
 
-const char *metadata_server_host(void)
+/* "host" or "host:port", or NULL. */
+static const char *named_metadata_server(void)
+{
+    return environment("GCE_METADATA_HOST") ?: environment("GCE_METADATA_ROOT") ?: environment("GCE_METADATA_IP");
+}
+
+char *metadata_url(const char *path)
 {
     /* By address, so that a machine outside Google Cloud does not wait for DNS. */
-    const char *host = environment("GCE_METADATA_HOST") ?: environment("GCE_METADATA_ROOT");
-
-    return host ?: environment("GCE_METADATA_IP") ?: "169.254.169.254";
+    return xasprintf("http://%s/computeMetadata/v1/%s", named_metadata_server() ?: "169.254.169.254", path);
 }
 
 static void use_metadata_server(Identity *identity)
 {
-    const char *host = metadata_server_host();
-
     identity->kind = IDENTITY_METADATA;
-    identity->token_url = xasprintf("http://%s/computeMetadata/v1/instance/service-accounts/default/token", host);
+    identity->token_url = metadata_url("instance/service-accounts/default/token");
     identity->description = xstrdup("the metadata server's service account");
 }
 

@@ -18,6 +18,7 @@ typedef struct Identity {
     IdentityKind kind;
     bool is_automatic; /* Found by "auto", and not named by the operator. */
     char *description;
+    char *account; /* As in credentials.h, if the file settles it. Otherwise each token names its own. */
     char *quota_project;
     char *token_url;
     EVP_PKEY *key;
@@ -43,5 +44,5 @@ int read_credential_file(const char *path, Buffer *contents);
 /* Sets the message and yields a negative errno. */
 #define auth_fail(ret_error, ...) (*(ret_error) = xasprintf(__VA_ARGS__), -EINVAL)
 
-/* "host" or "host:port". */
-const char *metadata_server_host(void);
+/* The URL of a path under /computeMetadata/v1/ on the metadata server. */
+char *metadata_url(const char *path);

@@ -54,3 +54,22 @@ char *jwt_sign(EVP_PKEY *key, const char *key_id, const json_t *claims)
     append_base64url(&jwt, signature, size);
     return buffer_take(&jwt);
 }
+
+json_t *jwt_read_claims(const char *jwt)
+{
+    const char *start = strchr(jwt, '.'), *end = start ? strchr(start + 1, '.') : NULL;
+    _cleanup_(buffer_clear) Buffer base64 = {0};
+
+    if (!end || end == start + 1)
+        return NULL;
+    for (const char *c = start + 1; c < end; c++)
+        buffer_append(&base64, *c == '-' ? "+" : *c == '_' ? "/" : c, 1);
+    while (base64.size % 4 != 0)
+        buffer_append_char(&base64, '=');
+
+    /* The padding comes out as zeros, which end the text. */
+    _cleanup_free_ char *text = xcalloc(base64.size, 1);
+    if (EVP_DecodeBlock((unsigned char *)text, (const unsigned char *)base64.data, (int)base64.size) < 0)
+        return NULL;
+    return json_loads(text, 0, NULL);
+}

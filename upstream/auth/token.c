@@ -15,6 +15,8 @@
 void token_clear(Token *token)
 {
     free(token->text);
+    free(token->account);
+    free(token->scopes);
     *token = (Token){0};
 }
 
@@ -24,7 +26,7 @@ static int make_token(const char *text, double seconds, Token *ret, char **ret_e
         return auth_fail(ret_error, "the reply holds no access token");
     if (!(seconds > 0))
         return auth_fail(ret_error, "the token has expired already; check this machine's clock");
-    *ret = (Token){xstrdup(text), (nsec_t)(MIN(seconds, LONGEST_LIFETIME_SECONDS) * SECOND)};
+    *ret = (Token){.text = xstrdup(text), .lifetime = (nsec_t)(MIN(seconds, LONGEST_LIFETIME_SECONDS) * SECOND)};
     return 0;
 }
 
@@ -39,15 +41,45 @@ static int parse_oauth_reply(const Buffer *body, Token *ret, char **ret_error)
     return make_token(json_text(reply, "access_token"), seconds, ret, ret_error);
 }
 
-static int fetch_from_metadata_server(const Identity *identity, AuthClient *client, Token *ret, char **ret_error)
+static int ask_metadata_server(AuthClient *client, const char *url, AuthReply *reply, char **ret_error)
 {
     const char *headers[] = {"Metadata-Flavor: Google", NULL};
-    AuthRequest request = {.url = identity->token_url, .headers = headers, .is_link_local = true};
+    AuthRequest request = {.url = url, .headers = headers, .is_link_local = true};
+
+    return auth_client_send(client, &request, reply, ret_error);
+}
+
+/* Adds the account and the scopes, where the server names them. The token is of use without. */
+static void describe_metadata_token(AuthClient *client, Token *token)
+{
+    _cleanup_free_ char *url = metadata_url("instance/service-accounts/default/?recursive=true"), *error = NULL;
+    _cleanup_(auth_reply_clear) AuthReply reply = {0};
+    Buffer scopes = {0};
+
+    if (ask_metadata_server(client, url, &reply, &error) < 0)
+        return;
+
+    json_auto_t *account = json_loadb(reply.body.data, reply.body.size, 0, NULL);
+    const json_t *list = json_object_get(account, "scopes");
+    for (size_t i = 0; i < json_array_size(list); i++)
+        buffer_printf(&scopes, "%s%s", i > 0 ? " " : "", json_string_value(json_array_get(list, i)) ?: "");
+    token->scopes = scopes.data;
+
+    /* GKE may name only the pool, PROJECT.svc.id.goog, which all Kubernetes service accounts share. */
+    const char *email = json_text(account, "email") ?: "";
+    if (strchr(email, '@') || startswith(email, "principal://"))
+        token->account = xasprintf("%s with scopes %s", email, token->scopes ?: "");
+}
+
+static int fetch_from_metadata_server(const Identity *identity, AuthClient *client, Token *ret, char **ret_error)
+{
     _cleanup_(auth_reply_clear) AuthReply reply = {0};
 
-    int r = auth_client_send(client, &request, &reply, ret_error);
+    int r = ask_metadata_server(client, identity->token_url, &reply, ret_error);
     if (r == 0)
         r = parse_oauth_reply(&reply.body, ret, ret_error);
+    if (r == 0)
+        describe_metadata_token(client, ret);
 
     /* Other clouds answer at the same address. */
     bool is_overloaded = reply.status == 429 || reply.status >= 500;
@@ -123,7 +155,17 @@ static char *extract_subject_token(const json_t *format, const Buffer *contents)
     return xstrndup(contents->data ?: "", size);
 }
 
-static int add_subject_token(const Identity *identity, AuthClient *client, Buffer *form, char **ret_error)
+/* Returns NULL unless the subject token is a JWT that names its subject. */
+static char *federated_account(const Identity *identity, const char *subject_token)
+{
+    json_auto_t *claims = jwt_read_claims(subject_token);
+    const char *subject = json_text(claims, "sub");
+
+    return subject ? xasprintf("%s\n%s\n%s", identity->description, json_text(claims, "iss") ?: "", subject) : NULL;
+}
+
+static int add_subject_token(const Identity *identity, AuthClient *client, Buffer *form, char **ret_account,
+                             char **ret_error)
 {
     const json_t *source = json_object_get(identity->fields, "credential_source");
     _cleanup_(auth_reply_clear) AuthReply reply = {0};
@@ -134,6 +176,7 @@ static int add_subject_token(const Identity *identity, AuthClient *client, Buffe
     _cleanup_free_ char *subject = extract_subject_token(json_object_get(source, "format"), &reply.body);
     if (isempty(subject))
         return auth_fail(ret_error, "the \"credential_source\" holds no subject token");
+    *ret_account = federated_account(identity, subject);
 
     form_append(form, "grant_type", "urn:ietf:params:oauth:grant-type:token-exchange");
     form_append(form, "audience", json_text(identity->fields, "audience"));
@@ -169,12 +212,13 @@ static char *client_authorization(const Identity *identity)
 static int fetch_by_grant(const Identity *identity, AuthClient *client, Token *ret, char **ret_error)
 {
     _cleanup_(buffer_clear) Buffer form = {0};
+    _cleanup_free_ char *account = NULL;
     int r = 0;
 
     if (identity->kind == IDENTITY_SERVICE_ACCOUNT)
         r = add_assertion(identity, &form, ret_error);
     else if (identity->kind == IDENTITY_EXTERNAL_ACCOUNT)
-        r = add_subject_token(identity, client, &form, ret_error);
+        r = add_subject_token(identity, client, &form, &account, ret_error);
     else
         add_refresh_token(identity, &form);
     if (r < 0)
@@ -185,7 +229,11 @@ static int fetch_by_grant(const Identity *identity, AuthClient *client, Token *r
     AuthRequest request = {.url = identity->token_url, .body = form.data, .headers = headers};
     _cleanup_(auth_reply_clear) AuthReply reply = {0};
     r = auth_client_send(client, &request, &reply, ret_error);
-    return r < 0 ? r : parse_oauth_reply(&reply.body, ret, ret_error);
+    if (r == 0)
+        r = parse_oauth_reply(&reply.body, ret, ret_error);
+    if (r == 0)
+        ret->account = identity->account ? xstrdup(identity->account) : TAKE_PTR(account);
+    return r;
 }
 
 static int parse_impersonation_reply(const Buffer *body, Token *ret, char **ret_error)
@@ -219,7 +267,11 @@ static int impersonate(const Identity *identity, AuthClient *client, const Token
     _cleanup_(auth_reply_clear) AuthReply reply = {0};
 
     int r = auth_client_send(client, &request, &reply, ret_error);
-    return r < 0 ? r : parse_impersonation_reply(&reply.body, ret, ret_error);
+    if (r == 0)
+        r = parse_impersonation_reply(&reply.body, ret, ret_error);
+    if (r == 0)
+        ret->account = xstrdup(identity->description);
+    return r;
 }
 
 int token_fetch(const Identity *identity, AuthClient *client, Token *ret, char **ret_error)

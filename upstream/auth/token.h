@@ -6,6 +6,8 @@
 typedef struct Token {
     char *text;
     nsec_t lifetime;
+    char *account; /* As in credentials.h: NULL if it cannot be told. */
+    char *scopes;  /* Separated by spaces. NULL unless a metadata server has named them. */
 } Token;
 
 /* Fails with -ENODEV if there seems to be no metadata server, or it has no service account. */

@@ -19,8 +19,7 @@ static void open_cache(void)
                             .pinned_percent = 50,
                             .memory = 96 * MIB,
                             .lane_count = 1,
-                            .disk_timeout = MINUTE,
-                            .identity = ""};
+                            .disk_timeout = MINUTE};
 
     loop = loop_new();
     assert_int_equal(cache_open(&options, &cache), 0);

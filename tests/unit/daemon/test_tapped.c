@@ -19,8 +19,7 @@ static int set_up(void **state)
                             .size = 32 * MIB,
                             .memory = 96 * MIB,
                             .lane_count = 1,
-                            .disk_timeout = MINUTE,
-                            .identity = ""};
+                            .disk_timeout = MINUTE};
 
     loop = loop_new();
     uploads = tapped_uploads_new(loop, LONGEST_IDLE);
