@@ -36,6 +36,15 @@ static void release_pages(Connection *connection)
         connection->release_pages(TAKE_PTR(connection->pages));
 }
 
+/* libmicrohttpd begins each pass with the connections that have a timeout of their own, before it reads from any. */
+static void set_goes_first(Connection *connection, bool goes_first)
+{
+    if (connection->goes_first == goes_first)
+        return;
+    connection->goes_first = goes_first;
+    MHD_set_connection_option(connection->handle, MHD_CONNECTION_OPTION_TIMEOUT, IDLE_SECONDS + goes_first);
+}
+
 void connection_wait(Connection *connection)
 {
     if (!connection->is_waiting)
@@ -45,6 +54,10 @@ void connection_wait(Connection *connection)
     if (connection->linger_passes > 0)
         connection->linger_passes--;
     else if (!connection->is_suspended) {
+        /* Once resumed, respond before libmicrohttpd reads again: it would take a half-closed client for gone. From 1.0
+         * on, this cannot be arranged during the suspension. */
+        if (!connection->has_responded)
+            set_goes_first(connection, true);
         MHD_suspend_connection(connection->handle);
         connection->is_suspended = true;
     }
@@ -68,23 +81,11 @@ static void stop_waiting(Connection *connection)
     connection->linger_passes = 0;
 }
 
-/* libmicrohttpd begins each pass with the connections that have a timeout of their own, before it reads from any. */
-static void set_goes_first(Connection *connection, bool goes_first)
-{
-    if (connection->goes_first == goes_first)
-        return;
-    connection->goes_first = goes_first;
-    MHD_set_connection_option(connection->handle, MHD_CONNECTION_OPTION_TIMEOUT, IDLE_SECONDS + goes_first);
-}
-
 void exchange_wake(Exchange *exchange)
 {
     Connection *connection = connection_of(exchange);
 
     stop_waiting(connection);
-    /* Or a client that has closed its sending side would be taken for gone before it is answered. */
-    if (connection->is_suspended && !connection->has_responded)
-        set_goes_first(connection, true);
     if (connection->is_suspended)
         MHD_resume_connection(connection->handle);
     connection->is_suspended = false;
@@ -137,7 +138,7 @@ static void begin_exchange(Connection *connection, const char *method, const cha
     metric_count(requests_total);
     metric_add(requests_active, 1);
     account_begin(&connection->account, connection->exchange.request);
-    if (head_was_misread(connection->handle, method, path, version, connection->exchange.request)) {
+    if (head_is_ambiguous(connection->handle, method, path, version, connection->exchange.request)) {
         metric_count(requests_refused_total);
         exchange_send_error(&connection->exchange, 400, "The request has a NUL, or a folded or nameless header.");
     } else

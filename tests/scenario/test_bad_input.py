@@ -4,6 +4,9 @@ import json
 import re
 import socket
 import ssl
+import subprocess
+import sys
+from pathlib import Path
 from urllib.parse import quote
 from xml.etree import ElementTree
 
@@ -20,6 +23,13 @@ STAT = f"GET {JSON_PATH}"
 
 def head(method, target, *lines):
     return "\r\n".join([f"{method} {target} HTTP/1.1", "Host: localhost", *lines, "", ""]).encode()
+
+
+def libmicrohttpd_version(cache):
+    """Of the library that the daemon has loaded. Another process asks, since it may clash with this one's libraries."""
+    path = re.search(r"/\S*libmicrohttpd\S*", Path(f"/proc/{cache.pid}/maps").read_text())[0]
+    script = f"from ctypes import *; print(CFUNCTYPE(c_char_p)(('MHD_get_version', CDLL({path!r})))().decode())"
+    return subprocess.check_output([sys.executable, "-c", script], text=True)
 
 
 @pytest.fixture(autouse=True)
@@ -84,6 +94,8 @@ FRAMINGS = {
     "unknown-coding": (["Transfer-Encoding: gzip, chunked"], b"0\r\n\r\n"),
     "identity-coding": (["Transfer-Encoding: identity"], b""),
     "folded-length": (["Content-Length:", " 500"], b""),
+    "length-folded-at-lf": (["Content-Length:\n\t500"], b""),
+    "folded-coding": (["Transfer-Encoding:", " chunked"], b"0\r\n\r\n"),
     "nameless-header": ([": x", "Content-Length: 500"], b""),
     "line-of-nul": (["\0", "Content-Length: 500"], b""),
     "nul-in-length": (["Content-Length: 0\x00500"], b""),
@@ -111,7 +123,14 @@ def test_ambiguous_framing_ends_the_connection_and_changes_nothing(gcs, cache, f
     "line", [b"GET /data/x\0y HTTP/1.1", b"DELETE /data/x\0y HTTP/1.1", b"DELETE /data/x%00y HTTP/1.1"]
 )
 def test_nul_does_not_shorten_a_name(gcs, cache, line):
-    assert send_raw(cache, line + b"\r\nHost: localhost\r\n\r\n").status in (400, 404)
+    request = line + b"\r\nHost: localhost\r\n\r\n"
+
+    if b"\0" in line and not libmicrohttpd_version(cache).startswith("0."):
+        with pytest.raises(ConnectionError):  # The library hangs up before the daemon sees the request.
+            send_raw(cache, request)
+        assert not gcs.requests()
+    else:
+        assert send_raw(cache, request).status in (400, 404)
     assert gcs.paths("data/") == ["data/x"]
 
 
