@@ -17,6 +17,8 @@ struct Upstream {
     CURLSH *tls_sessions;
     Timer curl_timer;
     size_t running_count;
+    size_t descriptor_limit;     /* Of the process. */
+    LIST_HEAD(, Socket) sockets; /* Those that libcurl waits for. */
     int hangups; /* An epoll of every socket, which is ready while GCS has closed one that libcurl still has. */
 
     TransferList transfers;
@@ -33,9 +35,13 @@ CURL *upstream_make_handle(Upstream *upstream);
 void upstream_add_handle(Upstream *upstream, CURL *easy);
 void upstream_remove_handle(Upstream *upstream, CURL *easy);
 
+/* While paused, nothing is read from the handle's socket. May be called from within libcurl. */
+void upstream_set_paused(Upstream *upstream, const CURL *easy, bool is_paused);
+
 /* Then a request that cannot be repeated needs a new one. */
 bool upstream_may_reuse_closed_connection(Upstream *upstream);
 
+bool transfer_is_paused(const Transfer *transfer);
 void transfer_conclude(Transfer *transfer, CURLcode result);
 void transfers_cancel(Upstream *upstream);
 void transfers_free(Upstream *upstream);

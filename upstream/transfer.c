@@ -217,12 +217,18 @@ static size_t on_receive(char *data, size_t unit, size_t size, void *context)
         transfer->drained += size;
     } else if (size > 0 && !transfer->handler->received(transfer->owner, data, size)) {
         transfer->receive_waits = true;
+        upstream_set_paused(transfer->upstream, transfer->easy, true);
         return CURL_WRITEFUNC_PAUSE;
     }
     transfer->received += size;
     metric_add(upstream_received_bytes_total, size);
     end_if_early_reply_is_whole(transfer);
     return transfer->drained <= DRAIN_LIMIT ? size : 0;
+}
+
+bool transfer_is_paused(const Transfer *transfer)
+{
+    return transfer->receive_waits;
 }
 
 static void add_line(Transfer *transfer, const char *line)
@@ -298,6 +304,8 @@ static void begin(Transfer *transfer)
 
 static void unpause(Transfer *transfer)
 {
+    if (transfer->receive_waits)
+        upstream_set_paused(transfer->upstream, transfer->easy, false);
     transfer->send_waits = transfer->receive_waits = false;
     transfer->heard_at = clock_now();
 

@@ -1,15 +1,23 @@
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "protocol/url.h"
 #include "upstream/internal.h"
 
-#define IDLE_CONNECTIONS 128
+#define IDLE_CONNECTIONS_MAX 128
+#define DESCRIPTORS_PER_IDLE_CONNECTION 10
 #define FIRST_CURL_WITH_CA_CACHE 0x075700
 
 typedef struct Socket {
     Watch watch;
     Upstream *upstream;
+    LIST_ENTRY(Socket) link;
+    const CURL *easy; /* Only compared, since it may be gone. */
+    uint32_t events;  /* That libcurl asks for. */
+    bool is_paused;
 } Socket;
+
+static _Atomic size_t upstream_count;
 
 static void drive(Upstream *upstream, curl_socket_t fd, int events)
 {
@@ -34,26 +42,55 @@ static void on_socket_ready(Watch *watch, uint32_t events)
               (is_broken || events & EPOLLOUT ? CURL_CSELECT_OUT : 0));
 }
 
+/* If this fails, one transfer stalls and is replaced. Telling libcurl would end them all. */
+static void update_watch(Socket *socket)
+{
+    uint32_t events = socket->is_paused ? socket->events & ~EPOLLIN : socket->events;
+
+    if (events)
+        loop_watch(socket->upstream->loop, &socket->watch, events);
+    else
+        loop_unwatch(socket->upstream->loop, &socket->watch);
+}
+
 static int watch_socket(CURL *easy, curl_socket_t fd, int what, void *context, void *socket_context)
 {
     Upstream *upstream = context;
     Socket *socket = socket_context;
+    char *transfer = NULL; /* libcurl's own handles have none. */
 
     if (what == CURL_POLL_REMOVE) {
-        if (socket)
+        if (socket) {
             loop_unwatch(upstream->loop, &socket->watch);
+            LIST_REMOVE(socket, link);
+        }
         free(socket);
         return 0;
     }
     if (!socket) {
         socket = xnew(Socket);
         *socket = (Socket){.watch = {.ready = on_socket_ready, .fd = fd}, .upstream = upstream};
+        LIST_INSERT_HEAD(&upstream->sockets, socket, link);
         curl_multi_assign(upstream->multi, fd, socket);
     }
-    /* If this fails, one transfer stalls and is replaced. Telling libcurl would end them all. */
-    loop_watch(upstream->loop, &socket->watch,
-               (what & CURL_POLL_IN ? EPOLLIN : 0) | (what & CURL_POLL_OUT ? EPOLLOUT : 0));
+    curl_easy_getinfo(easy, CURLINFO_PRIVATE, &transfer);
+    socket->is_paused = transfer && transfer_is_paused((const Transfer *)transfer);
+    socket->easy = easy;
+    socket->events = (what & CURL_POLL_IN ? EPOLLIN : 0) | (what & CURL_POLL_OUT ? EPOLLOUT : 0);
+    update_watch(socket);
     return 0;
+}
+
+/* libcurl 8.5.0 goes on asking for a paused transfer's input, and keeps all that it reads in memory. */
+void upstream_set_paused(Upstream *upstream, const CURL *easy, bool is_paused)
+{
+    Socket *socket;
+
+    LIST_FOREACH (socket, &upstream->sockets, link)
+        if (socket->easy == easy && socket->is_paused != is_paused) {
+            socket->is_paused = is_paused;
+            update_watch(socket);
+        }
 }
 
 static void on_curl_timer(Timer *timer)
@@ -80,6 +117,11 @@ void upstream_initialize(void)
 Upstream *upstream_new(Loop *loop, const UpstreamOptions *options)
 {
     Upstream *upstream = xnew(Upstream);
+    struct rlimit descriptors = {0};
+
+    getrlimit(RLIMIT_NOFILE, &descriptors);
+    upstream->descriptor_limit = descriptors.rlim_cur;
+    upstream_count++;
 
     upstream->loop = loop;
     upstream->options = *options;
@@ -120,6 +162,7 @@ void upstream_free(Upstream *upstream)
     timer_stop(upstream->loop, &upstream->curl_timer);
     close(upstream->hangups);
     free(upstream);
+    upstream_count--;
 }
 
 /* Parsing the system's bundle blocks the loop for tens of milliseconds, and libcurl does it for every connection
@@ -170,17 +213,28 @@ CURL *upstream_make_handle(Upstream *upstream)
     return easy;
 }
 
+/* Idle connections of all upstreams together get a tenth of the descriptors: the rest is for clients and for busy ones.
+ * libcurl's limit counts busy connections too. */
+static void limit_connections(Upstream *upstream)
+{
+    size_t share = upstream->descriptor_limit / DESCRIPTORS_PER_IDLE_CONNECTION / upstream_count;
+
+    curl_multi_setopt(upstream->multi, CURLMOPT_MAXCONNECTS,
+                      (long)(CLAMP(share, 1, IDLE_CONNECTIONS_MAX) + upstream->running_count));
+}
+
 void upstream_add_handle(Upstream *upstream, CURL *easy)
 {
-    /* The limit counts busy connections too. */
-    curl_multi_setopt(upstream->multi, CURLMOPT_MAXCONNECTS, (long)(IDLE_CONNECTIONS + upstream->running_count++));
+    limit_connections(upstream);
+    upstream->running_count++;
     curl_multi_add_handle(upstream->multi, easy);
 }
 
 void upstream_remove_handle(Upstream *upstream, CURL *easy)
 {
     curl_multi_remove_handle(upstream->multi, easy);
-    curl_multi_setopt(upstream->multi, CURLMOPT_MAXCONNECTS, (long)(IDLE_CONNECTIONS + --upstream->running_count));
+    upstream->running_count--;
+    limit_connections(upstream);
 }
 
 /* libcurl 7.88 takes a connection for a live one if TLS's close_notify waits on it. */

@@ -7,7 +7,9 @@ import socket
 import pytest
 
 from tests.support import KIB, MIB, put_unnumbered, sampling, wait_until
+from tests.support.client import TIMEOUT
 from tests.support.faults import descriptors, sockets_besides_the_pool, wait_until_idle
+from tests.support.wire import read_reply
 
 BYTES_PER_CONNECTION = 96 * KIB
 
@@ -60,6 +62,42 @@ def test_stalled_readers_of_uncached_objects_stay_within_memory(gcs, make_cache)
 
     assert max(memory) <= 32 * MIB + 100 * BYTES_PER_CONNECTION
     wait_until_idle(cache)
+
+
+@pytest.mark.parametrize("tls", [False, True], ids=["http", "https"])
+def test_forwarded_download_is_not_read_ahead_of_a_stalled_client(make_origin, make_cache, tls):
+    gcs = make_origin(tls=tls)
+    cache = make_cache(origin=gcs, workers=1, cache=False)
+    stalled, other = put_unnumbered(gcs, 2, 80 * MIB)
+
+    with cache.session(receive_buffer=64 * KIB) as client, client.download(stalled.path) as download:
+        download.expect(stalled, 0, KIB)
+        cache.verify(other)  # Meanwhile the worker has had time to read all of the first.
+
+        assert gcs.data_bytes_sent(stalled.path) < 48 * MIB  # The sockets' buffers hold some.
+        download.expect(stalled, KIB, stalled.size)
+
+
+@pytest.mark.unsanitized
+def test_idle_connections_to_gcs_leave_descriptors_for_clients(gcs, make_cache):
+    cache = make_cache(workers=16, memory="512M", wrapper=["prlimit", "--nofile=1024"])
+    versions = put_unnumbered(gcs, 400, KIB)
+    before = cache.descriptor_count()
+
+    with contextlib.ExitStack() as stack:
+        burst = [stack.enter_context(socket.create_connection(cache.address, TIMEOUT)) for _ in versions]
+        with gcs.hold_next_request("GET", "data/*", times=None) as gate:
+            for connection, version in zip(burst, versions, strict=True):
+                connection.sendall(f"GET /{version.path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+            gate.wait_until_reached(len(versions), TIMEOUT)
+        assert [read_reply(connection).body for connection in burst] == [version.read() for version in versions]
+    wait_until_idle(cache)
+
+    assert cache.descriptor_count() - before < 1024 // 4
+    with contextlib.ExitStack() as stack:
+        for version in versions + versions[:200]:
+            stack.enter_context(cache.session()).verify(version)
+        cache.verify(gcs.put("data/cold", b"abc"))
 
 
 def leave_room_for(cache, count):
