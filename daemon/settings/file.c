@@ -1,8 +1,10 @@
-/* The settings file. inih splits the lines; feeding them to it one by one gives every message a line number. */
+/* The settings file. inih is fed line by line, which gives every message a line number. It gets no values, since its
+ * usual build cuts lines at 200 bytes and takes comments from inside quotes. */
 #include <ctype.h>
 #include <fcntl.h>
 #include <ini.h>
 #include <libgen.h>
+#include <stdio.h>
 #include <unistd.h>
 
 #include "daemon/settings/loader.h"
@@ -10,11 +12,14 @@
 
 #define FILE_BYTES_MAX MIB
 #define LINE_BYTES_MAX (64 * KIB)
+#define SPACES " \t\v\f"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 typedef struct Reader {
     Loader *loader;
     const char *rest;
+    char *line;        /* The latest, whole. */
+    const char *value; /* In that line. */
     Place place;
     Place section; /* Of the latest heading; line 0 before the first. */
     Rule *rule;    /* That section's rule, once it has a key. */
@@ -57,37 +62,55 @@ static void replace_no_break_spaces(char *line)
     }
 }
 
-static char *next_line(char *line, int capacity, void *context)
+/* Returns false at the end of the file, and after an error. */
+static bool read_line(Reader *reader)
 {
-    Reader *reader = context;
     const char *start = startswith(reader->rest, BYTE_ORDER_MARK) ?: reader->rest;
     size_t length = strcspn(start, "\r\n");
 
-    if (!*start)
-        return NULL;
+    if (!*start || reader->loader->error)
+        return false;
     reader->place.line++;
     reader->rest = startswith(start + length, "\r\n") ?: start + length + (start[length] != '\0');
-    if (length >= (size_t)capacity - 3) {
+    if (length > LINE_BYTES_MAX) {
         loader_fail(reader->loader, reader->place, NULL,
                     "the line is longer than 64 KiB; give a list on several lines");
-        return NULL;
+        return false;
     }
-    *(char *)mempcpy(line, start, length) = '\0';
+    free(reader->line);
+    reader->line = xstrndup(start, length);
 
     /* Inside quotes or a prefix it may be meant. */
-    if (!strpbrk(line, "\"'") && !strcasestr(line, "prefix"))
-        replace_no_break_spaces(line);
+    if (!strpbrk(reader->line, "\"'") && !strcasestr(reader->line, "prefix"))
+        replace_no_break_spaces(reader->line);
+    for (char *end = strchr(reader->line, '\0'); end > reader->line && strchr(SPACES, end[-1]);)
+        *--end = '\0';
+    return true;
+}
+
+/* Gives inih the next line up to its "]" or "=". It gets no indentation, which would continue the line before. */
+static char *next_line(char *out, int capacity, void *context)
+{
+    Reader *reader = context;
+
+    if (!read_line(reader))
+        return NULL;
+
+    const char *text = reader->line + strspn(reader->line, SPACES);
+    const char *end = text + strcspn(text, *text == '[' ? "]" : "=:");
+    snprintf(out, (size_t)capacity, "%.*s%.1s", MIN((int)(end - text), capacity - 4), text, end);
+    reader->value = *end ? end + 1 + strspn(end + 1, SPACES) : end;
 
     /* inih does not report a heading, so two alike would run together. */
-    if (line[strspn(line, " \t\v\f")] == '[') {
+    if (*text == '[') {
         if (end_section(reader) < 0)
             return NULL;
         reader->section = reader->place;
     }
-    return line;
+    return out;
 }
 
-/* Drops a comment and quotes. inih would take a comment from inside the quotes. Returns NULL if they do not match. */
+/* Drops a comment and quotes. Returns NULL if they do not match. */
 static char *bare_value(const char *text)
 {
     if (*text == '"' || *text == '\'') {
@@ -162,12 +185,12 @@ static int set_in_rule(Reader *reader, const Setting *setting, const char *text)
                        (char *)&rule->policy + setting->offset);
 }
 
-static int read_entry(Reader *reader, const char *heading, const char *key, const char *value)
+static int read_entry(Reader *reader, const char *heading, const char *key)
 {
     Loader *loader = reader->loader;
     const char *name = key + strspn(key, "-");
     const Setting *setting = setting_find(name);
-    _cleanup_free_ char *text = bare_value(value);
+    _cleanup_free_ char *text = bare_value(reader->value);
 
     if (reader->section.line > 0 && !reader->rule && begin_rule(reader, heading) < 0)
         return -EINVAL;
@@ -190,7 +213,7 @@ static int read_entry(Reader *reader, const char *heading, const char *key, cons
 
 static int on_entry(void *context, const char *heading, const char *key, const char *value)
 {
-    return read_entry(context, heading, key, value) == 0;
+    return read_entry(context, heading, key) == 0;
 }
 
 int loader_read_file(Loader *loader)
@@ -202,18 +225,15 @@ int loader_read_file(Loader *loader)
         return -EINVAL;
     loader->file_directory = realpath(dirname(path), NULL);
 
-    /* The library's Debian build takes its options at run time. */
-    ini_max_line = LINE_BYTES_MAX + 4;
-    ini_allow_multiline = false;
-    ini_allow_bom = false;
-    ini_allow_inline_comments = false;
-    ini_stop_on_first_error = true;
-
     Reader reader = {.loader = loader, .rest = text.data ?: "", .place.source = SOURCE_FILE};
     int failed_line = ini_parse_stream(next_line, &reader, on_entry, &reader);
-    if (loader->error)
-        return -EINVAL;
-    if (failed_line != 0)
+    free(reader.line);
+
+    /* inih goes on after a line that it cannot split, so an error of ours may come from a later one. */
+    if (failed_line > 0 && (!loader->error || (unsigned)failed_line < reader.place.line)) {
+        free(TAKE_PTR(loader->error));
+        reader.place.line = (unsigned)failed_line;
         return loader_fail(loader, reader.place, NULL, "expected NAME = VALUE, [rule NAME], or a comment after #");
-    return end_section(&reader);
+    }
+    return loader->error ? -EINVAL : end_section(&reader);
 }

@@ -162,7 +162,7 @@ static void long_lines_are_whole_or_refused(void **state)
 {
     _cleanup_(buffer_clear) Buffer file = {0};
 
-    buffer_printf(&file, "# %05000d\nallow-bucket =", 0);
+    buffer_printf(&file, "# %05000d\n%300sallow-bucket%300s=", 0, "", "");
     for (int i = 0; i < 1000; i++)
         buffer_printf(&file, " bucket-%d,", i);
 
@@ -233,6 +233,8 @@ static void mistakes_in_the_file_name_the_line_and_the_fix(void **state)
         {"\nlisten = 0.0.0.0:7427", ":2: listen: 0.0.0.0:7427 would lend"},
         {"listen = [::]:7427", "allow-from"},
         {"read-only", ":1: expected NAME = VALUE"},
+        {"\nread-only\nmemory = much\n", ":2: expected NAME = VALUE"},
+        {"[rule a\nprefix = gs://data/\n", ":1: expected NAME = VALUE"},
         {"[server]\nmemory = 1G", ":1: unknown section [server]"},
         {"[rule a\"b]\nprefix = gs://data/", ":1: [rule a\"b]: the name labels metrics"},
         {"price-gib = 0,02", "write dollars like 0.02"},
