@@ -27,8 +27,11 @@ include_directories(${PROJECT_SOURCE_DIR})
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-foreach(library expat inih jansson libcrypto libcurl libisal libmicrohttpd libsystemd liburing libxxhash lmdb)
-    pkg_check_modules(${library} REQUIRED IMPORTED_TARGET ${library})
+# docs/platforms.md says which versions have been run.
+foreach(requirement expat>=2.2 inih>=49 jansson>=2.13 libcrypto>=3.0 libcurl>=7.80 libisal>=2.30 libmicrohttpd>=0.9.75
+                    libsystemd>=239 liburing>=2.0 libxxhash>=0.8 lmdb>=0.9.24 zlib>=1.2)
+    string(REGEX REPLACE ">=.*" "" library ${requirement})
+    pkg_check_modules(${library} REQUIRED IMPORTED_TARGET ${requirement})
 endforeach()
 
 # Makes the current directory a library. Its arguments are all that the directory may depend on.
@@ -44,6 +47,17 @@ add_subdirectory(protocol)
 add_subdirectory(upstream)
 add_subdirectory(cache)
 add_subdirectory(daemon)
+
+# Only the file that prints --version sees the commit, so a new commit recompiles nothing else. The header is also made
+# now, for clang-tidy.
+set(version_header ${PROJECT_BINARY_DIR}/version.h)
+set(write_version ${CMAKE_COMMAND} -D SOURCE=${PROJECT_SOURCE_DIR} -D VERSION=${PROJECT_VERSION}
+                  -D HEADER=${version_header} -P ${PROJECT_SOURCE_DIR}/cmake/version.cmake)
+execute_process(COMMAND ${write_version})
+add_custom_target(version COMMAND ${write_version} BYPRODUCTS ${version_header} COMMENT "Finding the commit" VERBATIM)
+add_dependencies(daemon version)
+set_source_files_properties(daemon/cli/command.c TARGET_DIRECTORY daemon
+                            PROPERTIES COMPILE_OPTIONS "-include;${version_header}")
 
 add_executable(gcscache daemon/main.c)
 target_link_libraries(gcscache PRIVATE daemon)

@@ -24,7 +24,7 @@ def test_help_lists_commands_that_all_answer_help_and_version(gcscache):
     listed = re.findall(r"^  (\w+) +[A-Z]", overview.stdout, re.MULTILINE)
 
     assert set(listed) >= set(COMMANDS)
-    assert re.fullmatch(r"gcscache \d+\.\d+\.\d+\n", version.stdout)
+    assert re.fullmatch(r"gcscache \d+\.\d+\.\d+( \([0-9a-f]{10}\))?\n", version.stdout)
     for command in listed:
         result = gcscache.run(command, "--help")
         assert (result.returncode, result.stderr) == (0, "")
