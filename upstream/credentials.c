@@ -15,12 +15,16 @@
 /* After this many rejected tokens in a row, another new one is unlikely to help. */
 #define PROMPT_REPLACEMENTS 3
 
+/* How long requests wait under "auto" for a metadata server that should be there. A new GKE pod's takes some seconds.
+ */
+#define METADATA_WAIT_MAX (10 * SECOND)
+
 #define ANONYMOUS_ADVICE                                                                                          \
     "only public objects can be read. Run 'gcloud auth application-default login' and restart, attach a service " \
     "account, or set --credentials to a key file or to 'none'"
 
 typedef enum Standing {
-    STANDING_GOOD, /* The last attempt succeeded, or the first has not ended. */
+    STANDING_GOOD, /* The last attempt succeeded, or requests still wait for the first token. */
     STANDING_FAILING,
     STANDING_ANONYMOUS,
 } Standing;
@@ -28,6 +32,8 @@ typedef enum Standing {
 struct Credentials {
     Identity *identity;
     AuthClient *client;
+    bool is_on_google;
+    nsec_t metadata_deadline;
     pthread_t thread; /* Unless the identity is anonymous. */
 
     Lock lock; /* Guards the rest. */
@@ -47,6 +53,7 @@ struct Credentials {
     void *account_context;
 
     char *token;
+    char *scopes;
     nsec_t obtained_at;
     nsec_t usable_until;
     bool token_was_rejected;
@@ -84,6 +91,8 @@ static void record_token(Credentials *credentials, Token *token, nsec_t asked_at
     record_account(credentials, token->account);
     free(credentials->token);
     credentials->token = TAKE_PTR(token->text);
+    free(credentials->scopes);
+    credentials->scopes = TAKE_PTR(token->scopes);
     credentials->token_was_rejected = false;
     credentials->obtained_at = asked_at;
     credentials->standing = STANDING_GOOD;
@@ -124,6 +133,22 @@ static void record_failure(Credentials *credentials, const char *cause)
     credentials->next_attempt = now + backoff(++credentials->failures, longest);
 }
 
+/* Under "auto", no metadata server has answered yet. Going anonymous would get clients a 401, which they do not retry,
+ * so that is left for machines that may have none. */
+static void record_silence(Credentials *credentials, const char *cause)
+{
+    nsec_t now = clock_now();
+
+    if (now < credentials->metadata_deadline && credentials->standing != STANDING_ANONYMOUS) {
+        credentials->next_attempt = now + SHORTEST_PAUSE;
+    } else if (credentials->is_on_google) {
+        _cleanup_free_ char *advised = xasprintf("%s (to do without, set --credentials to 'none')", cause);
+        record_failure(credentials, advised);
+    } else {
+        record_absence(credentials, cause);
+    }
+}
+
 static void attempt_refresh(Credentials *credentials)
 {
     _cleanup_(token_clear) Token token = {0};
@@ -135,7 +160,9 @@ static void attempt_refresh(Credentials *credentials)
     LOCK_SCOPE(&credentials->lock);
     if (credentials->stopping)
         return;
-    if (r == -ENODEV && credentials->may_become_anonymous)
+    if (r == -EHOSTDOWN && credentials->may_become_anonymous)
+        record_silence(credentials, cause);
+    else if (r == -ENODEV && credentials->may_become_anonymous)
         record_absence(credentials, cause);
     else if (r < 0)
         record_failure(credentials, cause);
@@ -176,6 +203,9 @@ int credentials_open(const char *source, const char *ca_file, Credentials **ret,
     credentials->identity = identity;
     credentials->client = auth_client_new(ca_file);
     credentials->may_become_anonymous = identity->is_automatic;
+    credentials->is_on_google = machine_is_googles();
+    if (credentials->is_on_google || metadata_server_is_named())
+        credentials->metadata_deadline = clock_now() + METADATA_WAIT_MAX;
     pthread_cond_init(&credentials->changed, NULL);
     STAILQ_INIT(&credentials->waiters);
 
@@ -216,6 +246,7 @@ void credentials_free(Credentials *credentials)
     free(credentials->token);
     free(credentials->failure);
     free(credentials->account);
+    free(credentials->scopes);
     free(credentials);
 }
 
@@ -308,4 +339,11 @@ char *credentials_failure(Credentials *credentials)
     LOCK_SCOPE(&credentials->lock);
 
     return credentials->standing == STANDING_FAILING ? xstrdup(credentials->failure) : NULL;
+}
+
+char *credentials_scopes(Credentials *credentials)
+{
+    LOCK_SCOPE(&credentials->lock);
+
+    return credentials->scopes ? xstrdup(credentials->scopes) : NULL;
 }

@@ -45,3 +45,6 @@ bool credentials_are_anonymous(Credentials *credentials);
 
 /* Why the last attempt to get a token failed, or NULL if it did not. The caller frees it. */
 char *credentials_failure(Credentials *credentials);
+
+/* The VM's access scopes, separated by spaces, or NULL if no metadata server has named any. The caller frees it. */
+char *credentials_scopes(Credentials *credentials);

@@ -1,11 +1,12 @@
 """The daemon's own identity: where it comes from, and how its token is kept fresh."""
 
 import json
+import shutil
 from collections import Counter
 
 import pytest
 
-from tests.origin import ANONYMOUS, KEY_IDENTITY, VM_IDENTITY, Status
+from tests.origin import ANONYMOUS, KEY_IDENTITY, VM_IDENTITY, Reset, Status
 from tests.support import HIT, STALE, read_onto_disk, wait_until
 
 TARGET = "target@test-project.iam.gserviceaccount.com"
@@ -167,6 +168,61 @@ def test_auto_is_anonymous_until_a_metadata_server_answers(make_origin, make_cac
     cache.wait_for_log("got an access token")
     cache.expire()
     assert identities_used(public, cache) == {VM_IDENTITY}
+
+
+def on_machine(product):
+    """A wrapper under which the firmware has that product name."""
+    dmi = "/sys/class/dmi/id"
+    script = f'mount -t tmpfs none /sys/class && mkdir -p {dmi} && echo {product} >{dmi}/product_name && exec "$@"'
+    return ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]
+
+
+WARM_RULE = "[rule sets]\nprefix = gs://data/sets/\nwarm = yes\n"
+
+
+@pytest.mark.concurrent
+def test_auto_waits_for_a_metadata_server_that_is_late(gcs, make_cache, background):
+    version, warmed = gcs.put("data/sample", b"sample"), gcs.put("data/sets/a", b"a")
+
+    with gcs.tokens.inject(Reset(), times=None):
+        cache = make_cache(credentials="auto", config=WARM_RULE)
+        read = background(cache.verify, version)
+        cache.wait_for_metric("lookups_total")
+        attempts = len(token_requests(gcs))
+        wait_until(lambda: len(token_requests(gcs)) >= attempts + 2)
+
+    read.result()
+    wait_until(lambda: gcs.data_bytes_sent(warmed.path))
+    assert {request.identity for request in gcs.requests()} == {VM_IDENTITY}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("product", "status"), [("Google Compute Engine", 503), ("ThinkPad", 401)])
+def test_auto_gives_up_on_a_silent_metadata_server_only_outside_google(gcs, make_cache, product, status):
+    warmed = gcs.put("data/sets/a", b"a")
+
+    with gcs.tokens.outage():
+        cache = make_cache(credentials="auto", config=WARM_RULE, wrapper=on_machine(product))
+        assert cache.stat(warmed.path).status == status
+        assert "'none'" in cache.log
+
+    wait_until(lambda: gcs.data_bytes_sent(warmed.path))
+
+
+@pytest.mark.concurrent
+def test_pins_and_warm_rules_are_refilled_once_an_anonymous_daemon_has_an_account(gcs, make_cache):
+    pinned, warmed = gcs.put("data/pinned/a", b"a"), gcs.put("data/sets/a", b"a")
+    cache = make_cache(credentials="auto", config=WARM_RULE, wrapper=on_machine("Google"))
+    assert cache.command("warm", "--pin", "gs://data/pinned/").returncode == 0
+    cache.stop()
+    shutil.rmtree(cache.cache_dirs[0])
+    gcs.log.clear()
+
+    with gcs.tokens.inject(Status(404, headers={"Metadata-Flavor": "Google"}), times=None):  # no service account
+        cache.start()
+        wait_until(lambda: [request.status for request in gcs.requests()] == [401, 401])
+
+    wait_until(lambda: gcs.data_bytes_sent(pinned.path) and gcs.data_bytes_sent(warmed.path))
 
 
 @pytest.mark.concurrent

@@ -232,6 +232,19 @@ static const char *named_metadata_server(void)
     return environment("GCE_METADATA_HOST") ?: environment("GCE_METADATA_ROOT") ?: environment("GCE_METADATA_IP");
 }
 
+bool metadata_server_is_named(void)
+{
+    return named_metadata_server();
+}
+
+bool machine_is_googles(void)
+{
+    _cleanup_(buffer_clear) Buffer product = {0};
+
+    return read_credential_file("/sys/class/dmi/id/product_name", &product) == 0 &&
+           startswith(product.data ?: "", "Google");
+}
+
 char *metadata_url(const char *path)
 {
     /* By address, so that a machine outside Google Cloud does not wait for DNS. */

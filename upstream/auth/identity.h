@@ -44,5 +44,11 @@ int read_credential_file(const char *path, Buffer *contents);
 /* Sets the message and yields a negative errno. */
 #define auth_fail(ret_error, ...) (*(ret_error) = xasprintf(__VA_ARGS__), -EINVAL)
 
+/* Whether a variable gives the metadata server's address. */
+bool metadata_server_is_named(void);
+
+/* Whether the firmware says that this is one of Google's machines, all of which have a metadata server. */
+bool machine_is_googles(void);
+
 /* The URL of a path under /computeMetadata/v1/ on the metadata server. */
 char *metadata_url(const char *path);

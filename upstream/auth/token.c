@@ -81,6 +81,9 @@ static int fetch_from_metadata_server(const Identity *identity, AuthClient *clie
     if (r == 0)
         describe_metadata_token(client, ret);
 
+    if (reply.status == 0)
+        return -EHOSTDOWN;
+
     /* Other clouds answer at the same address. */
     bool is_overloaded = reply.status == 429 || reply.status >= 500;
     bool is_absent = reply.status == 404 || (!reply.from_metadata_server && !is_overloaded);

@@ -10,6 +10,7 @@ typedef struct Token {
     char *scopes;  /* Separated by spaces. NULL unless a metadata server has named them. */
 } Token;
 
-/* Fails with -ENODEV if there seems to be no metadata server, or it has no service account. */
+/* Fails with -EHOSTDOWN if nothing answers at the metadata server's address, and with -ENODEV if what answers is not
+ * a metadata server or has no service account. */
 int token_fetch(const Identity *identity, AuthClient *client, Token *ret, char **ret_error);
 void token_clear(Token *token);
