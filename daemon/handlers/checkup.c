@@ -45,12 +45,13 @@ static json_t *describe_disks(const Service *service)
 static json_t *describe_credentials(const Service *service)
 {
     _cleanup_free_ char *failure = credentials_failure(service->credentials);
+    _cleanup_free_ char *scopes = credentials_scopes(service->credentials);
     const char *setting = service->settings->credentials;
 
-    return json_pack("{s:o?, s:s, s:b, s:o?}", "identity", json_string(credentials_describe(service->credentials)),
-                     "setting", *setting == '/' ? "file" : setting, "anonymous",
-                     credentials_are_anonymous(service->credentials), "failure",
-                     failure ? json_string(failure) ?: json_string("see its log") : NULL);
+    return json_pack(
+        "{s:o?, s:s, s:b, s:o?, s:o?}", "identity", json_string(credentials_describe(service->credentials)), "setting",
+        *setting == '/' ? "file" : setting, "anonymous", credentials_are_anonymous(service->credentials), "failure",
+        failure ? json_string(failure) ?: json_string("see its log") : NULL, "scopes", json_string(scopes));
 }
 
 /* Those of the rules that cache, or else the allowed buckets. */

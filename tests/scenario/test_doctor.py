@@ -223,6 +223,49 @@ def test_no_credentials(gcs, make_cache, doctor, setting, severity):
     assert found.has("PROBLEM", "gs://data cannot be listed", "401")
 
 
+@pytest.mark.parametrize(
+    ("scope", "finding"),
+    [
+        ("cloud-platform", ("ok", "scopes allow reading and writing")),
+        ("devstorage.read_write", ("ok", "scopes allow reading and writing")),
+        ("devstorage.read_only", ("warning", "refuse checkpoints", "set-service-account", "--scopes=cloud-platform")),
+        ("cloud-platform.read-only", ("warning", "refuse checkpoints")),
+        ("trace.append", ("PROBLEM", "refuse reads", "--scopes=cloud-platform")),
+    ],
+)
+def test_scopes_of_the_daemons_vm(gcs, make_cache, doctor, scope, finding):
+    gcs.tokens.vm_scopes = ["logging.write", scope, "monitoring.write"]
+    cache = make_cache()
+    cache.wait_for_metric("token_refreshes_total")
+    gcs.tokens.vm_identity = None  # doctor may run on another machine
+
+    assert doctor(cache).has(*finding)
+
+
+def test_scopes_of_the_vm_do_not_limit_a_key(gcs, make_cache, doctor, tmp_path):
+    gcs.tokens.vm_scopes = ["devstorage.read_only"]
+    (tmp_path / "key.json").write_text(json.dumps(gcs.tokens.service_account_key()))
+    cache = make_cache(credentials=tmp_path / "key.json")
+    cache.wait_for_metric("token_refreshes_total")
+
+    assert "access scopes" not in doctor(cache).text
+
+
+def test_empty_pages_are_not_taken_for_the_end_of_a_listing(gcs, cache, direct, doctor):
+    gcs.put("data/deleted", b"x")
+    gcs.put("data/sample", b"x", storageClass="COLDLINE")
+    token = direct.list("data", maxResults=1).json()["nextPageToken"]
+    empty_page = Status(200, json.dumps({"nextPageToken": token}).encode())
+
+    gcs.inject(empty_page, operation="list", times=3)
+    found = doctor(cache, "data")
+    assert found.has("ok", "gs://data can be listed and read")
+    assert found.has("warning", "1 of the first 1 objects")
+
+    gcs.inject(empty_page, operation="list", times=None)
+    assert doctor(cache, "data").has("note", "pages are empty", "longer prefix")
+
+
 def test_buckets_that_cannot_be_used(gcs, make_cache, doctor):
     for bucket in ("closed", "listable", "unlisted"):
         gcs.put(f"{bucket}/sample", b"x")

@@ -6,6 +6,7 @@
 
 /* Longer than the daemon tries for. */
 #define GCS_PATIENCE MINUTE
+#define EMPTY_PAGES_MAX 20
 
 typedef struct Answer {
     long status; /* 0 if there was no reply. */
@@ -34,6 +35,28 @@ static Answer ask(const char *bucket_url, const char *before, const char *text, 
     json_t *body = json_loadb(reply.body.data ?: "", reply.body.size, 0, NULL);
     const char *message = member_text(json_object_get(body, "error"), "message");
     return (Answer){reply.status, body, xasprintf("HTTP %ld%s%.1000s", reply.status, *message ? ", " : "", message)};
+}
+
+static bool is_empty_so_far(const json_t *page)
+{
+    return json_array_size(json_object_get(page, "items")) == 0 && *member_text(page, "nextPageToken");
+}
+
+/* GCS may send empty pages before the first object, as it does where many have been deleted. */
+static Answer list_first_objects(const char *bucket_url, const char *prefix)
+{
+    static const char query[] = "/o?maxResults=1000&fields=nextPageToken,items(name,storageClass)&prefix=";
+    Answer page = ask(bucket_url, query, prefix, "");
+
+    for (unsigned count = 1; is_empty_so_far(page.body) && count < EMPTY_PAGES_MAX; count++) {
+        _cleanup_(buffer_clear) Buffer token = {0};
+
+        buffer_append_text(&token, "&pageToken=");
+        url_append_encoded(&token, member_text(page.body, "nextPageToken"));
+        answer_clear(&page);
+        page = ask(bucket_url, query, prefix, token.data);
+    }
+    return page;
 }
 
 static const char *remedy_for(const Answer *refusal)
@@ -123,15 +146,19 @@ void check_bucket(Report *report, const char *url, const char *path, const char 
     size_t length = strcspn(path, "/");
     const char *prefix = path + length + (path[length] == '/');
     _cleanup_free_ char *bucket = xstrndup(path, length), *bucket_url = xasprintf("%s/storage/v1/b/%s", url, bucket);
-    _cleanup_(answer_clear) Answer listing =
-        ask(bucket_url, "/o?prefix=", prefix, "&maxResults=1000&fields=items(name,storageClass)");
+    _cleanup_(answer_clear) Answer listing = list_first_objects(bucket_url, prefix);
 
     if (listing.status != 200) {
         report_add(report, SEVERITY_PROBLEM, remedy_for(&listing), "gs://%s cannot be listed: %s", path,
                    listing.message);
         return;
     }
-    check_reading(report, bucket_url, path, json_object_get(listing.body, "items"));
+    if (is_empty_so_far(listing.body))
+        report_add(report, SEVERITY_NOTE, "Name a longer prefix.",
+                   "gs://%s can be listed, but its first %d pages are empty, so reading was not checked", path,
+                   EMPTY_PAGES_MAX);
+    else
+        check_reading(report, bucket_url, path, json_object_get(listing.body, "items"));
     check_storage_class(report, path, json_object_get(listing.body, "items"));
 
     _cleanup_(answer_clear) Answer layout = ask(bucket_url, "/storageLayout?prefix=", prefix, "");

@@ -5,7 +5,7 @@
 typedef enum Severity {
     SEVERITY_OK,
     SEVERITY_NOTE,    /* Worth knowing, and may be intended. */
-    SEVERITY_WARNING, /* Costs speed or money. */
+    SEVERITY_WARNING, /* Costs speed or money, or makes only some jobs fail. */
     SEVERITY_PROBLEM, /* Jobs will fail or stall. */
     SEVERITY_COUNT
 } Severity;

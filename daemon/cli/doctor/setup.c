@@ -1,6 +1,29 @@
 /* The daemon's credentials and disks. */
 #include "daemon/cli/doctor/checks.h"
 #include "daemon/cli/format.h"
+#include "protocol/text.h"
+
+#define SCOPE_URL "https://www.googleapis.com/auth/"
+
+/* A VM's access scopes limit its service account, whatever roles that has. */
+static void check_scopes(Report *report, const char *scopes)
+{
+    static const char widen[] =
+        "Stop the VM, run `gcloud compute instances set-service-account VM --service-account=ACCOUNT "
+        "--scopes=cloud-platform`, and start it. On GKE, use Workload Identity, or make a node pool with "
+        "--scopes=cloud-platform.";
+
+    if (is_one_of(SCOPE_URL "cloud-platform", scopes) || is_one_of(SCOPE_URL "devstorage.full_control", scopes) ||
+        is_one_of(SCOPE_URL "devstorage.read_write", scopes))
+        report_ok(report, "the VM's access scopes allow reading and writing");
+    else if (is_one_of(SCOPE_URL "devstorage.read_only", scopes) ||
+             is_one_of(SCOPE_URL "cloud-platform.read-only", scopes))
+        report_add(report, SEVERITY_WARNING, widen,
+                   "the VM's access scopes allow only reading, so GCS will refuse checkpoints and all other writes");
+    else
+        report_add(report, SEVERITY_PROBLEM, widen,
+                   "the VM's access scopes leave out storage, so GCS will refuse reads and checkpoints");
+}
 
 void check_credentials(Report *report, const json_t *checkup)
 {
@@ -19,6 +42,8 @@ void check_credentials(Report *report, const json_t *checkup)
                    "the daemon cannot get a token for %s: %s", identity, failure);
     else
         report_ok(report, "it acts as %s", identity);
+    if (*member_text(credentials, "scopes"))
+        check_scopes(report, member_text(credentials, "scopes"));
 }
 
 static void check_directory(Report *report, const json_t *disk, const json_t *checkup)
