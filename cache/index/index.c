@@ -15,6 +15,11 @@
 #define PRESSURE_SWEEP_INTERVAL SECOND
 #define REOPEN_INTERVAL SECOND
 
+/* A writer that finds the queue full waits for LARGEST_GROUP changes to be committed, for this many steps at most.
+ * A step counts once however long it lasts, so that a pause of the process is not taken for a stalled disk. */
+#define WAIT_STEPS_MAX 4
+#define WAIT_STEP (250 * MILLISECOND)
+
 /* The most that one change adds to the file, besides its value: a copy of each page on its path, and their splits. */
 #define GROWTH_PER_CHANGE (32 * KIB)
 
@@ -45,17 +50,20 @@ struct Index {
     _Atomic uint64_t retired_count;
     _Atomic int failure;
     _Atomic bool is_full;
+    _Atomic bool is_half_full;
+    _Atomic bool is_stalled; /* A writer has waited in vain. No other waits until the queue is half empty. */
     _Atomic bool wants_sweep;
 
     Lock lock; /* Taken after a shard's. */
     pthread_cond_t changed;
+    pthread_cond_t committed;
     ChangeList queue;
     uint64_t queued_count;
     bool stopping;
 
     /* The thread's own. */
     pthread_t thread;
-    bool is_started;
+    _Atomic bool is_started;
     Database *database;
     uint64_t reported_size;
     Buffer sweep_position; /* Empty between sweeps. */
@@ -219,19 +227,48 @@ static void submit(Index *index, DatabaseChange change, bool is_essential)
         enqueue(index, shard, hash, change, is_essential);
 }
 
+static bool has_room(const Index *index)
+{
+    return index->pending_bytes < index->options.memory;
+}
+
+/* Holds a writer back to the pace of the commits while the queue is full. Returns false if they have stalled. */
+static bool await_room(Index *index)
+{
+    if (has_room(index))
+        return true;
+    if (!index->is_started || index->is_stalled)
+        return false;
+
+    LOCK_SCOPE(&index->lock);
+    uint64_t mark = MIN(index->queued_count, index->retired_count + LARGEST_GROUP);
+    nsec_t deadline = clock_now() + WAIT_STEP;
+
+    for (unsigned steps = 0; !index_has_committed(index, mark) && !index->is_stalled;) {
+        condition_wait_for(&index->committed, &index->lock, WAIT_STEP);
+        if (clock_now() < deadline)
+            continue;
+        deadline = clock_now() + WAIT_STEP;
+        if (++steps == WAIT_STEPS_MAX)
+            index->is_stalled = true;
+    }
+    return index_has_committed(index, mark) || has_room(index);
+}
+
 void index_delete(Index *index, Slice key)
 {
+    await_room(index);
     submit(index, (DatabaseChange){.key = key}, true);
 }
 
 void index_put(Index *index, Slice key, Slice value, bool is_essential)
 {
-    bool has_room = is_essential || (!index->is_full && index->pending_bytes < index->options.memory);
+    bool is_admitted = is_essential || (await_room(index) && !index->is_full);
 
-    if (has_room && value.size <= DATABASE_LONGEST_VALUE)
+    if (is_admitted && value.size <= DATABASE_LONGEST_VALUE)
         submit(index, (DatabaseChange){key, value.size > 0 ? value : (Slice){"", 0}}, is_essential);
     else
-        index_delete(index, key);
+        submit(index, (DatabaseChange){.key = key}, true);
 }
 
 bool index_take(Index *index, Slice key, Buffer *value)
@@ -277,6 +314,11 @@ bool index_is_behind(const Index *index)
     return index->pending_bytes > index->options.memory / 2;
 }
 
+bool index_is_half_full(const Index *index)
+{
+    return index->is_half_full;
+}
+
 void index_request_sweep(Index *index)
 {
     index->wants_sweep = true;
@@ -298,10 +340,13 @@ static int secure_headroom(Index *index)
     return 0;
 }
 
-/* Copying on write needs free pages even to delete. */
-static bool is_short_of_space(const Index *index)
+/* The index counts as full at three quarters, since copying on write needs free pages even to delete. */
+static void measure_fullness(Index *index)
 {
-    return database_live_size(index->database) > index->options.largest_size / 4 * 3;
+    uint64_t size = index->database ? database_live_size(index->database) : 0;
+
+    index->is_half_full = size > index->options.largest_size / 2;
+    index->is_full = size > index->options.largest_size / 4 * 3;
 }
 
 static void commit(Index *index, const DatabaseChange *changes, size_t count)
@@ -317,7 +362,7 @@ static void commit(Index *index, const DatabaseChange *changes, size_t count)
 
     /* LMDB reuses no page that a reader may see, so one that is descheduled would make the file balloon. */
     share_database(index, index->database);
-    index->is_full = is_short_of_space(index);
+    measure_fullness(index);
 }
 
 /* Returns whether more changes are waiting. */
@@ -348,6 +393,11 @@ static bool commit_group(Index *index)
     commit(index, changes, count);
     for (size_t i = 0; i < count; i++)
         retire(index, taken[i]);
+
+    LOCK_SCOPE(&index->lock);
+    if (!index_is_behind(index))
+        index->is_stalled = false;
+    pthread_cond_broadcast(&index->committed);
     return has_more;
 }
 
@@ -430,7 +480,7 @@ static void discard_database(Index *index)
     while (commit_group(index))
         ;
     buffer_clear(&index->sweep_position);
-    index->is_full = false;
+    measure_fullness(index);
     index->failure = 0;
     metric_subtract(index_pending_changes, 1);
 }
@@ -494,8 +544,7 @@ Index *index_new(const IndexOptions *options)
     int r = open_database(index, keeps);
     if (r < 0)
         report_loss(index, r);
-    else
-        index->is_full = is_short_of_space(index);
+    measure_fullness(index);
     return index;
 }
 

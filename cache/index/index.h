@@ -1,6 +1,5 @@
-/* The index: a persistent map that never makes a writer wait. Changes show at once, from an overlay in RAM, and one
- * thread commits them in order and in groups. That thread also sweeps out dead records, and replaces a damaged
- * database with an empty one.
+/* The index: a persistent map. Changes show at once, from an overlay in RAM, and one thread commits them in order and
+ * in groups. That thread also sweeps out dead records, and replaces a damaged database with an empty one.
  *
  * It is a cache too: any record may vanish. But a record that was replaced or deleted never comes back while the
  * process lives, nor after a kill once that change or any later one has been committed. Thread-safe. */
@@ -49,8 +48,8 @@ bool index_free(Index *index);
 /* Appends the value to the buffer. */
 bool index_get(Index *index, Slice key, Buffer *value);
 
-/* Short of memory or space, a put that is not essential deletes the key instead. Keys are 1 to DATABASE_LONGEST_KEY
- * bytes long. */
+/* Keys are 1 to DATABASE_LONGEST_KEY bytes long. An essential put never waits. Other changes wait while the queue is
+ * full, until the commits catch up. If those stall for a second, or the file is full, such a put deletes the key. */
 void index_put(Index *index, Slice key, Slice value, bool is_essential);
 void index_delete(Index *index, Slice key);
 
@@ -63,9 +62,12 @@ void index_scan(Index *index, Slice from, bool backwards, DatabaseVisitor visit,
 /* Looks at a committed record from within the is_dead hook. */
 int index_peek(Index *index, Slice from, DatabaseVisitor visit, void *context);
 
-/* For a thread that can wait: whether all changes before a mark are dealt with, and whether to hold back more. */
+/* Whether all changes that were made before a mark have been dealt with. */
 uint64_t index_mark(Index *index);
 bool index_has_committed(const Index *index, uint64_t mark);
+
+/* Whether half of the queue, or half of the file, is taken: the time to hold back changes that can be done without. */
 bool index_is_behind(const Index *index);
+bool index_is_half_full(const Index *index);
 
 void index_request_sweep(Index *index);

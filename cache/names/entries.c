@@ -181,16 +181,43 @@ void entries_visit(Entries *entries, const char *prefix, void (*visit)(Entry *en
     }
 }
 
+/* Whether the index can do without this record: what it holds now stays true, and leads to the same bytes. That is so
+ * for nearly all that a listing changes, since it only adds a resource. */
+static bool is_dispensable(Index *index, Slice key, NameRecord record, bool has_blocks)
+{
+    _cleanup_(buffer_clear) Buffer saved = {0}, wanted = {0};
+    NameRecord old;
+
+    if (!index_get(index, key, &saved))
+        return index_is_behind(index) && record.resource.size > 0 && record.media.size == 0 && !has_blocks;
+    if (!name_record_decode((Slice){saved.data, saved.size}, &old))
+        return false;
+
+    if (old.resource.size == 0)
+        record.resource = old.resource;
+
+    /* The tickets of another epoch were loaded as zeros. */
+    if (old.epoch != record.epoch && record.heard_at == 0) {
+        record.epoch = old.epoch;
+        record.heard_at = old.heard_at;
+        record.live_at = old.live_at;
+        record.exists = old.exists;
+    }
+    name_record_encode(&record, &wanted);
+    return slice_equal((Slice){wanted.data, wanted.size}, (Slice){saved.data, saved.size});
+}
+
 void entry_save(Entries *entries, const Entry *entry)
 {
     RecordKey storage;
     Slice key = record_key_of_name(entry->key, &storage);
     const Version *version = entry->version;
+    Index *index = entries->index;
 
-    if (!entries->index)
+    if (!index)
         return;
     if (!version) {
-        index_delete(entries->index, key);
+        index_delete(index, key);
         return;
     }
 
@@ -206,13 +233,18 @@ void entry_save(Entries *entries, const Entry *entry)
                          .project = slice_of_text(version->project),
                          .media = version->media,
                          .resource = version->resource};
-    {
+    Location location = {0};
+    if (content_is_small(content)) {
         LOCK_SCOPE(&content->lock);
-        Slice location = {content->location, content_is_small(content) ? location_size(content->size) : 0};
-
-        if (location_segment(location) != SEGMENT_NONE)
-            record.location = location;
-        name_record_encode(&record, &value);
+        memcpy(&location, content->location, location_size(content->size));
     }
-    index_put(entries->index, key, (Slice){value.data, value.size}, false);
+    if (location.segment != SEGMENT_NONE)
+        record.location = (Slice){&location, location_size(content->size)};
+
+    /* Listings come faster than the index commits: leave its last half to the records that lead to cached bytes. */
+    if ((index_is_behind(index) || index_is_half_full(index)) &&
+        is_dispensable(index, key, record, record.location.size > 0 || content->saved_at != 0))
+        return;
+    name_record_encode(&record, &value);
+    index_put(index, key, (Slice){value.data, value.size}, false);
 }

@@ -5,6 +5,8 @@ import time
 import pytest
 
 from tests.support import HIT, KIB, MIB, STALE, put_unnumbered, sampling
+from tests.support.faulty_disk import HANG, WRITES, FaultyDisk
+from tests.support.warming import warm
 
 
 @pytest.mark.unsanitized
@@ -36,3 +38,56 @@ def test_tiny_objects_cost_no_memory_and_no_time_at_a_restart(gcs, make_cache, c
     assert metrics["disk_written_bytes_total"] < count * 1.5 * KIB
     assert {cache.verify(version) for version in versions[:: count // 300]} <= {STALE, HIT}
     assert gcs.data_bytes_sent() == 0
+
+
+def list_all(cache, prefix):
+    query = {"prefix": prefix}
+    while token := cache.list("data", **query).json().get("nextPageToken"):
+        query["pageToken"] = token
+
+
+def cache_folders(gcs, cache, count):
+    """Warms that many objects in 16 folders."""
+    folders = [f"{letter}/" for letter in "abcdefghijklmnop"]
+    versions = [version for folder in folders for version in put_unnumbered(gcs, count // 16, KIB, f"data/{folder}")]
+    assert cache.command("warm", "gs://data/", timeout=500).returncode == 0
+    cache.wait_for_disk()
+    return folders, versions
+
+
+def assert_nothing_is_fetched_again(gcs, cache):
+    cache.restart()
+    gcs.log.clear()
+    warm(cache, "gs://data/")
+    assert len(gcs.requests("GET", operation="read")) == 0
+
+
+def test_listings_drop_no_cached_object_while_the_index_is_stalled(gcs, make_cache, background):
+    cache = make_cache(memory="16M", metadata_ttl="forever", start=False)
+    disk = FaultyDisk(cache)
+    cache.start()
+    folders, _ = cache_folders(gcs, cache, 960)
+
+    with disk.suffering(HANG, WRITES, under=cache.cache_dirs[0] / "data.mdb"):
+        for listing in [background(list_all, cache, folder) for folder in folders]:
+            listing.result()
+
+    assert_nothing_is_fetched_again(gcs, cache)
+
+
+@pytest.mark.slow
+@pytest.mark.unsanitized
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("is_patched", [False, True], ids=["unchanged", "with new metadata"])
+def test_listings_of_many_cached_objects_drop_none(gcs, make_cache, background, is_patched):
+    cache = make_cache(memory="32M", cache_size="512M", metadata_ttl="forever")
+    folders, versions = cache_folders(gcs, cache, 16_000)
+    for version in versions if is_patched else []:
+        gcs.patch(version.path, metadata={"label": "new"})
+
+    for listing in [background(list_all, cache, folder) for folder in folders]:
+        listing.result()
+
+    assert_nothing_is_fetched_again(gcs, cache)
+    for version in versions[::100]:
+        assert cache.stat(version.path).json()["metageneration"] == ("2" if is_patched else "1")

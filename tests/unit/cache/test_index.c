@@ -232,6 +232,41 @@ static void a_change_that_cannot_be_queued_takes_the_file_with_it(void **state)
     assert_int_equal(metric_read(METRIC_index_pending_changes), 0);
 }
 
+static void a_writer_that_outruns_the_commits_loses_nothing(void **state)
+{
+    options.memory = 256 * KIB;
+    options.largest_size = 64 * MIB;
+    start_index();
+    for (int64_t version = 1; version <= 2; version++)
+        for (uint64_t key = 0; key < 8000; key++)
+            put(key, version);
+    for (uint64_t key = 0; key < 4000; key++)
+        erase(key);
+    for (uint64_t key = 0; key < 8000; key++)
+        assert_int_equal(get(key), key < 4000 ? ABSENT : 2);
+    assert_true(index_free(table));
+}
+
+static void a_writer_gives_up_on_stalled_commits_and_nothing_old_stays(void **state)
+{
+    uint64_t key = 0;
+
+    options.memory = 256 * KIB;
+    start_index();
+    put(0, 1);
+    hooks.withholds_space = true;
+    do
+        put(++key, 1);
+    while (get(key) == 1);
+    put(0, 2);
+    assert_int_equal(get(0), ABSENT);
+
+    hooks.withholds_space = false;
+    await_commits();
+    assert_true(get(0) == ABSENT && get(key - 1) == 1);
+    assert_true(index_free(table));
+}
+
 static void a_damaged_file_is_replaced_at_the_start_or_later(void **state)
 {
     FILE *file = fopen(PATH, "w");
@@ -329,6 +364,8 @@ int main(void)
         index_test(a_sweep_removes_the_dead_and_no_more),
         index_test(a_full_index_keeps_what_it_has_until_a_sweep_makes_room),
         index_test(a_change_that_cannot_be_queued_takes_the_file_with_it),
+        index_test(a_writer_that_outruns_the_commits_loses_nothing),
+        index_test(a_writer_gives_up_on_stalled_commits_and_nothing_old_stays),
         index_test(a_damaged_file_is_replaced_at_the_start_or_later),
         index_test(a_file_that_cannot_be_made_is_tried_again),
         index_test(nothing_old_comes_back_through_sweeps_and_replacements),
