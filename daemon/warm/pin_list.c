@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/table.h"
+#include "base/thread.h"
 
 #define FILE_NAME "pins"
 
@@ -51,22 +52,43 @@ void pin_list_load(PinList *pins, const char *state_dir)
 
 void pin_list_clear(PinList *pins)
 {
+    assert(!pins->saved);
     free(pins->directory);
     buffer_clear(&pins->lines);
 }
 
-static int replace(PinList *pins, Buffer *lines)
+static void finish_save(Task *task)
 {
-    if (pins->error < 0 || !pins->directory)
-        return pins->error < 0 ? pins->error : -ENOTDIR;
+    PinList *pins = CONTAINER_OF(task, PinList, finish);
 
-    int r = file_replace(pins->directory, FILE_NAME, (Slice){lines->data, lines->size});
-    if (r < 0)
-        return r;
-    buffer_clear(&pins->lines);
-    pins->lines = *lines;
+    pthread_join(pins->thread, NULL);
+    buffer_clear(pins->save_error == 0 ? &pins->lines : &pins->next_lines);
+    if (pins->save_error == 0)
+        pins->lines = pins->next_lines;
+    pins->next_lines = (Buffer){0};
+    TAKE_PTR(pins->saved)(pins, pins->save_error);
+}
+
+static void *write_file(void *context)
+{
+    PinList *pins = context;
+    Slice text = {pins->next_lines.data, pins->next_lines.size};
+
+    pins->save_error = pins->directory ? pins->error : -ENOTDIR;
+    if (pins->save_error == 0)
+        pins->save_error = file_replace(pins->directory, FILE_NAME, text);
+    task_post(&pins->finish);
+    return NULL;
+}
+
+void pin_list_save(PinList *pins, Buffer *lines, Loop *loop, void (*saved)(PinList *pins, int error))
+{
+    assert(!pins->saved);
+    pins->saved = saved;
+    pins->next_lines = *lines;
     *lines = (Buffer){0};
-    return 0;
+    pins->finish = (Task){.run = finish_save, .loop = loop};
+    pins->thread = thread_start("pin-file", write_file, pins);
 }
 
 /* Both end every line with a line break. */
@@ -91,20 +113,17 @@ static void merge(const Buffer *first, const Buffer *second, Buffer *out)
     HASH_CLEAR(hh, table);
 }
 
-int pin_list_add(PinList *pins, const Buffer *lines, uint64_t largest_size)
+int pin_list_with(const PinList *pins, const Buffer *lines, uint64_t size_max, Buffer *out)
 {
-    _cleanup_(buffer_clear) Buffer merged = {0};
-
-    if (lines->size > largest_size)
+    if (lines->size > size_max)
         return -E2BIG;
-    merge(&pins->lines, lines, &merged);
-    return merged.size > largest_size ? -E2BIG : replace(pins, &merged);
+    merge(&pins->lines, lines, out);
+    return out->size > size_max ? -E2BIG : 0;
 }
 
-int pin_list_remove(PinList *pins, const char *prefix)
+size_t pin_list_without(const PinList *pins, const char *prefix, Buffer *out)
 {
-    _cleanup_(buffer_clear) Buffer kept = {0};
-    int removed = 0;
+    size_t removed = 0;
 
     for (size_t position = 0; position < pins->lines.size;) {
         _cleanup_(source_clear) WarmSource source = {0};
@@ -113,11 +132,9 @@ int pin_list_remove(PinList *pins, const char *prefix)
         if (startswith(source.text, prefix))
             removed++;
         else
-            source_append_line(&kept, &source);
+            source_append_line(out, &source);
     }
-
-    int r = removed > 0 ? replace(pins, &kept) : 0;
-    return r < 0 ? r : removed;
+    return removed;
 }
 
 char *pin_list_find_wider(const PinList *pins, const char *prefix)

@@ -28,6 +28,7 @@ struct Warmer {
     Worker *worker;
     Preloader *preloader;
     PinList pins;
+    TaskList pin_changes;  /* Orders to pin or evict. They take turns, and the first may be saving the pins. */
     Slot slots[MOST_JOBS]; /* Oldest first. */
     size_t slot_count, running;
     size_t turn;
@@ -176,6 +177,7 @@ static void refill(Warmer *warmer)
 
 static void answer(Order *order, json_t *result)
 {
+    free(TAKE_PTR(order->prefix));
     order->result = result;
     task_post(&order->answered);
 }
@@ -251,25 +253,11 @@ static void refuse_pin_change(Order *order, int error)
         refuse(order, 500, "The daemon cannot save its pins in its state-dir: %s.", strerror(-error));
 }
 
-static void pin(Order *order)
-{
-    Warmer *warmer = order->warmer;
-
-    int r = pin_list_add(&warmer->pins, &order->body, warmer->worker->service->buffers.limit / PIN_TEXT_DIVISOR);
-    if (r < 0) {
-        refuse_pin_change(order, r);
-        return;
-    }
-    order->scan.done = on_pinned;
-    pin_list_apply(&warmer->pins, warmer->worker->lane, &order->scan);
-}
-
 static void on_evicted(CacheScan *scan)
 {
     Order *order = CONTAINER_OF(scan, Order, scan);
     _cleanup_free_ char *wider = pin_list_find_wider(&order->warmer->pins, order->prefix);
 
-    free(TAKE_PTR(order->prefix));
     if (order->warmer->is_draining)
         refuse(order, 503, "gcscache is stopping, and may not have evicted it all.");
     else
@@ -300,9 +288,66 @@ static void on_unpinned(CacheScan *scan)
     evict_once_quiet(&CONTAINER_OF(scan, Order, scan)->timer);
 }
 
+static Order *first_pin_change(const Warmer *warmer)
+{
+    Task *task = STAILQ_FIRST(&warmer->pin_changes);
+
+    return task ? CONTAINER_OF(task, Order, task) : NULL;
+}
+
+static void change_pins(Warmer *warmer);
+
+static void on_pins_saved(PinList *pins, int error)
+{
+    Warmer *warmer = CONTAINER_OF(pins, Warmer, pins);
+    Order *order = first_pin_change(warmer);
+
+    task_list_pop(&warmer->pin_changes);
+    order->scan.done = order->kind == ORDER_PIN ? on_pinned : on_unpinned;
+    if (error < 0)
+        refuse_pin_change(order, error);
+    else
+        pin_list_apply(pins, warmer->worker->lane, &order->scan);
+    change_pins(warmer);
+    warmer->work--;
+}
+
+/* Carries out the orders that are waiting, until one has to save the pins. */
+static void change_pins(Warmer *warmer)
+{
+    uint64_t size_max = warmer->worker->service->buffers.limit / PIN_TEXT_DIVISOR;
+
+    for (Order *order; (order = first_pin_change(warmer));) {
+        _cleanup_(buffer_clear) Buffer lines = {0};
+        int r = 0;
+
+        if (order->kind == ORDER_PIN)
+            r = pin_list_with(&warmer->pins, &order->body, size_max, &lines);
+        else
+            order->pins_removed = pin_list_without(&warmer->pins, order->prefix, &lines);
+        if (order->kind == ORDER_PIN ? r == 0 : order->pins_removed > 0) {
+            warmer->work++;
+            pin_list_save(&warmer->pins, &lines, warmer->worker->loop, on_pins_saved);
+            return;
+        }
+
+        task_list_pop(&warmer->pin_changes);
+        if (r < 0)
+            refuse_pin_change(order, r);
+        else
+            evict_once_quiet(&order->timer);
+    }
+}
+
+static void queue_pin_change(Order *order)
+{
+    STAILQ_INSERT_TAIL(&order->warmer->pin_changes, &order->task, link);
+    if (first_pin_change(order->warmer) == order)
+        change_pins(order->warmer);
+}
+
 static void evict(Order *order)
 {
-    Warmer *warmer = order->warmer;
     _cleanup_(source_clear) WarmSource source = {0};
     size_t position = 0;
 
@@ -311,19 +356,8 @@ static void evict(Order *order)
         refuse(order, 400, "An eviction takes one prefix.");
         return;
     }
-
-    int r = pin_list_remove(&warmer->pins, source.text);
-    if (r < 0) {
-        refuse_pin_change(order, r);
-        return;
-    }
-    order->pins_removed = (uint64_t)r;
     order->prefix = TAKE_PTR(source.text);
-    order->scan.done = on_unpinned;
-    if (r > 0)
-        pin_list_apply(&warmer->pins, warmer->worker->lane, &order->scan);
-    else
-        evict_once_quiet(&order->timer);
+    queue_pin_change(order);
 }
 
 static json_t *describe_all(const Warmer *warmer)
@@ -379,7 +413,7 @@ static void check_and_carry_out(Task *task)
     order->body = order->checked;
     order->checked = (Buffer){0};
     if (order->kind == ORDER_PIN)
-        pin(order);
+        queue_pin_change(order);
     else if (order->kind == ORDER_EVICT)
         evict(order);
     else
@@ -425,6 +459,7 @@ Warmer *warmer_new(Worker *worker)
     Warmer *warmer = xnew(Warmer);
 
     warmer->worker = worker;
+    STAILQ_INIT(&warmer->pin_changes);
     warmer->preloader = preloader_new(worker->lane, schedule_pump, warmer);
     warmer->refill_pause = FIRST_REFILL_PAUSE;
     pin_list_load(&warmer->pins, worker->service->settings->state_dir);

@@ -7,6 +7,7 @@ import pytest
 
 from tests.origin import VM_IDENTITY, Status
 from tests.support import HIT, KIB, MIB, MISS, put_unnumbered, read_onto_disk, wait_until
+from tests.support.faulty_disk import HANG, WRITES, FaultyDisk
 from tests.support.warming import assert_on_disk, data_paths, wait_for_warms, warm
 from tests.support.wire import send_batch
 
@@ -158,6 +159,30 @@ def test_pin_that_cannot_be_saved_is_refused(gcs, make_cache, tmp_path):
 
     assert "state-dir" in warm(cache, "--pin", "gs://data/", status=1).stderr
     assert pins(cache) == []
+
+
+@pytest.mark.concurrent
+@pytest.mark.parametrize(
+    ("command", "expected"), [(("warm", "--pin", "gs://data/b"), "abc"), (("evict", "gs://data/a"), "c")]
+)
+def test_state_dir_that_hangs_holds_up_only_changes_of_the_pins(gcs, make_cache, background, command, expected):
+    cache = make_cache(workers=1, start=False)
+    disk = FaultyDisk(cache)
+    cache.start()
+    versions = [gcs.put(f"data/{name}", b"x") for name in "abcd"]
+    warm(cache, "--pin", "gs://data/a")
+
+    with disk.suffering(HANG, WRITES, under=cache.settings["state_dir"]):
+        first = background(cache.command, *command)
+        wait_until(lambda: disk.struck, "the pins are being saved")
+        second = background(warm, cache, "--pin", "gs://data/c")
+        assert cache.verify(versions[1]) == MISS
+        warm(cache, "gs://data/d")
+        assert pins(cache) == ["gs://data/a"]
+
+    assert first.result().returncode == second.result().returncode == 0
+    cache.restart()
+    assert pins(cache) == [f"gs://data/{name}" for name in expected]
 
 
 def test_damaged_line_of_the_pin_file_costs_only_that_pin(gcs, make_cache, tmp_path):
