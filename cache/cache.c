@@ -80,7 +80,7 @@ int lane_new(Cache *cache, size_t number, Loop *loop, Origin *origin, Lane **ret
 {
     IoQueue *io;
 
-    int r = io_queue_new(loop, cache->io_engine, &io);
+    int r = io_queue_new(loop, cache->io_engine, cache->disk_timeout, &io);
     if (r < 0)
         return r;
 

@@ -497,6 +497,17 @@ const TrustRecord *disks_earlier_trust(const Disks *disks)
     return disks->has_earlier_trust ? &disks->earlier_trust : NULL;
 }
 
+uint64_t disks_writable_capacity(const Disks *disks)
+{
+    uint64_t working = 0, all = 0;
+
+    for (size_t i = 0; i < disks->count && store_has_index(disks->store); i++) {
+        all += disks->disks[i].used_capacity;
+        working += store_is_broken(disks->store, i) ? 0 : disks->disks[i].used_capacity;
+    }
+    return working > 0 ? working : all;
+}
+
 DiskStatus disks_status(const Disks *disks, size_t number)
 {
     const Disk *disk = &disks->disks[number];

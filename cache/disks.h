@@ -26,3 +26,7 @@ Index *disks_index(const Disks *disks); /* NULL if the first directory cannot be
 const TrustRecord *disks_earlier_trust(const Disks *disks);
 
 DiskStatus disks_status(const Disks *disks, size_t number);
+
+/* The bytes that the disks in service hold, leaving out the broken ones. If all are broken, all count: only new writes
+ * can show that one has recovered. 0 without an index. */
+uint64_t disks_writable_capacity(const Disks *disks);

@@ -11,22 +11,19 @@ typedef struct Load {
     Block *block;
     Location location;
     bool holds_share;
-    bool is_overdue;
     uint8_t *scratch; /* For a block that is not aligned, on disk or in RAM. */
     uint32_t lead;    /* What the read holds before the block. */
-    Timer deadline;
     IoOperation operation;
     uint8_t room[]; /* For the scratch: an aligned allocation costs several plain ones. */
 } Load;
 
-/* The kernel keeps the buffer, so the block cannot be filled in another way: its readers take a new one. */
-static void on_deadline(Timer *timer)
+/* Fails the block, so that its readers take a new one. This one cannot be refilled: the kernel still has its buffer. */
+static void on_overdue(IoOperation *operation)
 {
-    Load *load = CONTAINER_OF(timer, Load, deadline);
+    Load *load = CONTAINER_OF(operation, Load, operation);
     Cache *cache = load->lane->cache;
 
-    load->is_overdue = true;
-    store_note_overdue(cache->store, load->location.segment, true);
+    store_note_overdue(cache->store, load->location.segment, DISK_READ, true);
     store_note_read(cache->store, load->location.segment, -ETIMEDOUT);
     block_finish(cache->pool, load->block, -EIO);
 }
@@ -91,9 +88,8 @@ static void on_read(IoOperation *operation, int result)
     Load *load = CONTAINER_OF(operation, Load, operation);
     Lane *lane = load->lane;
 
-    timer_stop(lane->loop, &load->deadline);
-    if (load->is_overdue)
-        store_note_overdue(lane->cache->store, load->location.segment, false);
+    if (operation->is_overdue)
+        store_note_overdue(lane->cache->store, load->location.segment, DISK_READ, false);
     else
         conclude(load, result);
 
@@ -121,8 +117,8 @@ void load_start(Lane *lane, Version *version, Block *block, const Location *loca
                                     .buffer = load->scratch ? load->scratch : block->data,
                                     .length = length,
                                     .offset = extent.file_offset - load->lead,
-                                    .done = on_read};
+                                    .done = on_read,
+                                    .overdue = on_overdue};
     lane->operations++;
-    timer_start(lane->loop, &load->deadline, lane->cache->disk_timeout, on_deadline);
     io_submit(lane->io, &load->operation);
 }

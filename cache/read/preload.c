@@ -32,7 +32,8 @@ struct Preloader {
     bool is_yielding;
     bool is_backlogged; /* An object has blocks that the window has not reached. */
     uint64_t salt;
-    nsec_t stored_at; /* Or when it last began work. */
+    nsec_t polled_at;
+    nsec_t waited; /* Since a block was last stored, or work began. Pauses of the process are left out. */
     Timer poll;
 };
 
@@ -74,6 +75,13 @@ static size_t most_lookups(const Preloader *preloader)
     size_t affordable = pool_share_limit(preloader->lane->cache->pool, SHARE_READ_AHEAD) * LOOKUPS_PER_SHARED_BLOCK;
 
     return CLAMP(affordable, YIELD_DIVISOR, MOST_LOOKUPS) / (preloader->is_yielding ? YIELD_DIVISOR : 1);
+}
+
+uint64_t preloader_capacity(const Preloader *preloader)
+{
+    const Cache *cache = preloader->lane->cache;
+
+    return cache->index ? disks_writable_capacity(cache->disks) : 0;
 }
 
 bool preloader_has_room(const Preloader *preloader)
@@ -240,7 +248,7 @@ static void count_stored(Preload *preload, SegmentId segment)
     preload->asked = MAX(preload->asked, preload->stored);
     preload->failures = 0;
     preload->rewritten_at = 0;
-    preload->owner->stored_at = clock_now();
+    preload->owner->waited = 0;
 }
 
 /* A disk that is only busy refuses writes for a while, as a broken one does for good. */
@@ -250,7 +258,7 @@ static int write_again(Preload *preload, Block *block)
 
     if (preload->rewritten_at + REWRITE_PAUSE > now)
         return 0;
-    if (preload->rewritten_at != 0 && preload->owner->stored_at + DISK_PATIENCE < now)
+    if (preload->rewritten_at != 0 && preload->owner->waited > DISK_PATIENCE)
         return -EIO;
     preload->rewritten_at = now;
     spill_block(preload->owner->lane->spill, preload->version, block);
@@ -328,7 +336,10 @@ static void look_for_clients(Preloader *preloader)
 static void on_poll(Timer *timer)
 {
     Preloader *preloader = CONTAINER_OF(timer, Preloader, poll);
+    nsec_t now = clock_now();
 
+    preloader->waited += MIN(now - preloader->polled_at, SECOND);
+    preloader->polled_at = now;
     look_for_clients(preloader);
     preloader->is_backlogged = false;
     for (Preload *preload = TAILQ_FIRST(&preloader->preloads), *next; preload; preload = next) {
@@ -350,7 +361,8 @@ void preload_start(Preloader *preloader, Preload *preload)
 
     if (preloader->count == 0) {
         look_for_clients(preloader);
-        preloader->stored_at = clock_now();
+        preloader->polled_at = clock_now();
+        preloader->waited = 0;
     }
     preload->owner = preloader;
     TAILQ_INSERT_TAIL(&preloader->preloads, preload, link);

@@ -48,6 +48,9 @@ typedef struct Preload {
 Preloader *preloader_new(Lane *lane, void (*may_have_room)(void *context), void *context);
 void preloader_free(Preloader *preloader); /* Must be idle. */
 
+/* The bytes that the disks can hold. A disk that is only slow for the moment counts. 0 if nothing can be stored. */
+uint64_t preloader_capacity(const Preloader *preloader);
+
 bool preloader_has_room(const Preloader *preloader);
 
 /* Objects get the window in the order in which they are started. No callback runs inside this call. */

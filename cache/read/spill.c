@@ -30,7 +30,6 @@ typedef struct Write {
     ItemList items;
     Extent extent;
     IoOperation operation;
-    Timer deadline;
 } Write;
 
 struct Spill {
@@ -114,12 +113,12 @@ static void finish_write(Write *write, bool is_written)
 }
 
 /* The write keeps its memory, but makes way for those to other disks. */
-static void on_deadline(Timer *timer)
+static void on_overdue(IoOperation *operation)
 {
-    Write *write = CONTAINER_OF(timer, Write, deadline);
+    Write *write = CONTAINER_OF(operation, Write, operation);
 
     metric_count(disk_errors_total);
-    store_note_overdue(write->spill->lane->cache->store, write->extent.segment, true);
+    store_note_overdue(write->spill->lane->cache->store, write->extent.segment, DISK_WRITE, true);
     write->spill->writes_in_flight--;
     pump(write->spill);
 }
@@ -130,11 +129,10 @@ static void on_written(IoOperation *operation, int result)
     Spill *spill = write->spill;
     int error = result < 0 ? result : (uint32_t)result < operation->length ? -ENOSPC : 0;
 
-    if (timer_is_running(&write->deadline))
-        spill->writes_in_flight--;
+    if (operation->is_overdue)
+        store_note_overdue(spill->lane->cache->store, write->extent.segment, DISK_WRITE, false);
     else
-        store_note_overdue(spill->lane->cache->store, write->extent.segment, false);
-    timer_stop(spill->lane->loop, &write->deadline);
+        spill->writes_in_flight--;
     store_end_write(spill->lane->cache->store, write->extent.segment, error);
     if (error == 0)
         metric_add(disk_written_bytes_total, result);
@@ -159,9 +157,9 @@ static void submit(Write *write)
                                      .buffer = write->memory->data,
                                      .length = length,
                                      .offset = write->extent.file_offset,
-                                     .done = on_written};
+                                     .done = on_written,
+                                     .overdue = on_overdue};
     spill->writes_in_flight++;
-    timer_start(spill->lane->loop, &write->deadline, spill->lane->cache->disk_timeout, on_deadline);
     io_submit(spill->lane->io, &write->operation);
 }
 

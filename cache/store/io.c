@@ -10,6 +10,7 @@
  * cache by then, the disk gets new work meanwhile, and a hit from RAM never waits for much. */
 #define READ_BYTES_PER_TURN (256 * KIB)
 
+#define TICKS_PER_TIMEOUT 8
 #define RING_DEPTH 256
 #define THREAD_COUNT 12
 #define MOST_FILES 32
@@ -33,6 +34,11 @@ struct IoQueue {
     size_t writes_in_flight;
     Task dispatch;
     bool dispatch_is_posted;
+
+    TAILQ_HEAD(, IoOperation) timely; /* Those that are neither done nor overdue, oldest first. */
+    Timer ticker;
+    nsec_t tick_length;
+    uint64_t ticks;
 
     bool has_ring;
     struct io_uring ring;
@@ -143,12 +149,30 @@ static void complete(Task *task)
     IoQueue *queue = operation->queue;
 
     queue->in_flight--;
+    if (!operation->is_overdue)
+        TAILQ_REMOVE(&queue->timely, operation, timely_link);
     if (operation->is_write) {
         queue->writes_in_flight--;
         line_for(queue, operation->fd)->in_flight--;
     }
     post_dispatch(queue);
     operation->done(operation, operation->result);
+}
+
+/* Finds the operations that are overdue. A tick counts once however late it comes, which leaves pauses out. */
+static void tick(Timer *timer)
+{
+    IoQueue *queue = CONTAINER_OF(timer, IoQueue, ticker);
+
+    queue->ticks++;
+    for (IoOperation *oldest; (oldest = TAILQ_FIRST(&queue->timely)) && oldest->due_tick < queue->ticks;) {
+        TAILQ_REMOVE(&queue->timely, oldest, timely_link);
+        oldest->is_overdue = true;
+        if (oldest->overdue)
+            oldest->overdue(oldest);
+    }
+    if (!TAILQ_EMPTY(&queue->timely))
+        timer_start(queue->loop, timer, queue->tick_length, tick);
 }
 
 static void reap(Watch *watch, uint32_t events)
@@ -214,11 +238,13 @@ bool io_has_used_uring(void)
     return has_used_ring;
 }
 
-int io_queue_new(Loop *loop, IoEngine engine, IoQueue **ret)
+int io_queue_new(Loop *loop, IoEngine engine, nsec_t timeout, IoQueue **ret)
 {
     _cleanup_free_ IoQueue *queue = xnew(IoQueue);
 
     queue->loop = loop;
+    queue->tick_length = timeout / TICKS_PER_TIMEOUT;
+    TAILQ_INIT(&queue->timely);
     STAILQ_INIT(&queue->reads);
     STAILQ_INIT(&queue->for_threads);
 
@@ -243,6 +269,7 @@ void io_queue_free(IoQueue *queue)
         return;
 
     assert(queue->in_flight == 0 && queue->waiting_count == 0);
+    timer_stop(queue->loop, &queue->ticker);
     if (queue->has_ring) {
         timer_stop(queue->loop, &queue->resubmit);
         loop_unwatch(queue->loop, &queue->completions);
@@ -265,6 +292,11 @@ void io_submit(IoQueue *queue, IoOperation *operation)
 
     queue->waiting_count++;
     operation->queue = queue;
+    operation->is_overdue = false;
+    operation->due_tick = queue->ticks + TICKS_PER_TIMEOUT;
     STAILQ_INSERT_TAIL(list, &operation->task, link);
+    TAILQ_INSERT_TAIL(&queue->timely, operation, timely_link);
+    if (!timer_is_running(&queue->ticker))
+        timer_start(queue->loop, &queue->ticker, queue->tick_length, tick);
     post_dispatch(queue);
 }

@@ -1,5 +1,8 @@
 /* Disk reads and writes for one event loop, through io_uring or else on threads. Reads go before writes,
- * and the writes to one file do not wait for those to another. The only user of liburing. */
+ * and the writes to one file do not wait for those to another. The only user of liburing.
+ *
+ * An operation is overdue once it has taken longer than the timeout. Only time in which the loop runs is counted, so
+ * that a stopped process or a paused VM does not blame its disks when it goes on. */
 #pragma once
 #include "base/loop.h"
 
@@ -19,14 +22,18 @@ typedef struct IoOperation {
     uint32_t length;
     uint64_t offset;
     void (*done)(struct IoOperation *operation, int result); /* Bytes moved, or a negative errno. */
+    void (*overdue)(struct IoOperation *operation);          /* At most once, before done(). May be NULL. */
+    bool is_overdue;                                         /* Set by the queue. */
 
     /* The queue's own. */
     IoQueue *queue;
     int result;
     Task task;
+    uint64_t due_tick;
+    TAILQ_ENTRY(IoOperation) timely_link;
 } IoOperation;
 
-int io_queue_new(Loop *loop, IoEngine engine, IoQueue **ret);
+int io_queue_new(Loop *loop, IoEngine engine, nsec_t timeout, IoQueue **ret);
 void io_queue_free(IoQueue *queue); /* Must be idle. Accepts NULL. */
 void io_submit(IoQueue *queue, IoOperation *operation);
 

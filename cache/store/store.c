@@ -10,6 +10,8 @@
 #define FAILURES_TO_DEGRADE 3
 #define DEGRADED_RETRY (250 * MILLISECOND)
 #define READ_PARDON (5 * SECOND)
+#define OVERDUE_READS_TO_DEGRADE 2
+#define HANG_TO_BREAK (30 * SECOND)
 #define FEWEST_SLOTS 3
 
 /* An upload that is still unread after the cache has turned over this many times is no longer spared. */
@@ -28,6 +30,7 @@ typedef struct Slot {
 typedef struct Health {
     _Atomic unsigned failures_in_a_row;
     _Atomic nsec_t retry_at;
+    _Atomic unsigned overdue_count;
 } Health;
 
 typedef struct Disk {
@@ -43,7 +46,7 @@ typedef struct Disk {
 
     Health reading;
     Health writing;
-    _Atomic unsigned overdue_count;
+    _Atomic nsec_t overdue_at; /* When an operation last became overdue. */
     _Atomic bool has_lost_index;
     _Atomic bool is_degraded;
 } Disk;
@@ -294,9 +297,19 @@ static bool is_worth_trying(const Health *health)
     return !is_failing(health) || clock_now() >= health->retry_at;
 }
 
+static bool has_hung_reads(const Disk *disk)
+{
+    return disk->reading.overdue_count >= OVERDUE_READS_TO_DEGRADE;
+}
+
+static bool is_hung(const Disk *disk)
+{
+    return has_hung_reads(disk) || disk->writing.overdue_count > 0;
+}
+
 static bool should_be_degraded(const Disk *disk)
 {
-    return is_failing(&disk->reading) || is_failing(&disk->writing) || disk->overdue_count > 0 || disk->has_lost_index;
+    return is_failing(&disk->reading) || is_failing(&disk->writing) || is_hung(disk) || disk->has_lost_index;
 }
 
 /* Looks again after each report, since another thread may have changed the facts meanwhile. */
@@ -308,7 +321,7 @@ static void report_health(Disk *disk)
         metric_add(disks_degraded, is_degraded ? 1 : -1);
         if (is_degraded)
             log_warning_limited("cache disk %s is degraded%s: GCS serves its share", disk->directory->path,
-                                disk->overdue_count > 0 ? ", since it is slower than disk-timeout" : "");
+                                is_hung(disk) ? ", since it is slower than disk-timeout" : "");
         else
             log_every(10 * SECOND, LOG_INFO, "cache disk %s is back in service", disk->directory->path);
     }
@@ -426,7 +439,7 @@ static Disk *choose_disk(Store *store, uint32_t passed_over)
         size_t number = (store->next_disk + step) % store->disk_count;
         Disk *disk = &store->disks[number];
 
-        if (!(passed_over & 1U << number) && disk->usable_slots > 0 && disk->overdue_count == 0 &&
+        if (!(passed_over & 1U << number) && disk->usable_slots > 0 && !is_hung(disk) &&
             is_worth_trying(&disk->writing) && (!best || disk->writes_in_flight < best->writes_in_flight))
             best = disk;
     }
@@ -528,7 +541,7 @@ bool store_is_live(const Store *store, SegmentId segment)
 bool store_is_readable(const Store *store, SegmentId segment)
 {
     const Disk *disk = disk_of(store, segment);
-    return store_is_live(store, segment) && disk->overdue_count == 0 && is_worth_trying(&disk->reading);
+    return store_is_live(store, segment) && !has_hung_reads(disk) && is_worth_trying(&disk->reading);
 }
 
 Extent store_locate(const Store *store, SegmentId segment, uint32_t offset)
@@ -543,14 +556,16 @@ void store_note_read(Store *store, SegmentId segment, int error)
     note_outcome(disk, &disk->reading, error);
 }
 
-void store_note_overdue(Store *store, SegmentId segment, bool is_overdue)
+void store_note_overdue(Store *store, SegmentId segment, DiskAccess access, bool is_overdue)
 {
     Disk *disk = disk_of(store, segment);
+    Health *health = access == DISK_READ ? &disk->reading : &disk->writing;
 
-    if (is_overdue)
-        disk->overdue_count++;
-    else
-        disk->overdue_count--;
+    if (is_overdue) {
+        disk->overdue_at = clock_now();
+        health->overdue_count++;
+    } else
+        health->overdue_count--;
     report_health(disk);
 }
 
@@ -563,6 +578,18 @@ void store_note_index(Store *store, bool is_lost)
 bool store_is_degraded(const Store *store, size_t disk_number)
 {
     return store->disks[disk_number].slot_count == 0 || store->disks[disk_number].is_degraded;
+}
+
+bool store_is_broken(const Store *store, size_t disk_number)
+{
+    const Disk *disk = &store->disks[disk_number];
+
+    return is_failing(&disk->writing) || (is_hung(disk) && clock_now() > disk->overdue_at + HANG_TO_BREAK);
+}
+
+bool store_has_index(const Store *store)
+{
+    return !store->disks[0].has_lost_index;
 }
 
 static void end_unread(Store *store, SegmentId segment)

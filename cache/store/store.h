@@ -33,6 +33,11 @@ typedef struct SegmentRecord {
     uint64_t standing;
 } SegmentRecord;
 
+typedef enum DiskAccess {
+    DISK_READ,
+    DISK_WRITE,
+} DiskAccess;
+
 typedef struct StoreDisk {
     Directory *directory;
     uint32_t slot_count; /* 0 leaves the disk as it is. */
@@ -87,12 +92,17 @@ bool store_is_readable(const Store *store, SegmentId segment);
 Extent store_locate(const Store *store, SegmentId segment, uint32_t offset);
 void store_note_read(Store *store, SegmentId segment, int error);
 
-/* A disk takes no work while a read or write of it is past its deadline, so that a hung one cannot soak up the pool. */
-void store_note_overdue(Store *store, SegmentId segment, bool is_overdue);
+/* Tells of an operation that has become overdue, and again when it ends. A disk takes no writes while one of them is
+ * overdue, and no work at all while two reads are, so that a hung one cannot soak up the pool. */
+void store_note_overdue(Store *store, SegmentId segment, DiskAccess access, bool is_overdue);
 
 /* The first disk counts as degraded while it has no index. */
 void store_note_index(Store *store, bool is_lost);
 bool store_is_degraded(const Store *store, size_t disk_number);
+
+/* Whether the disk is worse than slow for the moment: its writes fail, or it has hung for half a minute. */
+bool store_is_broken(const Store *store, size_t disk_number);
+bool store_has_index(const Store *store);
 
 /* Tells eviction that a client used a block, which lies in that segment or was missed: SEGMENT_NONE. */
 void store_note_visit(Store *store, uint64_t block_hash, uint32_t block_size, SegmentId segment);

@@ -236,16 +236,13 @@ static void on_counter_listed(Walk *walk)
     options->changed(options->context);
 }
 
-static uint64_t find_capacity(const Service *service)
+/* A disk that recovers adds to the job's room. One that fails takes none away, so that the job reports failures
+ * instead of a cache that is too small. */
+static void update_capacity(Job *job)
 {
-    uint64_t capacity = 0;
+    uint64_t capacity = preloader_capacity(job->options.preloader) / 100 * USABLE_PERCENT;
 
-    for (size_t i = 0; i < service->settings->cache_dir.count; i++) {
-        DiskStatus disk = cache_disk_status(service->cache, i);
-
-        capacity += disk.is_degraded ? 0 : disk.capacity;
-    }
-    return capacity / 100 * USABLE_PERCENT;
+    job->capacity = MAX(job->capacity, capacity);
 }
 
 Job *job_new(const JobOptions *options, Buffer *lines)
@@ -272,7 +269,7 @@ Job *job_new(const JobOptions *options, Buffer *lines)
     TAILQ_INIT(&job->waiting);
     TAILQ_INIT(&job->started);
     job->failures = json_array();
-    job->capacity = find_capacity(options->worker->service);
+    update_capacity(job);
     if (job->capacity == 0) {
         note_failure(job, job->first_source, describe_error(-EIO), true);
         job->has_given_up = true;
@@ -319,6 +316,8 @@ bool job_advance(Job *job)
     keep_walking(job);
     if (!is_feeding(job) || job->waiting_count == 0 || !preloader_has_room(job->options.preloader))
         return false;
+
+    update_capacity(job);
 
     Item *item = TAILQ_FIRST(&job->waiting);
     uint64_t size = (item->is_named ? usual_named_size(job) : item->preload.size) + INDEX_BYTES_PER_OBJECT;

@@ -3,6 +3,7 @@
 import errno
 import itertools
 import signal
+import time
 
 import pytest
 
@@ -126,6 +127,43 @@ def test_hung_reads_become_misses(gcs, make_faulty):
         assert cache.metric("served_disk_bytes_total") == 0
 
     read_until_healthy(gcs, cache)
+
+
+def test_pause_of_the_process_is_not_blamed_on_the_disk(gcs, make_faulty, background):
+    cache, disk = make_faulty(memory="256M")
+    versions, cold = put_unnumbered(gcs, 32, 2 * MIB), gcs.put_synthetic("data/cold", MIB)
+    read_onto_disk(cache, versions)
+    cache.restart(disk_timeout="2s")
+    gcs.log.clear()
+
+    with disk.suffering(HANG, READS | WRITES, under=cache.cache_dirs[0] / "segments"):
+        cache.verify(cold)
+        wait_until(lambda: disk.struck, "a write is under way")
+        reads = [background(cache.verify, version) for version in versions]
+        wait_until(lambda: disk.struck >= 4, "reads are under way")
+        cache.send_signal(signal.SIGSTOP)
+        time.sleep(3)  # the pause itself, which must outlast disk-timeout
+    cache.send_signal(signal.SIGCONT)
+
+    assert {read.result() for read in reads} <= {STALE, HIT}
+    cache.wait_for_disk()
+    assert (gcs.data_bytes_sent(), cache.metric("disk_errors_total")) == (cold.size, 0)
+
+
+@pytest.mark.parametrize("kind", [READS, WRITES], ids=["read", "write"])
+def test_one_late_operation_does_not_turn_other_reads_into_misses(gcs, make_faulty, kind):
+    cache, disk = make_faulty()
+    late, *others = put_unnumbered(gcs, 6, MIB)
+    read_onto_disk(cache, [late, *others] if kind == READS else others)
+    cache.restart(disk_timeout="1s")
+    gcs.log.clear()
+
+    with disk.suffering(HANG, kind, under=cache.cache_dirs[0] / "segments", period=0):
+        cache.verify(late)
+        cache.wait_for_metric("disk_errors_total")
+        read_all(cache, others)
+
+    assert gcs.data_bytes_sent() == late.size
 
 
 @pytest.mark.concurrent

@@ -162,6 +162,40 @@ def test_warm_waits_for_a_disk_that_hangs_for_a_while(gcs, make_cache, backgroun
     assert_on_disk(gcs, cache, versions)
 
 
+@pytest.mark.concurrent
+@pytest.mark.parametrize("disks", ["a", "ab"], ids=["one disk", "two disks"])
+def test_warm_that_starts_during_a_slow_write_warms_all(gcs, make_cache, tmp_path, disks):
+    directories = [tmp_path / name for name in disks]
+    cache = make_cache(cache_dir=directories, cache_size="64M", disk_timeout="200ms", start=False)
+    disk = FaultyDisk(cache)
+    cache.start()
+    versions = put_unnumbered(gcs, 40, MIB, "data/set/")
+
+    with disk.suffering(HANG, WRITES, under=tmp_path / "a/segments", period=0):
+        cache.verify(gcs.put_synthetic("data/other", MIB))
+        cache.wait_for_metric("disks_degraded")
+        assert "warning" not in warm(cache, "--detach", "gs://data/set/").stderr
+
+    (job,) = wait_for_warms(cache)
+    assert (job["state"], job["cached_objects"]) == ("done", 40)
+    cache.settings["disk_timeout"] = "60s"
+    assert_on_disk(gcs, cache, versions)
+
+
+def test_warm_tries_a_disk_whose_last_writes_failed(gcs, make_cache):
+    cache = make_cache(start=False)
+    disk = FaultyDisk(cache)
+    cache.start()
+    versions = put_unnumbered(gcs, 4, MIB)
+    with disk.suffering(errno.ENOSPC, WRITES, under=cache.cache_dirs[0] / "segments"):
+        read_onto_disk(cache, versions)
+    assert cache.metric("disks_degraded") == 1
+
+    warm(cache, "gs://data/")
+
+    assert_on_disk(gcs, cache, versions)
+
+
 @pytest.mark.slow
 def test_disk_that_stays_broken_fails_the_warm(gcs, make_cache):
     cache = make_cache(start=False)

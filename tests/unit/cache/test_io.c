@@ -5,6 +5,7 @@
 #include "cache/store/io.h"
 #include "tests/unit/scratch.h"
 
+#define TIMEOUT (80 * MILLISECOND)
 #define PIECE_COUNT 700 /* More than either engine takes at once. */
 
 static IoEngine engine;
@@ -24,7 +25,7 @@ static void note_result(IoOperation *operation, int result)
 static void open_queue(void)
 {
     loop = loop_new();
-    int r = io_queue_new(loop, engine, &queue);
+    int r = io_queue_new(loop, engine, TIMEOUT, &queue);
     if (engine == IO_ENGINE_URING && (r == -EPERM || r == -ENOSYS)) {
         print_message("io_uring is not available here: %s\n", strerror(-r));
         loop_free(loop);
@@ -118,13 +119,37 @@ static void a_hung_file_holds_up_neither_reads_nor_other_files(void **state)
     close_queue();
 }
 
+static void time_in_which_the_loop_does_not_run_makes_nothing_overdue(void **state)
+{
+    static uint8_t sink[IO_ALIGNMENT];
+    int ends[2];
+
+    open_queue();
+    assert_int_equal(pipe(ends), 0);
+    submit(0, false, ends[0], sink, 0);
+    loop_run_once(loop, 0);
+    usleep(3 * TIMEOUT / 1000);
+    loop_run_once(loop, 0);
+    assert_false(operations[0].is_overdue);
+
+    while (!operations[0].is_overdue)
+        loop_run_once(loop, FOREVER);
+    close(ends[1]);
+    finish(1);
+    close(ends[0]);
+    close_queue();
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         scratch_test(what_is_written_is_read_back),
         scratch_test(errors_and_short_reads_are_reported),
     };
-    const struct CMUnitTest ring_tests[] = {scratch_test(a_hung_file_holds_up_neither_reads_nor_other_files)};
+    const struct CMUnitTest ring_tests[] = {
+        scratch_test(a_hung_file_holds_up_neither_reads_nor_other_files),
+        scratch_test(time_in_which_the_loop_does_not_run_makes_nothing_overdue),
+    };
 
     engine = IO_ENGINE_THREADS;
     int failures = cmocka_run_group_tests_name("threads", tests, NULL, NULL);

@@ -227,14 +227,16 @@ static void a_hung_disk_gets_no_work_while_the_other_does(void **state)
     open_store(2, SLOTS);
     SegmentId hung = write_segment(0), healthy = write_segment(0);
 
-    store_note_overdue(store, hung, true);
+    store_note_overdue(store, hung, DISK_READ, true);
+    assert_true(store_is_readable(store, hung));
+    store_note_overdue(store, hung, DISK_READ, true);
     assert_false(store_is_readable(store, hung));
     assert_true(store_is_readable(store, healthy));
     for (size_t i = 0; i < 4; i++)
         assert_int_equal(disk_of(write_segment(0)), disk_of(healthy));
     assert_int_equal(metric_read(METRIC_disks_degraded), 1);
 
-    store_note_overdue(store, hung, false);
+    store_note_overdue(store, hung, DISK_READ, false);
     assert_true(store_is_readable(store, hung));
     assert_int_equal(metric_read(METRIC_disks_degraded), 0);
 }
@@ -253,8 +255,8 @@ static void *write_and_visit(void *context)
         _Atomic int *place = &writers[disk_of(extent.segment)][extent.file_offset / (256 * KIB)];
         collisions += ++*place != 1 || !store_is_live(store, extent.segment);
         store_note_visit(store, i, 256 * KIB, extent.segment);
-        store_note_overdue(store, extent.segment, true);
-        store_note_overdue(store, extent.segment, false);
+        store_note_overdue(store, extent.segment, DISK_WRITE, true);
+        store_note_overdue(store, extent.segment, DISK_WRITE, false);
         --*place;
         store_end_write(store, extent.segment, 0);
     }
