@@ -47,9 +47,10 @@ def list_all(cache, prefix):
 
 
 def cache_folders(gcs, cache, count):
-    """Warms that many objects in 16 folders."""
+    """Warms that many objects in 16 folders. They have checksums, without which a listing's resources are not kept."""
     folders = [f"{letter}/" for letter in "abcdefghijklmnop"]
-    versions = [version for folder in folders for version in put_unnumbered(gcs, count // 16, KIB, f"data/{folder}")]
+    paths = [f"data/{folder}{number}" for folder in folders for number in range(count // 16)]
+    versions = [gcs.put(path, bytes(KIB), metadata={"caption": "x" * 800}) for path in paths]
     assert cache.command("warm", "gs://data/", timeout=500).returncode == 0
     cache.wait_for_disk()
     return folders, versions
