@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "daemon/cli/escort.h"
 #include "daemon/cli/flags.h"
+#include "daemon/cli/installed.h"
 #include "daemon/cli/remote.h"
 #include "daemon/cli/variables.h"
 #include "daemon/settings/spelling.h"
@@ -95,15 +96,23 @@ static void describe_run(Buffer *out)
                             "  --serve           Start a daemon that lives as long as the job. The flags of\n"
                             "                    gcscache serve, such as --cache-dir, are passed on to it\n");
     buffer_append_text(out, common_help);
+    buffer_append_text(out, "\nThese fail under those variables, and need a change:\n"
+                            "  litdata's StreamingRawDataset, optimize and map\n"
+                            "                    Add --except google-cloud-storage\n"
+                            "  gcsfs with token=\"cloud\"\n"
+                            "                    Pass token=\"google_default\" instead\n");
 }
 
-static int apply(const Variables *changes)
+/* Sets up this process's environment for the job. */
+static int apply(const Variables *changes, const char *program)
 {
     for (const Variable *variable = changes->items; variable < changes->items + changes->count; variable++)
         if ((variable->value ? setenv(variable->name, variable->value, true) : unsetenv(variable->name)) < 0) {
             log_error("cannot set %s: %s", variable->name, strerror(errno));
             return EXIT_FAILURE;
         }
+    if (!isempty(getenv("STORAGE_EMULATOR_HOST")) && python_package_is_beside("litdata", program))
+        log_warning(LITDATA_FAILURE ". " LITDATA_REMEDY);
     return PROCEED;
 }
 
@@ -120,7 +129,7 @@ static int run_with_own_daemon(const Options *options)
         return job_execute(options->arguments.words.items);
     }
     variables_plan(escort.url, options->except, &changes);
-    status = apply(&changes);
+    status = apply(&changes, options->arguments.words.items[0]);
     return status == PROCEED ? escort_run(&escort, options->arguments.words.items) : status;
 }
 
@@ -154,7 +163,7 @@ static int run_job(char **arguments)
     if (status == PROCEED)
         status = plan(&options, true, &changes);
     if (status == PROCEED)
-        status = apply(&changes);
+        status = apply(&changes, options.arguments.words.items[0]);
 
     /* The job takes this process over, so its signals, terminal and exit status need no relaying. */
     return status == PROCEED ? job_execute(options.arguments.words.items) : status;

@@ -4,6 +4,13 @@
 
 #define VARIABLES_MAX 16
 
+/* Some uses of two clients fail under these variables, and no other variable mends them. */
+#define LITDATA_FAILURE \
+    "litdata's StreamingRawDataset, optimize and map find no credentials while STORAGE_EMULATOR_HOST is set"
+#define LITDATA_REMEDY "If the job uses them on gs:// paths, run it with --except google-cloud-storage."
+#define GCSFS_FAILURE "gcsfs raises ValueError for token=\"cloud\" unless it talks to Google's own host"
+#define GCSFS_REMEDY "If the job passes that, pass token=\"google_default\" instead, or no token."
+
 /* A set of client libraries. */
 typedef unsigned Libraries;
 #define LIBRARIES_ALL (~0U)

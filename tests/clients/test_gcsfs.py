@@ -81,6 +81,17 @@ def test_except_parts_gcsfs_from_the_client_whose_variable_it_shares(make_job, c
     assert only_gcsfs.python("storage").endpoint() == google
 
 
+def test_token_cloud_needs_the_remedy_that_run_names(client, gcs, gcscache):
+    gcs.put("data/labels", b"cat")
+
+    with pytest.raises(ClientError, match="ValueError"):
+        client.read_with_token("cloud", "data/labels")
+
+    assert 'token="google_default"' in gcscache.run("run", "--help").stdout
+    for token in ("google_default", "anon", ""):
+        assert client.read_with_token(token, "data/labels") == "cat"
+
+
 def test_signing_urls_while_the_variable_is_set(client, gcs):
     url = client.sign("data/report", json.dumps(gcs.tokens.service_account_key()))
 

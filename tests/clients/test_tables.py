@@ -2,13 +2,16 @@
 
 import io
 import json
+import re
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from tests.clients import story
+from tests.clients.driver import installed
 from tests.support import GIB, MIB
+from tests.support.program import ROOT
 
 ROWS = 200_000
 
@@ -52,6 +55,16 @@ def test_obstore(job, gcs):
 @pytest.mark.parametrize("library", ["pandas", "polars"])
 def test_data_frames(library, job, gcs, cache):
     parquet_round_trip(job.python_with_extras(library), gcs, cache)
+
+
+@pytest.mark.slow
+def test_duckdb_set_up_as_the_docs_say(job, gcs, cache):
+    [secret] = re.findall(r"^CREATE SECRET .*", (ROOT / "docs/clients.md").read_text(), re.MULTILINE)
+    client = job.python("duckdb", installed("duckdb/bin/python"))
+
+    client.execute(secret.replace("127.0.0.1:7427", cache.url.removeprefix("http://")))
+
+    parquet_round_trip(client, gcs, cache)
 
 
 @pytest.mark.slow

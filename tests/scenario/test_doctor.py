@@ -463,6 +463,38 @@ def test_other_libraries(cache, doctor, tools):
     assert by_env.has("note", "gcsfuse is installed", "--custom-endpoint")
 
 
+def test_uses_of_libraries_that_no_variable_mends(cache, doctor, tools):
+    install(tools, litdata="1", gcsfs="2026.12.0", duckdb="1")
+
+    found = doctor(cache, **job_variables(cache))
+    assert found.has("note", "StreamingRawDataset", "--except google-cloud-storage")
+    assert found.has("note", 'token="cloud"', 'token="google_default"')
+    assert found.has("note", "duckdb", "USE_SSL false", "'path'")
+
+    mended = doctor(cache, **job_variables(cache, "--except", "google-cloud-storage"))
+    assert "StreamingRawDataset" not in mended.text
+    assert not mended.has("warning", "litdata")
+    assert 'token="cloud"' not in doctor(cache, **job_variables(cache, "--except", "gcsfs")).text
+
+
+def test_run_warns_of_litdata_where_the_job_would_find_it(cache, tmp_path):
+    packages = tmp_path / "venv/lib/python3.12/site-packages"
+    (packages / "litdata").mkdir(parents=True)
+    (tmp_path / "venv/bin").mkdir()
+    (job := tmp_path / "venv/bin/torchrun").symlink_to("/bin/true")
+
+    def warns(*arguments, **variables):
+        result = cache.command("run", *arguments, environment=variables)
+        assert result.returncode == 0, result.stderr
+        return "--except google-cloud-storage" in result.stderr
+
+    assert warns(job)
+    assert warns("torchrun", PATH=f"/usr/bin:{job.parent}")
+    assert warns("/bin/true", PYTHONPATH=f"/absent:{packages}")
+    assert not warns("/bin/true")
+    assert not warns("--except", "google-cloud-storage", job)
+
+
 def test_libraries_that_are_really_installed(cache, doctor):
     found = doctor(cache, PATH=f"{Path(sys.executable).parent}:/usr/bin", STORAGE_EMULATOR_HOST=cache.url)
 

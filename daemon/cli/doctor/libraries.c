@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "daemon/cli/doctor/checks.h"
+#include "daemon/cli/installed.h"
 #include "daemon/cli/variables.h"
 
 typedef struct Client {
@@ -29,7 +30,8 @@ static const Client clients[] = {
     {"tensorflow", .remedy = through_gcsfuse},
     {"tensorflow-cpu", .remedy = through_gcsfuse},
     {"polars", .remedy = "Pass storage_options={\"google_base_url\": os.environ[\"GOOGLE_BASE_URL\"]}."},
-    {"duckdb", .remedy = "Set ENDPOINT in its GCS secret to the daemon."},
+    {"duckdb", .remedy = "Run: CREATE SECRET (TYPE gcs, ENDPOINT 'HOST:PORT', USE_SSL false, URL_STYLE 'path'); with "
+                         "the daemon's address, and no key."},
     {"gcloud", true, .variable = "CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE"},
     {"rclone", true, .variable = "RCLONE_GCS_ENDPOINT"},
     {"gsutil", true, .remedy = "Use `gcloud storage`, or pass -o GSUtil:use_gcloud_storage=True."},
@@ -68,19 +70,6 @@ static bool capture(const char *const *command, Buffer *output)
         buffer_append(output, piece, (size_t)size);
     close(ends[0]);
     return r == 0 && waitpid(child, &status, 0) == child && status == 0;
-}
-
-static bool is_on_path(const char *program)
-{
-    _cleanup_free_ char *directories = xstrdup(getenv("PATH") ?: "");
-
-    for (char *cursor = directories, *directory; (directory = strsep(&cursor, ":"));) {
-        _cleanup_free_ char *path = xasprintf("%s/%s", *directory ? directory : ".", program);
-
-        if (access(path, X_OK) == 0)
-            return true;
-    }
-    return false;
 }
 
 /* Empty if the plan leaves it alone. */
@@ -130,6 +119,10 @@ static bool check_client(Report *report, const Client *client, const char *versi
     if (client->remedy)
         report_add(report, SEVERITY_NOTE, client->remedy, "%s is installed, and no variable sends it to the cache",
                    client->name);
+    else if (streq(client->name, "litdata") && isempty(getenv("STORAGE_EMULATOR_HOST")) &&
+             is_as_planned(plan, "GOOGLE_BASE_URL"))
+        report_add(report, SEVERITY_NOTE, "For chunked datasets, leave out --except google-cloud-storage.",
+                   "only litdata's raw datasets are sure to use the cache, because STORAGE_EMULATOR_HOST is not set");
     else if (!isempty(endpoint) && !streq(endpoint, planned_value(plan, client->variable)))
         report_add(report, SEVERITY_NOTE, "Unless --except gcsfs was meant, unset it.",
                    "gcsfs bypasses the cache, because FSSPEC_GCS_ENDPOINT_URL is %s", endpoint);
@@ -143,6 +136,15 @@ static bool check_client(Report *report, const Client *client, const char *versi
     else
         return true;
     return false;
+}
+
+/* For a client that the environment sends to the daemon. */
+static void check_failing_uses(Report *report, const Client *client)
+{
+    if (streq(client->name, "gcsfs"))
+        report_add(report, SEVERITY_NOTE, GCSFS_REMEDY, GCSFS_FAILURE);
+    if (streq(client->name, "litdata"))
+        report_add(report, SEVERITY_NOTE, LITDATA_REMEDY, LITDATA_FAILURE);
 }
 
 /* The plan adds the daemon's host at the end. */
@@ -173,8 +175,12 @@ void check_libraries(Report *report, const char *url)
     for (const Client *client = clients; client < clients + ELEMENTSOF(clients); client++) {
         const char *version = strsep(&cursor, "\n") ?: "";
 
-        if ((client->is_tool ? is_on_path(client->name) : *version) && check_client(report, client, version, &plan))
+        if ((client->is_tool ? program_is_installed(client->name) : *version) &&
+            check_client(report, client, version, &plan)) {
             buffer_printf(&ready, "%s%s", ready.size > 0 ? ", " : "", client->name);
+            if (is_set_up(&plan))
+                check_failing_uses(report, client);
+        }
     }
 
     if (!is_set_up(&plan)) {

@@ -54,6 +54,10 @@ def read_texts(*paths):
     return [read_text(path) for path in paths]
 
 
+def read_with_token(token, path):
+    return gcsfs.GCSFileSystem(token=token or None).cat(path).decode()
+
+
 def read_in_small_steps(name, file):
     with fs.open(f"data/{name}") as reader, open(file, "wb") as saved:
         while piece := reader.read(64 * 1024):
