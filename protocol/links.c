@@ -30,73 +30,38 @@ const char *link_find_path(const char *link, size_t length)
     return path;
 }
 
-/* Returns the quote that closes a string, or NULL. */
-static const char *string_end(const char *text, const char *end)
+static bool is_link(JsonScanner *scanner, const char *key)
 {
-    for (const char *quote = text; (quote = memchr(quote, '"', (size_t)(end - quote))); quote++) {
-        const char *escapes = quote;
-
-        while (escapes > text && escapes[-1] == '\\')
-            escapes--;
-        if ((quote - escapes) % 2 == 0)
-            return quote;
-    }
-    return NULL;
+    return streq(key, "selfLink") || streq(key, "mediaLink");
 }
 
-static bool is_link_key(const char *key, size_t length)
+static void rewrite_link(JsonScanner *scanner, const char *key, Slice text, Buffer *out)
 {
-    return (length == strlen("selfLink") || length == strlen("mediaLink")) &&
-           span_is_one_of(key, length, "selfLink mediaLink");
+    const char *link = text.data, *path = link_find_path(link, text.size);
+    const char *base_url = path ? CONTAINER_OF(scanner, LinkRewriter, scanner)->base_url : "";
+
+    /* The base comes from the client's Host header, so it is escaped. */
+    for (const unsigned char *c = (const unsigned char *)base_url; *c; c++)
+        if (*c < ' ' || *c > '~' || *c == '"' || *c == '\\')
+            buffer_printf(out, "\\u%04x", *c);
+        else
+            buffer_append_char(out, (char)*c);
+    append_span(out, path ?: link, link + text.size);
+}
+
+LinkRewriter link_rewriter(const char *base_url)
+{
+    static const JsonVisitor visitor = {"items resource response acl defaultObjectAcl", is_link, rewrite_link, NULL};
+
+    return (LinkRewriter){.scanner.visitor = &visitor, .base_url = base_url};
 }
 
 void links_rewrite_json(const char *json, size_t size, const char *base_url, Buffer *out)
 {
-    _cleanup_(buffer_clear) Buffer base = {0};
-    const char *copied, *end, *key = "";
-    size_t key_length = 0;
-    size_t foreign_depth = 0; /* How deep inside a member that holds no resources, such as the user's metadata. */
-    bool is_value = false;
+    LinkRewriter rewriter = link_rewriter(base_url);
 
-    if (size == 0)
-        return;
-    copied = json;
-    end = json + size;
-
-    /* The base comes from the client's Host header. */
-    for (const unsigned char *c = (const unsigned char *)base_url; *c; c++)
-        if (*c < ' ' || *c > '~' || *c == '"' || *c == '\\')
-            buffer_printf(&base, "\\u%04x", *c);
-        else
-            buffer_append_char(&base, (char)*c);
-
-    for (const char *cursor = json; cursor < end; cursor++) {
-        if (*cursor == '"') {
-            const char *text = cursor + 1, *path;
-
-            if (!(cursor = string_end(text, end)))
-                break;
-            if (!is_value) {
-                key = text;
-                key_length = (size_t)(cursor - text);
-            } else if (foreign_depth == 0 && is_link_key(key, key_length) &&
-                       (path = link_find_path(text, (size_t)(cursor - text)))) {
-                append_span(out, copied, text);
-                buffer_append(out, base.data, base.size);
-                copied = path;
-            }
-        } else if (*cursor == ':' || *cursor == ',') {
-            is_value = *cursor == ':';
-        } else if (*cursor == '{' || *cursor == '[') {
-            if (foreign_depth > 0 ||
-                (is_value && !span_is_one_of(key, key_length, "items resource response acl defaultObjectAcl")))
-                foreign_depth++;
-            is_value = false;
-        } else if ((*cursor == '}' || *cursor == ']') && foreign_depth > 0) {
-            foreign_depth--;
-        }
-    }
-    append_span(out, copied, end);
+    json_scan(&rewriter.scanner, json, size, out);
+    json_scan_end(&rewriter.scanner, out);
 }
 
 /* Appends a message with new content, and moves its Content-Length by as much as the content's length moved. */

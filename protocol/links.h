@@ -3,7 +3,7 @@
  * A base_url is like "http://localhost:7427", with no final slash. Output is appended, and whatever cannot be
  * understood is copied as it is. */
 #pragma once
-#include "base/buffer.h"
+#include "protocol/json_scan.h"
 #include "protocol/request.h"
 
 /* Whether the reply to this request is the API's own JSON, or a batch of it, and so may hold links. False for
@@ -12,6 +12,14 @@ bool links_may_be_in_reply(const Request *request);
 
 /* Rewrites mediaLink and selfLink in a resource, a listing or a rewrite's reply, and changes no other byte. */
 void links_rewrite_json(const char *json, size_t size, const char *base_url, Buffer *out);
+
+/* The same in pieces, which go through json_scan(). */
+typedef struct LinkRewriter {
+    JsonScanner scanner;
+    const char *base_url; /* Borrowed. */
+} LinkRewriter;
+
+LinkRewriter link_rewriter(const char *base_url);
 
 /* The same in each part of a batch's reply, whose Content-Type is given. */
 void links_rewrite_batch_reply(const char *content_type, const char *body, size_t size, const char *base_url,

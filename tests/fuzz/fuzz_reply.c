@@ -2,6 +2,7 @@
 #include "protocol/json.h"
 #include "protocol/links.h"
 #include "protocol/listing.h"
+#include "protocol/mentions.h"
 #include "protocol/upload.h"
 #include "protocol/url.h"
 #include "tests/fuzz/fuzz.h"
@@ -47,6 +48,31 @@ static void count_item(void *count, const ListingItem *item)
     ++*(size_t *)count;
 }
 
+static void check_rewriting_by_the_byte(const Message *message, const Buffer *expected)
+{
+    _cleanup_(buffer_clear) Buffer out = {0};
+    LinkRewriter rewriter = link_rewriter(BASE_URL);
+
+    for (size_t i = 0; i < message->body_size; i++)
+        json_scan(&rewriter.scanner, message->body + i, 1, &out);
+    json_scan_end(&rewriter.scanner, &out);
+    assert(slice_equal((Slice){out.data, out.size}, (Slice){expected->data, expected->size}));
+}
+
+static void check_mention(void *context, const Mention *mention)
+{
+    assert(object_name_is_valid(strchr(mention->key, '/') + 1));
+}
+
+static void find_mentions(const Message *message, const char *target)
+{
+    _cleanup_(request_freep) Request *request = request_parse("GET", target, NULL, 0);
+    MentionScanner *scanner = mention_scanner_new(request, 200, &message->headers, check_mention, NULL);
+
+    mention_scan(scanner, message->body, message->body_size);
+    mention_scanner_free(scanner);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     _cleanup_(message_clear) Message message = message_read(data, size);
@@ -65,6 +91,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     free(page.next_page_token);
 
     links_rewrite_json(message.body, message.body_size, BASE_URL, &json);
+    check_rewriting_by_the_byte(&message, &json);
+    find_mentions(&message, "/storage/v1/b/data/o/name");
+    find_mentions(&message, "/data?encoding-type=url");
     links_rewrite_batch_reply(headers_get(&message.headers, "Content-Type"), message.body, message.body_size, BASE_URL,
                               &batch);
     free(links_rewrite_location(message.rest_of_line, "https://upstream/prefix/", BASE_URL, message.first_word));
