@@ -14,12 +14,20 @@ typedef struct ObjectInfo {
     bool may_grow; /* Not known to be finalized, in a bucket where objects grow within a generation. */
 } ObjectInfo;
 
+/* As much of an ObjectInfo as some reply has told. */
+typedef struct PartialInfo {
+    uint64_t generation, metageneration; /* 0 if not told. */
+    uint64_t size;
+    bool has_size;
+    bool is_vague; /* It told something more, which cannot be compared. */
+} PartialInfo;
+
 typedef enum CallKind {
     CALL_HEAD,     /* The blob describes the object to a reader of its bytes. */
     CALL_BYTES,    /* The same, and a range of the bytes follows. */
     CALL_RESOURCE, /* The blob describes the object to a stat. */
     CALL_LISTING,  /* A client's listing. The blob is the reply's body. */
-    CALL_SURVEY,   /* One page of all the names from key on, and before end_key. No blob. */
+    CALL_PAGE,     /* One page of the objects whose keys begin with the call's. No blob. */
 } CallKind;
 
 typedef struct ListedObject {
@@ -32,9 +40,10 @@ typedef struct ListedObject {
 typedef struct ListedPage {
     const ListedObject *objects;
     size_t count;
-    bool hides_no_names; /* No live name between the first and the last is left out. */
-    bool is_last;        /* No page follows. */
-    bool is_empty;       /* It is the last, and has neither objects nor folders. */
+    bool hides_no_names;    /* No live name between the first and the last is left out. */
+    bool is_last;           /* No page follows. */
+    const char *next_token; /* Of the page that follows, or NULL. */
+    bool is_empty;          /* It is the last, and has neither objects nor folders. */
 } ListedPage;
 
 /* Lasts only for the call. */
@@ -42,8 +51,15 @@ typedef struct Answer {
     ObjectInfo info;
     Slice blob;
     uint64_t offset, length; /* CALL_BYTES: what will follow, which is the range cut at the object's end. */
-    ListedPage page;         /* CALL_LISTING and CALL_SURVEY. */
+    ListedPage page;         /* CALL_LISTING and CALL_PAGE. */
 } Answer;
+
+/* Narrows a CALL_PAGE. Each may be NULL. Names have no bucket. */
+typedef struct PageQuery {
+    const char *first_name, *end_name; /* From the first on, and before the end. */
+    const char *glob;
+    const char *token; /* From the page before. */
+} PageQuery;
 
 /* The caller keeps it, and its strings, until done(). */
 typedef struct Call {
@@ -58,7 +74,7 @@ typedef struct Call {
     bool full_projection;    /* CALL_RESOURCE */
     const char *target;      /* CALL_LISTING: path and query. */
     bool wants_resources;    /* CALL_LISTING */
-    const char *end_key;     /* CALL_SURVEY: NULL for the bucket's end. */
+    PageQuery page;          /* CALL_PAGE */
 
     /* Returns how many of the answer's bytes are wanted; the call then ends well after those. */
     uint64_t (*answered)(struct Call *call, const Answer *answer);
@@ -68,13 +84,20 @@ typedef struct Call {
      *   -ENOENT     there is no such object, or no such generation of it
      *   -ERANGE     the range begins at or past the end
      *   -EACCES     refused for any other lasting reason, or not something to cache: forward the client's request
+     *   -ENOBUFS    there is no memory for the reply just now
      *   -EAGAIN     unreachable or failing, after all tries
-     *   -ECANCELED  the daemon is stopping */
+     *   -ECANCELED  it was cancelled, or the daemon is stopping */
     void (*done)(struct Call *call, int error);
+
+    const char *refusal; /* During done(): the origin's own words for a refused CALL_PAGE, or NULL. */
+    void *handle;        /* The origin's. */
 } Call;
 
 typedef struct Origin {
     void (*start)(struct Origin *origin, Call *call);
+
+    /* At any time before done(), but not from the call's own callbacks. Only done() follows. */
+    void (*cancel)(struct Origin *origin, Call *call);
 
     /* Asked about a name that the cache has guessed, before anything is fetched. */
     bool (*may_cache)(struct Origin *origin, const char *key);

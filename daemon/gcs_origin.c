@@ -9,7 +9,7 @@
 #include "upstream/document.h"
 #include "upstream/download.h"
 
-#define SURVEY_QUERY                     \
+#define PAGE_QUERY                       \
     "?maxResults=1000&prettyPrint=false" \
     "&fields=nextPageToken,items(name,generation,metageneration,size,crc32c,storageClass,timeFinalized)"
 
@@ -19,19 +19,23 @@ typedef struct GcsOrigin {
     Service *service;
 } GcsOrigin;
 
-typedef struct ObjectCall {
-    Download download;
+/* A Call under way. It is a download or a document, or both in turn when it has to get past an edge cache. */
+typedef struct GcsCall {
+    GcsOrigin *gcs;
     Call *call;
-} ObjectCall;
+    FetchOptions options;
+    Fetch *fetch; /* Of the one that is under way. */
 
-typedef struct JsonCall {
+    Download download;
+    ObjectFacts live; /* From a stat, after an edge cache has answered. Else its generation is 0. */
+    bool has_stale_headers;
+
     Document document;
-    Call *call;
-    char *bucket;
+    char *bucket, *refusal;
     Buffer target;
     bool describes_objects, hides_no_names;
     ListingBlobs blobs;
-} JsonCall;
+} GcsCall;
 
 /* A listing's objects, whose keys and resources are copies. */
 typedef struct Gathering {
@@ -52,10 +56,27 @@ static ObjectInfo info_from_facts(const ObjectFacts *facts, bool is_finalized)
     };
 }
 
+static void end_call(GcsCall *gcs_call, int error)
+{
+    _cleanup_free_ char *refusal = gcs_call->refusal;
+    Call *call = gcs_call->call;
+
+    buffer_clear(&gcs_call->target);
+    free(gcs_call->bucket);
+    free(gcs_call);
+    call->handle = NULL;
+    call->refusal = refusal;
+    call->done(call, error);
+}
+
 static uint64_t on_object_answered(Download *download, const ObjectFacts *facts, const Headers *headers)
 {
-    Call *call = CONTAINER_OF(download, ObjectCall, download)->call;
+    GcsCall *gcs_call = CONTAINER_OF(download, GcsCall, download);
     _cleanup_(buffer_clear) Buffer blob = {0};
+
+    gcs_call->has_stale_headers = facts->metageneration < gcs_call->live.metageneration;
+    if (gcs_call->has_stale_headers)
+        return 0;
 
     object_headers_pack(headers, &blob);
     Answer answer = {
@@ -64,41 +85,49 @@ static uint64_t on_object_answered(Download *download, const ObjectFacts *facts,
         .offset = download->offset,
         .length = download->length,
     };
-    return call->answered(call, &answer);
+    return gcs_call->call->answered(gcs_call->call, &answer);
 }
 
 static void on_object_received(Download *download, const void *data, size_t size)
 {
-    Call *call = CONTAINER_OF(download, ObjectCall, download)->call;
+    Call *call = CONTAINER_OF(download, GcsCall, download)->call;
 
     metric_add(fetched_bytes_total, size);
     call->received(call, data, size);
 }
 
+static void start_stat(GcsCall *gcs_call);
+
 static void on_object_done(Download *download, int error)
 {
-    _cleanup_free_ ObjectCall *object = CONTAINER_OF(download, ObjectCall, download);
+    GcsCall *gcs_call = CONTAINER_OF(download, GcsCall, download);
+    bool was_replaced_since_stat = error == -ENOENT && gcs_call->live.generation != 0 && !download->is_answered;
 
-    object->call->done(object->call, error);
+    /* No edge cache keeps a stat. The download is then repeated with the generation that the stat names. */
+    if (error == -ESTALE)
+        start_stat(gcs_call);
+    else
+        end_call(gcs_call, gcs_call->has_stale_headers || was_replaced_since_stat ? -EACCES : error);
 }
 
-static void start_object_call(GcsOrigin *gcs, Call *call, const FetchOptions *options)
+static void start_download(GcsCall *gcs_call, uint64_t generation)
 {
-    ObjectCall *object = xnew(ObjectCall);
-    Download *download = &object->download;
+    const Call *call = gcs_call->call;
+    Download *download = &gcs_call->download;
 
-    object->call = call;
-    download->key = call->key;
-    download->generation = call->generation;
+    *download = (Download){.key = call->key,
+                           .generation = generation,
+                           .answered = on_object_answered,
+                           .received = on_object_received,
+                           .done = on_object_done};
     if (call->kind == CALL_BYTES) {
         download->offset = call->offset;
         download->length = call->length;
         download->is_suffix = call->is_suffix;
     }
-    download->answered = on_object_answered;
-    download->received = on_object_received;
-    download->done = on_object_done;
-    download_start(download, gcs->upstream, options);
+    metric_count(fetched_gets_total);
+    gcs_call->fetch = &download->fetch;
+    download_start(download, gcs_call->gcs->upstream, &gcs_call->options);
 }
 
 /* Tells a reply that was damaged on its way from one that merely lacks what we look for. */
@@ -112,7 +141,8 @@ static bool is_json(const char *body, size_t size)
 static int on_resource(Document *document, int status, const char *body, size_t size)
 {
     static const char no_bucket[] = "bucket does not exist";
-    Call *call = CONTAINER_OF(document, JsonCall, document)->call;
+    GcsCall *gcs_call = CONTAINER_OF(document, GcsCall, document);
+    Call *call = gcs_call->call;
     _cleanup_(buffer_clear) Buffer blob = {0};
     ResourceFacts facts;
 
@@ -127,8 +157,10 @@ static int on_resource(Document *document, int status, const char *body, size_t 
     if (facts.has_customer_encryption)
         return -EACCES;
 
-    Answer answer = {.info = info_from_facts(&facts.object, facts.is_finalized), .blob = {blob.data, blob.size}};
-    call->answered(call, &answer);
+    if (call->kind == CALL_RESOURCE)
+        call->answered(call, &(Answer){.info = info_from_facts(&facts.object, facts.is_finalized), .blob = {blob.data, blob.size}});
+    else
+        gcs_call->live = facts.object;
     return 0;
 }
 
@@ -160,136 +192,156 @@ static void gathering_clear(Gathering *gathering)
     free(gathering->objects);
 }
 
+static char *describe_refusal(int status, const char *body, size_t size)
+{
+    json_auto_t *reply = json_loadb(body, size, 0, NULL);
+    const char *message = json_string_value(json_object_get(json_object_get(reply, "error"), "message"));
+
+    return xasprintf("GCS refuses to list it (HTTP %d)%s%s", status, message ? ": " : "", message ?: "");
+}
+
 static int on_listing(Document *document, int status, const char *body, size_t size)
 {
-    const JsonCall *json = CONTAINER_OF(document, JsonCall, document);
-    _cleanup_(gathering_clear) Gathering gathering = {.bucket = json->bucket};
-    Answer answer = {0};
-    ListingPage page;
+    GcsCall *gcs_call = CONTAINER_OF(document, GcsCall, document);
+    Call *call = gcs_call->call;
+    _cleanup_(gathering_clear) Gathering gathering = {.bucket = gcs_call->bucket};
+    Answer answer = {.blob = {body, call->kind == CALL_LISTING ? size : 0}};
+    ListingPage page = {0};
 
-    if (status != 200)
+    if (status != 200) {
+        gcs_call->refusal = describe_refusal(status, body, size);
         return -EACCES;
-    if (json->describes_objects && listing_walk(body, size, json->blobs, gather_object, &gathering, &page) >= 0) {
+    }
+    if (gcs_call->describes_objects && listing_walk(body, size, gcs_call->blobs, gather_object, &gathering, &page) >= 0)
         answer.page = (ListedPage){
             .objects = gathering.objects,
             .count = gathering.count,
-            .hides_no_names = json->hides_no_names,
+            .hides_no_names = gcs_call->hides_no_names,
             .is_last = !page.next_page_token,
+            .next_token = page.next_page_token,
             .is_empty = !page.next_page_token && page.item_count == 0 && page.prefix_count == 0,
         };
-        free(page.next_page_token);
-    } else if (!is_json(body, size)) {
+    else if (call->kind == CALL_PAGE || !is_json(body, size))
         return -EAGAIN;
-    }
 
-    if (json->call->kind == CALL_LISTING)
-        answer.blob = (Slice){body, size};
-    json->call->answered(json->call, &answer);
+    call->answered(call, &answer);
+    free(page.next_page_token);
     return 0;
 }
 
-static void on_json_done(Document *document, int error)
+static void on_document_done(Document *document, int error)
 {
-    JsonCall *json = CONTAINER_OF(document, JsonCall, document);
-    Call *call = json->call;
+    GcsCall *gcs_call = CONTAINER_OF(document, GcsCall, document);
 
-    buffer_clear(&json->target);
-    free(json->bucket);
-    free(json);
-    call->done(call, error);
+    if (error == 0 && gcs_call->live.generation != 0)
+        start_download(gcs_call, gcs_call->live.generation);
+    else
+        end_call(gcs_call, error);
 }
 
-static const char *name_in(const char *key)
+static void start_document(GcsCall *gcs_call, int (*arrived)(Document *, int, const char *, size_t))
 {
-    const char *slash = strchrnul(key, '/');
+    Document *document = &gcs_call->document;
 
-    return *slash ? slash + 1 : slash;
+    *document = (Document){.target = gcs_call->target.data, .arrived = arrived, .done = on_document_done};
+    gcs_call->fetch = &document->fetch;
+    document_start(document, gcs_call->gcs->upstream, &gcs_call->options, &gcs_call->gcs->service->buffers);
 }
 
-static void begin_target(JsonCall *json)
+/* Returns the key's name. */
+static const char *begin_target(GcsCall *gcs_call)
 {
-    json->bucket = xstrndup(json->call->key, strcspn(json->call->key, "/"));
-    buffer_printf(&json->target, "/storage/v1/b/%s/o", json->bucket);
+    const char *key = gcs_call->call->key, *slash = strchr(key, '/');
+
+    gcs_call->bucket = xstrndup(key, (size_t)(slash - key));
+    buffer_printf(&gcs_call->target, "/storage/v1/b/%s/o", gcs_call->bucket);
+    return slash + 1;
 }
 
-static void describe_stat(JsonCall *json)
+static void start_stat(GcsCall *gcs_call)
 {
-    const Call *call = json->call;
+    const Call *call = gcs_call->call;
+    const char *name = begin_target(gcs_call);
 
-    begin_target(json);
-    buffer_append_char(&json->target, '/');
-    url_append_encoded(&json->target, name_in(call->key));
-    buffer_printf(&json->target, "?prettyPrint=false&projection=%s", call->full_projection ? "full" : "noAcl");
+    buffer_append_char(&gcs_call->target, '/');
+    url_append_encoded(&gcs_call->target, name);
+    buffer_printf(&gcs_call->target, "?prettyPrint=false&projection=%s", call->full_projection ? "full" : "noAcl");
     if (call->generation != 0)
-        buffer_printf(&json->target, "&generation=%" PRIu64, call->generation);
+        buffer_printf(&gcs_call->target, "&generation=%" PRIu64, call->generation);
+    metric_count(fetched_gets_total);
+    start_document(gcs_call, on_resource);
 }
 
-static void describe_survey(JsonCall *json)
+static void append_parameter(Buffer *target, const char *name, const char *value)
 {
-    const Call *call = json->call;
-
-    begin_target(json);
-    buffer_append_text(&json->target, SURVEY_QUERY "&startOffset=");
-    url_append_encoded(&json->target, name_in(call->key));
-    if (call->end_key) {
-        buffer_append_text(&json->target, "&endOffset=");
-        url_append_encoded(&json->target, name_in(call->end_key));
-    }
-    json->describes_objects = json->hides_no_names = true;
+    if (!value)
+        return;
+    buffer_printf(target, "&%s=", name);
+    url_append_encoded(target, value);
 }
 
-static void describe_listing(JsonCall *json)
+static void describe_page(GcsCall *gcs_call)
 {
-    _cleanup_(request_freep) Request *request = request_parse("GET", json->call->target, NULL, 0);
+    const PageQuery *query = &gcs_call->call->page;
+    const char *prefix = begin_target(gcs_call);
+    Buffer *target = &gcs_call->target;
 
-    buffer_append_text(&json->target, request->upstream_target);
-    json->bucket = xstrdup(request->bucket ?: "");
+    buffer_append_text(target, PAGE_QUERY);
+    append_parameter(target, "prefix", prefix);
+    append_parameter(target, "startOffset", query->first_name);
+    append_parameter(target, "endOffset", query->end_name);
+    append_parameter(target, "matchGlob", query->glob);
+    append_parameter(target, "pageToken", query->token);
+    gcs_call->describes_objects = true;
+    gcs_call->hides_no_names = !query->glob;
+}
+
+static void describe_client_listing(GcsCall *gcs_call)
+{
+    _cleanup_(request_freep) Request *request = request_parse("GET", gcs_call->call->target, NULL, 0);
+
+    buffer_append_text(&gcs_call->target, request->upstream_target);
+    gcs_call->bucket = xstrdup(request->bucket ?: "");
     if (request->kind != REQUEST_LISTING)
         return;
 
     ListingQuery query = listing_query(request);
-    json->describes_objects = query.has_complete_items;
-    json->hides_no_names = query.hides_no_names;
-    if (json->call->wants_resources)
-        json->blobs = request->full_projection ? LISTING_FULL_BLOBS : LISTING_NO_ACL_BLOBS;
+    gcs_call->describes_objects = query.has_complete_items;
+    gcs_call->hides_no_names = query.hides_no_names;
+    if (gcs_call->call->wants_resources)
+        gcs_call->blobs = request->full_projection ? LISTING_FULL_BLOBS : LISTING_NO_ACL_BLOBS;
 }
 
-static void start_json_call(GcsOrigin *gcs, Call *call, FetchOptions *options)
+static void start_listing(GcsCall *gcs_call)
 {
-    JsonCall *json = xnew(JsonCall);
-
-    json->call = call;
-    if (call->kind == CALL_RESOURCE)
-        describe_stat(json);
-    else if (call->kind == CALL_SURVEY)
-        describe_survey(json);
+    if (gcs_call->call->kind == CALL_PAGE)
+        describe_page(gcs_call);
     else
-        describe_listing(json);
-
-    if (call->kind != CALL_RESOURCE) {
-        options->subject = json->bucket;
-        options->is_slow = true;
-    }
-    json->document.target = json->target.data;
-    json->document.arrived = call->kind == CALL_RESOURCE ? on_resource : on_listing;
-    json->document.done = on_json_done;
-    document_start(&json->document, gcs->upstream, options, &gcs->service->buffers);
+        describe_client_listing(gcs_call);
+    gcs_call->options.subject = gcs_call->bucket;
+    gcs_call->options.is_slow = true;
+    metric_count(fetched_listings_total);
+    start_document(gcs_call, on_listing);
 }
 
 static void start(Origin *origin, Call *call)
 {
-    GcsOrigin *gcs = CONTAINER_OF(origin, GcsOrigin, origin);
-    FetchOptions options = {.subject = call->key, .project = call->project, .is_awaited = !call->is_speculative};
+    GcsCall *gcs_call = call->handle = xnew(GcsCall);
 
-    if (call->kind == CALL_LISTING || call->kind == CALL_SURVEY)
-        metric_count(fetched_listings_total);
-    else
-        metric_count(fetched_gets_total);
-
+    gcs_call->gcs = CONTAINER_OF(origin, GcsOrigin, origin);
+    gcs_call->call = call;
+    gcs_call->options = (FetchOptions){.subject = call->key, .project = call->project, .is_awaited = !call->is_speculative};
     if (call->kind == CALL_HEAD || call->kind == CALL_BYTES)
-        start_object_call(gcs, call, &options);
+        start_download(gcs_call, call->generation);
+    else if (call->kind == CALL_RESOURCE)
+        start_stat(gcs_call);
     else
-        start_json_call(gcs, call, &options);
+        start_listing(gcs_call);
+}
+
+static void cancel(Origin *origin, Call *call)
+{
+    fetch_cancel(((GcsCall *)call->handle)->fetch);
 }
 
 static bool may_cache(Origin *origin, const char *key)
@@ -301,7 +353,7 @@ Origin *gcs_origin_new(Upstream *upstream, Service *service)
 {
     GcsOrigin *gcs = xnew(GcsOrigin);
 
-    *gcs = (GcsOrigin){.origin = {start, may_cache}, .upstream = upstream, .service = service};
+    *gcs = (GcsOrigin){.origin = {start, cancel, may_cache}, .upstream = upstream, .service = service};
     return &gcs->origin;
 }
 

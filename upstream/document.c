@@ -21,15 +21,18 @@ static int on_replied(Fetch *fetch, const TransferState *reply)
     spool_clear(&document->body);
     if (reply->reply_size == TRANSFER_SIZE_UNKNOWN)
         return FETCH_MORE;
-    return reply->reply_size <= DOCUMENT_LIMIT && spool_reserve(&document->body, reply->reply_size) ? FETCH_MORE
-                                                                                                    : -EACCES;
+    if (reply->reply_size > DOCUMENT_LIMIT)
+        return -EACCES;
+    return spool_reserve(&document->body, reply->reply_size) ? FETCH_MORE : -ENOBUFS;
 }
 
 static int on_received(Fetch *fetch, const char *data, size_t size)
 {
     Spool *body = &document_of(fetch)->body;
 
-    return body->size + size <= DOCUMENT_LIMIT && spool_append(body, data, size) ? FETCH_MORE : -EACCES;
+    if (body->size + size > DOCUMENT_LIMIT)
+        return -EACCES;
+    return spool_append(body, data, size) ? FETCH_MORE : -ENOBUFS;
 }
 
 static int on_ended(Fetch *fetch)

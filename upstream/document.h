@@ -10,7 +10,7 @@ typedef struct Document {
     /* Returns 0, -EAGAIN for another try, or the error to end with. */
     int (*arrived)(struct Document *document, int status, const char *body, size_t size);
 
-    /* As for a fetch; or -EACCES if the reply is too large for the budget. */
+    /* As for a fetch; or -ENOBUFS if the budget has no room for the reply, or -EACCES if none would. */
     void (*done)(struct Document *document, int error);
 
     Fetch fetch;

@@ -78,6 +78,12 @@ static int answer(Download *download, const ObjectFacts *facts, const Headers *h
     return download->length > 0 ? FETCH_MORE : FETCH_COMPLETE;
 }
 
+/* Google's edge caches keep public objects for up to an hour, and say so in Age as any HTTP cache must. */
+static bool is_from_edge_cache(const TransferState *reply)
+{
+    return !streq(headers_get(&reply->headers, "Age") ?: "0", "0");
+}
+
 static int on_replied(Fetch *fetch, const TransferState *reply)
 {
     Download *download = download_of(fetch);
@@ -99,6 +105,8 @@ static int on_replied(Fetch *fetch, const TransferState *reply)
         return -EAGAIN;
     if (!object.is_stored_bytes)
         return -EACCES;
+    if (download->generation == 0 && is_from_edge_cache(reply))
+        return -ESTALE;
     if (download->length == 0)
         return answer(download, &object.facts, &reply->headers);
 

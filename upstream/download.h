@@ -15,7 +15,8 @@ typedef struct Download {
     uint64_t (*answered)(struct Download *download, const ObjectFacts *facts, const Headers *headers);
     void (*received)(struct Download *download, const void *data, size_t size);
 
-    /* As for a fetch; or -ENOENT, -ERANGE, or -EACCES for a refusal or for bytes that are not the stored ones. */
+    /* As for a fetch; or -ENOENT, -ERANGE, -EACCES for a refusal or for bytes that are not the stored ones, or -ESTALE
+     * if the live generation was asked for and an edge cache answered, which may have an older one. */
     void (*done)(struct Download *download, int error);
 
     Fetch fetch;

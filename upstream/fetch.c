@@ -31,6 +31,7 @@ static void start_try(Fetch *fetch, bool on_new_connection)
         .as_daemon = true,
         .names_payer = fetch->options.project,
         .expected_bytes = request.expected_bytes,
+        .is_patient = fetch->options.is_slow,
         .on_new_connection = on_new_connection,
     };
     *try = (Try){.fetch = fetch, .started_at = clock_now()};
@@ -61,19 +62,34 @@ static void plan_hedge(Fetch *fetch)
         timer_start(upstream->loop, &fetch->timer, upstream->hedging.delay, on_hedge_due);
 }
 
+/* A slow request's silence may be GCS at work, or a dead connection. So it gets a second try, and keeps the first. */
+static void on_long_silence(Timer *timer)
+{
+    metric_count(upstream_retries_total);
+    start_try(CONTAINER_OF(timer, Fetch, timer), true);
+}
+
 static void start_round(Timer *timer)
 {
     Fetch *fetch = CONTAINER_OF(timer, Fetch, timer);
 
     start_try(fetch, fetch->distrusts_connections);
-    plan_hedge(fetch);
+    if (fetch->options.is_slow)
+        timer_start(fetch->upstream->loop, timer, fetch->upstream->options.stall_timeout, on_long_silence);
+    else
+        plan_hedge(fetch);
+}
+
+static void release_tries(Fetch *fetch)
+{
+    for (size_t i = 0; i < ELEMENTSOF(fetch->tries); i++)
+        fetch->tries[i].transfer = transfer_release(fetch->tries[i].transfer);
 }
 
 static void finish(Fetch *fetch, int error)
 {
     timer_stop(fetch->upstream->loop, &fetch->timer);
-    for (size_t i = 0; i < ELEMENTSOF(fetch->tries); i++)
-        fetch->tries[i].transfer = transfer_release(fetch->tries[i].transfer);
+    release_tries(fetch);
     fetch->handler->done(fetch, error);
 }
 
@@ -176,6 +192,17 @@ void fetch_start(Fetch *fetch, Upstream *upstream, const FetchOptions *options, 
     fetch->options = *options;
     hedging_earn(&upstream->hedging);
     start_round(&fetch->timer);
+}
+
+static void end_cancelled(Timer *timer)
+{
+    finish(CONTAINER_OF(timer, Fetch, timer), -ECANCELED);
+}
+
+void fetch_cancel(Fetch *fetch)
+{
+    release_tries(fetch);
+    timer_start(fetch->upstream->loop, &fetch->timer, 0, end_cancelled);
 }
 
 void fetch_note_progress(Fetch *fetch)

@@ -36,7 +36,7 @@ typedef struct FetchOptions {
     const char *subject; /* For the log. */
     const char *project; /* Who pays, or NULL. */
     bool is_awaited;     /* Otherwise it is not hedged, and gives up sooner. */
-    bool is_slow;        /* By its nature, like a listing: neither hedged nor a measure of latency. */
+    bool is_slow;        /* By its nature, like a listing: it may take minutes, and is no measure of latency. */
 } FetchOptions;
 
 typedef struct Try {
@@ -59,6 +59,9 @@ struct Fetch {
 
 /* The strings of the options must last until done(). Only describe() runs inside this call. */
 void fetch_start(Fetch *fetch, Upstream *upstream, const FetchOptions *options, const FetchHandler *handler);
+
+/* Only done() follows, with -ECANCELED. Not from within the handler. */
+void fetch_cancel(Fetch *fetch);
 
 /* What has been received will not be asked for again, so earlier failures no longer count. */
 void fetch_note_progress(Fetch *fetch);

@@ -25,6 +25,7 @@ struct SurveyRange {
 
     nsec_t listed_at; /* 0 if never. */
     nsec_t window_ends_at;
+    unsigned extra_checks; /* Needed for the next listing, after those that found no memory. */
     unsigned checks;      /* In this window. */
     bool may_be_read;     /* As one of those has shown. */
     bool serves_probes;   /* Its names are trusted already, so a listing need not wait for a read. */
@@ -47,6 +48,7 @@ typedef struct Survey {
     Call call;
     Ticket ticket;
     Fact fact;
+    bool lacked_memory;
     Timer patience;
 } Survey;
 
@@ -59,15 +61,18 @@ Surveys *surveys_new(uint64_t memory)
     return surveys;
 }
 
-static void remove_range(Surveys *surveys, size_t place)
+static void range_free(SurveyRange *range)
 {
-    SurveyRange *range = surveys->ranges[place];
-
-    memmove(&surveys->ranges[place], &surveys->ranges[place + 1], (--surveys->count - place) * sizeof(SurveyRange *));
     free(range->first);
     free(range->last);
     free(range->project);
     free(range);
+}
+
+static void remove_range(Surveys *surveys, size_t place)
+{
+    range_free(surveys->ranges[place]);
+    memmove(&surveys->ranges[place], &surveys->ranges[place + 1], (--surveys->count - place) * sizeof(SurveyRange *));
 }
 
 void surveys_free(Surveys *surveys)
@@ -100,8 +105,7 @@ static SurveyRange *range_at(const Surveys *surveys, size_t place, const char *k
 }
 
 typedef struct Walk {
-    size_t bucket_length; /* With its slash. */
-    const char *key;
+    const char *folder; /* Which the walk does not leave. */
     const char *bound; /* A neighbouring range's edge, or NULL. */
     bool backwards;
     size_t count, most;
@@ -118,7 +122,7 @@ static bool walk_name(Slice record_key, Slice value, void *context)
     if (!name.data)
         return record_kind(record_key) == RECORD_NAME && ++walk->skipped < RANGE_NAMES;
     *(char *)mempcpy(text, name.data, name.size) = '\0';
-    if (strncmp(text, walk->key, walk->bucket_length) != 0 ||
+    if (!startswith(text, walk->folder) ||
         (walk->bound && (walk->backwards ? strcmp(text, walk->bound) <= 0 : strcmp(text, walk->bound) >= 0)))
         return false;
     if (strchr(text, '\n'))
@@ -127,35 +131,39 @@ static bool walk_name(Slice record_key, Slice value, void *context)
     return ++walk->count < walk->most;
 }
 
-/* Returns the farthest of at most that many cached names on one side of the key, and adds their number. */
-static char *walk_from(Index *index, const char *key, const char *bound, bool backwards, size_t most, size_t *count)
+/* Returns the farthest of the cached names on one side of the key that the range has room for, and counts them. */
+static char *walk_from(Index *index, const char *key, Walk walk, SurveyRange *range)
 {
-    Walk walk = {strcspn(key, "/") + 1, key, bound, backwards, .most = most};
     RecordKey storage;
 
-    if (most > 0)
-        index_scan(index, record_key_of_name(key, &storage), backwards, walk_name, &walk);
-    *count += walk.count;
-    return xstrdup(walk.count > 0 && (strcmp(walk.farthest, key) < 0) == backwards ? walk.farthest : key);
+    walk.most = RANGE_NAMES - range->name_count;
+    if (walk.most > 0)
+        index_scan(index, record_key_of_name(key, &storage), walk.backwards, walk_name, &walk);
+    range->name_count += walk.count;
+    return xstrdup(walk.count > 0 && (strcmp(walk.farthest, key) < 0) == walk.backwards ? walk.farthest : key);
 }
 
-static SurveyRange *add_range(Surveys *surveys, Index *index, size_t place, const char *key)
+/* Where a new range may lie: within a folder, and between two other ranges. */
+typedef struct Gap {
+    const char *folder;
+    char *below, *above; /* NULL where there is no other. */
+} Gap;
+
+static void gap_clear(Gap *gap)
 {
-    const char *below = place > 0 ? surveys->ranges[place - 1]->last : NULL;
-    const char *above = place < surveys->count ? surveys->ranges[place]->first : NULL;
+    free(gap->below);
+    free(gap->above);
+}
+
+/* Reads the index, which may wait for a disk, so no lock of the table is held. */
+static SurveyRange *measure_range(Index *index, const char *key, const Gap *gap)
+{
     SurveyRange *range = xnew(SurveyRange);
 
-    range->last = walk_from(index, key, above, false, RANGE_NAMES, &range->name_count);
-    range->first = walk_from(index, key, below, true, RANGE_NAMES - range->name_count, &range->name_count);
+    range->last = walk_from(index, key, (Walk){gap->folder, gap->above, .backwards = false}, range);
+    range->first = walk_from(index, key, (Walk){gap->folder, gap->below, .backwards = true}, range);
     STAILQ_INIT(&range->waiters);
-    memmove(&surveys->ranges[place + 1], &surveys->ranges[place], (surveys->count++ - place) * sizeof(SurveyRange *));
-    surveys->ranges[place] = range;
-    if (range->name_count >= FEWEST_NAMES)
-        return range;
-
-    /* While the cache fills, thin ranges would cut the names into pieces of which none is ever worth a listing. */
-    remove_range(surveys, place);
-    return NULL;
+    return range;
 }
 
 static bool is_idle(const SurveyRange *range)
@@ -173,30 +181,68 @@ static void remove_if_short(Surveys *surveys, size_t place, const char *key)
         remove_range(surveys, place);
 }
 
-/* Returns NULL if the key has too few cached neighbours, or there is no room for another. */
-static SurveyRange *find_or_add_range(Cache *cache, const char *key, nsec_t now)
+/* Returns the key's range if that is still of use. Otherwise clears the way for a new one, and says where it may lie. */
+static SurveyRange *find_range(Surveys *surveys, const char *key, Gap *gap)
 {
-    Surveys *surveys = cache->surveys;
     size_t place = place_of(surveys, key);
     SurveyRange *range = range_at(surveys, place, key);
 
-    /* One whose listing vouched for too few is measured again now and then, since the cache fills. */
-    if (range && (range->name_count >= FEWEST_NAMES || now < range->window_ends_at || !is_idle(range)))
-        return range;
-    if (range)
+    if (range) {
+        bool is_in_folder = startswith(range->first, gap->folder) && startswith(range->last, gap->folder);
+
+        /* A range whose listing vouched for too few names is measured again now and then, since the cache fills. */
+        if (!is_idle(range) || (is_in_folder && (range->name_count >= FEWEST_NAMES || clock_now() < range->window_ends_at)))
+            return range;
         remove_range(surveys, place);
+    }
     remove_if_short(surveys, place, key);
     if (place > 0)
         remove_if_short(surveys, place - 1, key);
 
-    if (surveys->count > 0 && surveys->count == surveys->capacity) {
-        size_t victim = hash64(key, strlen(key), 0) % surveys->count;
+    place = place_of(surveys, key);
+    gap->below = place > 0 ? xstrdup(surveys->ranges[place - 1]->last) : NULL;
+    gap->above = place < surveys->count ? xstrdup(surveys->ranges[place]->first) : NULL;
+    return NULL;
+}
+
+/* Returns whether the table has taken the range over. Another thread may have added one that overlaps it. */
+static bool add_range(Surveys *surveys, SurveyRange *range)
+{
+    size_t place = place_of(surveys, range->first);
+
+    /* While the cache fills, thin ranges would cut the names into pieces of which none is ever worth a listing. */
+    if (range->name_count < FEWEST_NAMES || (place < surveys->count && strcmp(surveys->ranges[place]->first, range->last) <= 0))
+        return false;
+
+    if (surveys->count == surveys->capacity) {
+        size_t victim = hash64(range->first, strlen(range->first), 0) % surveys->capacity;
 
         if (!is_idle(surveys->ranges[victim]))
-            return NULL;
+            return false;
         remove_range(surveys, victim);
+        place -= victim < place;
     }
-    return add_range(surveys, cache->index, place_of(surveys, key), key);
+    memmove(&surveys->ranges[place + 1], &surveys->ranges[place], (surveys->count++ - place) * sizeof(SurveyRange *));
+    surveys->ranges[place] = range;
+    return true;
+}
+
+/* The right to list may be limited to a prefix. Returns the outermost folder around the key that lies inside all those
+ * that GCS has refused to list, to be freed; or NULL if there is none. */
+static char *find_listable_folder(Cache *cache, const char *key)
+{
+    Ticket now = trust_now(cache->trust);
+    char *outermost = NULL;
+
+    for (const char *slash = strrchr(key, '/'); slash; slash = memrchr(key, '/', (size_t)(slash - key))) {
+        _cleanup_free_ char *folder = xstrndup(key, (size_t)(slash - key) + 1);
+
+        if (vouchers_get(cache->vouchers, FACT_UNLISTABLE, folder, NULL) > now)
+            break;
+        free(outermost);
+        outermost = TAKE_PTR(folder);
+    }
+    return outermost;
 }
 
 static void release_waiters(Survey *survey, bool has_ended)
@@ -208,6 +254,7 @@ static void release_waiters(Survey *survey, bool has_ended)
     if (has_ended) {
         range->is_being_listed = range->may_be_read = false;
         range->checks = 0;
+        range->extra_checks = survey->lacked_memory ? MIN(2 * range->extra_checks + CHECKS_TO_LIST, RANGE_NAMES) : 0;
     }
     task_list_post_all(&range->waiters);
 }
@@ -246,22 +293,25 @@ static void on_done(Call *call, int error)
 {
     Survey *survey = CONTAINER_OF(call, Survey, call);
     Lane *lane = survey->lane;
-    bool is_refused = error == -EACCES || error == -ENOENT;
+    Vouchers *vouchers = lane->cache->vouchers;
+    Ticket now = trust_now(lane->cache->trust);
 
-    /* Readers wait for a listing, so one that fails is not tried again soon. */
-    if (error < 0)
-        vouchers_put(lane->cache->vouchers, FACT_UNLISTABLE, call->key, NULL,
-                     trust_now(lane->cache->trust) + (is_refused ? REST : REST_AFTER_FAILURE));
-    if (is_refused) {
+    /* Readers wait for a listing, so one that GCS fails is not tried again soon. A lack of memory passes sooner. */
+    if (error == -EACCES || error == -ENOENT) {
+        vouchers_put(vouchers, FACT_UNLISTABLE, call->key, NULL, now + REST);
         log_once(LOG_INFO,
-                 "cannot list gs://%.*s, so its cached objects are checked one by one; for data that never changes, "
-                 "a rule with metadata-ttl = forever avoids that",
-                 (int)strcspn(call->key, "/"), call->key);
-    }
+                 "cannot list gs://%.*s, so cached objects there may have to be checked one by one; for data that never "
+                 "changes, a rule with metadata-ttl = forever avoids that",
+                 (int)(strrchr(call->key, '/') - call->key), call->key);
+    } else if (error < 0 && error != -ENOBUFS)
+        vouchers_put(vouchers, FACT_LISTINGS_FAIL, call->key, NULL, now + REST_AFTER_FAILURE);
+    survey->lacked_memory = error == -ENOBUFS;
+
     timer_stop(lane->loop, &survey->patience);
     release_waiters(survey, true);
     free((char *)call->key);
-    free((char *)call->end_key);
+    free((char *)call->page.first_name);
+    free((char *)call->page.end_name);
     free((char *)call->project);
     free(survey);
     lane->operations--;
@@ -274,7 +324,19 @@ static nsec_t window_for(nsec_t ttl)
 
 static bool wants_listing(const SurveyRange *range)
 {
-    return range->checks >= CHECKS_TO_LIST && range->name_count >= FEWEST_NAMES;
+    return range->checks >= CHECKS_TO_LIST + range->extra_checks && range->name_count >= FEWEST_NAMES;
+}
+
+/* What all the range's keys begin with, up to a whole UTF-8 character. */
+static char *common_prefix(const SurveyRange *range)
+{
+    size_t length = 0;
+
+    while (range->first[length] && range->first[length] == range->last[length])
+        length++;
+    while ((range->first[length] & 0xc0) == 0x80)
+        length--;
+    return xstrndup(range->first, length);
 }
 
 static void list_if_due(Lane *lane, SurveyRange *range)
@@ -286,9 +348,9 @@ static void list_if_due(Lane *lane, SurveyRange *range)
     Survey *survey = xnew(Survey);
     *survey = (Survey){lane, range, .ticket = trust_now(lane->cache->trust),
                        .fact = range->may_be_read ? FACT_SURVEYED : FACT_LISTED};
-    survey->call = (Call){.kind = CALL_SURVEY,
-                          .key = xstrdup(range->first),
-                          .end_key = xasprintf("%s%c", range->last, '/' + 1),
+    survey->call = (Call){.kind = CALL_PAGE,
+                          .key = common_prefix(range),
+                          .page = {xstrdup(strchr(range->first, '/') + 1), xasprintf("%s%c", strchr(range->last, '/') + 1, '/' + 1)},
                           .project = range->project ? xstrdup(range->project) : NULL,
                           .is_speculative = true,
                           .answered = on_page,
@@ -321,19 +383,9 @@ static bool is_still_busy(const SurveyRange *range, nsec_t ttl, nsec_t now)
     return range->listed_at != 0 && age > ttl / 2 && age - MIN(ttl, age) < window_for(ttl) / CHECKS_TO_LIST;
 }
 
-SurveyRange *survey_begin_check(Lane *lane, const char *key, const char *project, nsec_t ttl, bool is_name_trusted)
+static SurveyRange *count_check(Lane *lane, SurveyRange *range, const char *project, nsec_t ttl, bool is_name_trusted)
 {
-    Cache *cache = lane->cache;
-    Ticket rests_until = vouchers_get(cache->vouchers, FACT_UNLISTABLE, key, NULL);
     nsec_t now = clock_now();
-
-    if (!cache->index || rests_until > trust_now(cache->trust))
-        return NULL;
-
-    LOCK_SCOPE(&cache->surveys->lock);
-    SurveyRange *range = find_or_add_range(cache, key, now);
-    if (!range)
-        return NULL;
 
     if (now >= range->window_ends_at) {
         range->window_ends_at = now + window_for(ttl);
@@ -347,6 +399,35 @@ SurveyRange *survey_begin_check(Lane *lane, const char *key, const char *project
     range->checks_open++;
     list_if_due(lane, range);
     return range;
+}
+
+SurveyRange *survey_begin_check(Lane *lane, const char *key, const char *project, nsec_t ttl, bool is_name_trusted)
+{
+    Cache *cache = lane->cache;
+    Surveys *surveys = cache->surveys;
+
+    if (!cache->index || vouchers_get(cache->vouchers, FACT_LISTINGS_FAIL, key, NULL) > trust_now(cache->trust))
+        return NULL;
+    _cleanup_free_ char *folder = find_listable_folder(cache, key);
+    if (!folder)
+        return NULL;
+
+    _cleanup_(gap_clear) Gap gap = {.folder = folder};
+    {
+        LOCK_SCOPE(&surveys->lock);
+        SurveyRange *known = find_range(surveys, key, &gap);
+
+        if (known)
+            return count_check(lane, known, project, ttl, is_name_trusted);
+    }
+
+    SurveyRange *measured = measure_range(cache->index, key, &gap);
+    LOCK_SCOPE(&surveys->lock);
+    if (!add_range(surveys, measured))
+        range_free(measured);
+
+    SurveyRange *range = range_at(surveys, place_of(surveys, key), key);
+    return range ? count_check(lane, range, project, ttl, is_name_trusted) : NULL;
 }
 
 void survey_end_check(Lane *lane, SurveyRange *range, int error, bool was_a_read)

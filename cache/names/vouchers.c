@@ -35,9 +35,9 @@ void vouchers_free(Vouchers *vouchers)
 
 static size_t subject_length(Fact fact, const char *key)
 {
-    if (fact == FACT_UNLISTABLE)
+    if (fact == FACT_LISTINGS_FAIL)
         return strcspn(key, "/");
-    return fact == FACT_READABLE ? (size_t)(strrchr(key, '/') - key) : strlen(key);
+    return fact == FACT_READABLE || fact == FACT_UNLISTABLE ? (size_t)(strrchr(key, '/') - key) : strlen(key);
 }
 
 /* The set and the fingerprint come from separate hashes, so that a false match needs both to collide. */

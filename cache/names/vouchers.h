@@ -10,7 +10,10 @@ typedef enum Fact {
     FACT_LISTED,     /* The version is live. */
     FACT_CHILDLESS,  /* No name begins with this one and a slash. */
     FACT_READABLE,   /* An object in the key's folder can be read. */
-    FACT_UNLISTABLE, /* The key's bucket cannot be listed. The ticket says when to try again. */
+
+    /* For these two, the ticket says when to try again. */
+    FACT_LISTINGS_FAIL, /* In the key's bucket. */
+    FACT_UNLISTABLE,    /* The daemon may not list the key's folder, though perhaps one inside it. */
 } Fact;
 
 Vouchers *vouchers_new(uint64_t memory);

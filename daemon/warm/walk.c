@@ -1,17 +1,11 @@
 #include "daemon/warm/walk.h"
 
-#include <jansson.h>
-
-#include "protocol/listing.h"
-#include "protocol/url.h"
-
-#define PAGE_QUERY "?maxResults=1000&prettyPrint=false&fields=nextPageToken,items(name,generation,metageneration,size)"
+#define MEMORY_PAUSE SECOND
 
 static void end_source(Walk *walk)
 {
     source_clear(&walk->source);
     free(TAKE_PTR(walk->page_token));
-    free(TAKE_PTR(walk->refusal));
     walk->has_found_any = false;
 }
 
@@ -19,7 +13,6 @@ void walk_clear(Walk *walk)
 {
     assert(!walk->is_listing);
     end_source(walk);
-    buffer_clear(&walk->target);
 }
 
 void walk_fork(Walk *walk, const Walk *from)
@@ -32,80 +25,68 @@ void walk_fork(Walk *walk, const Walk *from)
     walk->page_token = from->page_token ? xstrdup(from->page_token) : NULL;
 }
 
-static void on_item(void *context, const ListingItem *item)
+static uint64_t on_page(Call *call, const Answer *answer)
 {
-    Walk *walk = context;
-    _cleanup_free_ char *key = xasprintf("%.*s%s", (int)walk->source.name_start, walk->source.text, item->name);
+    Walk *walk = CONTAINER_OF(call, Walk, call);
+    const ListedPage *page = &answer->page;
 
-    walk->has_found_any = true;
-    walk->found(walk, key, item->facts.object.generation, item->facts.object.size);
-}
-
-static char *describe_refusal(int status, const char *body, size_t size)
-{
-    json_auto_t *reply = json_loadb(body, size, 0, NULL);
-    const char *message = json_string_value(json_object_get(json_object_get(reply, "error"), "message"));
-
-    return xasprintf("GCS refuses to list it (HTTP %d)%s%s", status, message ? ": " : "", message ?: "");
-}
-
-static int on_page(Document *document, int status, const char *body, size_t size)
-{
-    Walk *walk = CONTAINER_OF(document, Walk, document);
-    ListingPage page;
-
-    if (status != 200) {
-        walk->refusal = describe_refusal(status, body, size);
-        return -EACCES;
-    }
-    if (listing_walk(body, size, LISTING_NO_BLOBS, on_item, walk, &page) < 0)
-        return -EAGAIN;
+    for (const ListedObject *object = page->objects; object < page->objects + page->count; object++)
+        walk->found(walk, object->key, object->info.generation, object->info.size);
+    walk->has_found_any |= page->count > 0;
     free(walk->page_token);
-    walk->page_token = page.next_page_token;
+    walk->page_token = page->next_token ? xstrdup(page->next_token) : NULL;
     return 0;
 }
 
-static void on_page_done(Document *document, int error)
-{
-    Walk *walk = CONTAINER_OF(document, Walk, document);
+static void list_page(Timer *timer);
 
-    if (walk->refusal)
-        walk->failed(walk, walk->source.text, walk->refusal, false);
+static void on_page_done(Call *call, int error)
+{
+    Walk *walk = CONTAINER_OF(call, Walk, call);
+
+    free((char *)call->key);
+    if (error == -ENOBUFS) {
+        timer_start(walk->worker->loop, &walk->pause, MEMORY_PAUSE, list_page);
+        return;
+    }
+
+    if (call->refusal)
+        walk->failed(walk, walk->source.text, call->refusal, false);
     else if (error < 0)
         walk->failed(walk, walk->source.text, "cannot get a listing from GCS; the daemon's log has the cause", true);
     else if (!walk->page_token && !walk->has_found_any)
         walk->failed(walk, walk->source.text, "it matches no object", false);
+
     if (error < 0 || !walk->page_token)
         end_source(walk);
     walk->is_listing = false;
     walk->listed(walk);
 }
 
-static void append_parameter(Buffer *out, const char *name, const char *value)
+static void list_page(Timer *timer)
 {
-    buffer_printf(out, "&%s=", name);
-    url_append_encoded(out, value);
-}
-
-static void list_page(Walk *walk)
-{
+    Walk *walk = CONTAINER_OF(timer, Walk, pause);
     const WarmSource *source = &walk->source;
-    const char *name = source->text + source->name_start;
-    _cleanup_free_ char *prefix = xstrndup(name, source->stem_length - source->name_start);
-
-    walk->target.size = 0;
-    buffer_printf(&walk->target, "/storage/v1/b/%.*s/o" PAGE_QUERY, (int)source->name_start - 1, source->text);
-    append_parameter(&walk->target, "prefix", prefix);
-    if (source->kind == SOURCE_GLOB)
-        append_parameter(&walk->target, "matchGlob", name);
-    if (walk->page_token)
-        append_parameter(&walk->target, "pageToken", walk->page_token);
 
     walk->is_listing = true;
-    walk->document = (Document){.target = walk->target.data, .arrived = on_page, .done = on_page_done};
-    document_start(&walk->document, walk->worker->upstream,
-                   &(FetchOptions){.subject = source->text, .is_awaited = true, .is_slow = true},
-                   &walk->worker->service->buffers);
+    walk->call = (Call){.kind = CALL_PAGE,
+                        .key = xstrndup(source->text, source->stem_length),
+                        .page = {.glob = source->kind == SOURCE_GLOB ? source->text + source->name_start : NULL,
+                                 .token = walk->page_token},
+                        .answered = on_page,
+                        .done = on_page_done};
+    walk->worker->origin->start(walk->worker->origin, &walk->call);
+}
+
+void walk_cancel(Walk *walk)
+{
+    if (!walk->is_listing)
+        return;
+    if (timer_is_running(&walk->pause)) {
+        timer_stop(walk->worker->loop, &walk->pause);
+        list_page(&walk->pause);
+    }
+    walk->worker->origin->cancel(walk->worker->origin, &walk->call);
 }
 
 void walk_step(Walk *walk)
@@ -116,7 +97,7 @@ void walk_step(Walk *walk)
         assert(!problem);
     }
     if (walk->source.kind != SOURCE_OBJECT) {
-        list_page(walk);
+        list_page(&walk->pause);
         return;
     }
     walk->found(walk, walk->source.text, 0, 0);

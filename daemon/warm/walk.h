@@ -2,7 +2,6 @@
 #pragma once
 #include "daemon/warm/source.h"
 #include "daemon/worker.h"
-#include "upstream/document.h"
 
 /* Embedded in its owner, who zeroes it and fills in the first part. */
 typedef struct Walk {
@@ -20,13 +19,15 @@ typedef struct Walk {
     WarmSource source;
     char *page_token;
     bool has_found_any;
-    Buffer target;
-    char *refusal;
-    Document document;
+    Call call;
+    Timer pause; /* Until there may be memory for the page. */
 } Walk;
 
 /* Takes one named object, or starts to list one page. */
 void walk_step(Walk *walk);
+
+/* Has the page that is being listed, if any, fail soon. */
+void walk_cancel(Walk *walk);
 
 static inline bool walk_has_ended(const Walk *walk)
 {

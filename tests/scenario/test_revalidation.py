@@ -9,14 +9,15 @@ import pytest
 
 from tests.origin import VM_IDENTITY, Status
 from tests.support import HIT, MISS
+from tests.support.buffers import all_buffers_taken
 
 COUNT = 2000
 
 
-def put_samples(gcs, count=COUNT):
+def put_samples(gcs, count=COUNT, prefix="data/train/"):
     """Their names form no series, so the daemon guesses none of them."""
     names = (hashlib.md5(b"%d" % number).hexdigest() + "x" for number in range(count))
-    return [gcs.put(f"data/train/{name}", name.encode()) for name in sorted(names)]
+    return [gcs.put(prefix + name, name.encode()) for name in sorted(names)]
 
 
 def read_epoch(cache, versions, seed=0):
@@ -162,6 +163,40 @@ def test_without_the_right_to_list_each_name_is_checked_and_the_log_says_what_he
 
     assert 1 <= len(gcs.requests(operation="list")) <= 10
     assert len([line for line in cache.log.splitlines() if "forever" in line]) == 1
+
+
+@pytest.mark.parametrize("prefixes", [["data/train/"], ["data/shard-"], ["data/train/", "data/val/"]], ids=str)
+def test_right_to_list_only_some_prefixes_is_enough(gcs, cache, prefixes):
+    gcs.access.permit(VM_IDENTITY, "", "read")
+    versions = []
+    for prefix in prefixes:
+        gcs.access.permit(VM_IDENTITY, prefix, "read", "list")
+        versions += put_samples(gcs, 300, prefix)
+    read_epoch(cache, versions)
+    cache.wait_for_disk()
+    cache.expire()
+    gcs.log.clear()
+
+    assert MISS not in read_epoch(cache, versions)
+
+    assert len(gcs.requests()) <= 10 * len(prefixes)
+
+
+def test_listing_that_finds_no_memory_is_tried_again(gcs, make_cache):
+    cache = make_cache(memory="32M")
+    versions = fill(gcs, cache, 900)
+    cache.expire()
+    with all_buffers_taken(cache):
+        read_epoch(cache, versions[:10])
+        cache.wait_for_upstream()
+    assert gcs.requests(operation="list")
+    assert len(gcs.requests(operation="read")) == 10  # so the listings were of no use
+    gcs.log.clear()
+
+    read_epoch(cache, versions)
+
+    assert len(gcs.requests()) <= 20
+    assert "cannot list" not in cache.log
 
 
 def test_failing_listings_fail_no_read(gcs, cache):
