@@ -61,5 +61,7 @@ void cache_write_end(Cache *cache, const char *key, bool is_prefix, bool is_outc
 /* Within such a bracket: the name is gone, so a pin need not hold its bytes. Being wrong costs only a miss. */
 void cache_note_removal(Cache *cache, const char *key);
 
+/* Ends the trust in the name's version if what a client has been told may not fit it. */
+void cache_expire_if_different(Cache *cache, const char *key, const PartialInfo *told);
 /* Ends all present trust, but for names that are trusted for ever. */
 void cache_expire(Cache *cache);

@@ -259,6 +259,22 @@ bool names_confirm(Names *names, const char *key, const ObjectInfo *live)
     return false;
 }
 
+static bool may_differ(const ObjectInfo *known, const PartialInfo *told)
+{
+    return told->is_vague || (told->generation != 0 && told->generation != known->generation) ||
+           (told->metageneration != 0 && told->metageneration != known->metageneration) ||
+           (told->has_size && told->size != known->size);
+}
+
+void names_expire_if_different(Names *names, const char *key, const PartialInfo *told)
+{
+    LOCK_SCOPE(entries_lock(names->entries, key));
+    Entry *entry = entries_find(names->entries, key);
+
+    if (entry && (entry->version ? may_differ(&entry->version->info, told) : entry->live_at != 0))
+        expire(names, entry, NULL);
+}
+
 bool names_has(Names *names, const Version *version)
 {
     LOCK_SCOPE(entries_lock(names->entries, version->key));

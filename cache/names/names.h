@@ -47,6 +47,7 @@ void names_expire(Names *names, const char *key, uint64_t generation);
 /* Returns whether the name has that version. If it has another, that is expired, since either may be the newer. */
 bool names_confirm(Names *names, const char *key, const ObjectInfo *live);
 
+void names_expire_if_different(Names *names, const char *key, const PartialInfo *told);
 /* Whether those bytes are still the name's newest. */
 bool names_has(Names *names, const Version *version);
 

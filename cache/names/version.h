@@ -5,6 +5,7 @@
 
 typedef struct Version {
     _Atomic unsigned references;
+    _Atomic unsigned senders; /* Of a listing: the reads that are sending it, which share one charge for it. */
     ObjectInfo info;
     Content *content;
     const char *key;

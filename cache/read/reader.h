@@ -8,29 +8,9 @@
  *   -ENOBUFS  no memory came free in time
  *   and those of the origin. */
 #pragma once
-#include <sys/uio.h>
-
-#include "cache/pool/shelves.h"
 #include "cache/read/cursors.h"
+#include "cache/read/plan.h"
 #include "cache/read/resolve.h"
-
-/* Enough for 8 MiB at any offset. */
-#define MOST_PIECES 9
-
-typedef enum PlanKind {
-    PLAN_COPY,   /* One small piece, when responses may hold no more blocks: copy it, then end the reader. */
-    PLAN_PIECES, /* They last until the reader ends. */
-    PLAN_FILE,   /* The caller takes over the shelf, or drops it and asks for another plan. */
-    PLAN_STREAM, /* Use reader_read(). */
-} PlanKind;
-
-typedef struct Plan {
-    PlanKind kind;
-    Source source; /* Of the first bytes. */
-    struct iovec pieces[MOST_PIECES];
-    size_t piece_count;
-    ShelvedRange file;
-} Plan;
 
 typedef struct Piece {
     Block *block;

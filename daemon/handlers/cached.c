@@ -1,90 +1,75 @@
 #include "daemon/handlers/cached.h"
 
 #include "daemon/handlers/forward.h"
-#include "daemon/worker.h"
 #include "protocol/limits.h"
 
-const Policy *cached_policy(const Exchange *exchange, const char *key)
+ReadRequest cached_request(const Request *request, ReadKind kind)
 {
-    const Policy *policy = settings_policy(exchange->worker->service->settings, key);
-    return policy->cache ? policy : NULL;
+    return (ReadRequest){.kind = kind,
+                         .bucket = request->bucket,
+                         .key = request->key,
+                         .project = request->billing_project,
+                         .generation = request->generation,
+                         .range = request->range,
+                         .full_projection = kind == READ_STAT && request->full_projection};
 }
 
-Query cached_query(const Request *request, const Policy *policy, Want want)
+void cached_wake(void *exchange)
 {
-    return (Query){want, request->key, request->billing_project, request->generation,
-                   .freshness = {policy->metadata_ttl, policy->negative_ttl}};
+    exchange_wake(exchange);
 }
 
-static void wake(Task *task)
+ReadStatus cached_judgement(int http_status)
 {
-    exchange_wake(CONTAINER_OF(task, Cached, waiter)->exchange);
-}
-
-void cached_begin(Cached *cached, Exchange *exchange, const Query *query)
-{
-    cached->exchange = exchange;
-    cached->waiter = (Task){.run = wake, .loop = exchange->worker->loop};
-    resolve_begin(&cached->resolve, exchange->worker->lane, query);
-}
-
-const Version *cached_resolve(Cached *cached)
-{
-    int r = resolve_step(&cached->resolve, &cached->waiter);
-
-    if (r < 0)
-        cached_fail(cached, r);
-    return r > 0 ? cached->resolve.version : NULL;
-}
-
-bool cached_needs_check(const Cached *cached, int status)
-{
-    return status == 412 || (status == 304 && cached->resolve.query.freshness.ttl != FOREVER);
-}
-
-bool cached_check_again(Cached *cached)
-{
-    if (cached->resolve.is_current)
-        return false;
-    resolve_again(&cached->resolve);
-    return true;
-}
-
-const char *cached_status(const Cached *cached)
-{
-    return cached->resolve.has_asked ? STATUS_MISS : STATUS_HIT;
-}
-
-static Refusal describe(int error)
-{
-    switch (error) {
-    case -EBADMSG:
-        return (Refusal){502, "The bytes that GCS sent do not match the object's CRC32C."};
-    case -EILSEQ:
-        return (Refusal){409, "A download of this object has just failed its CRC32C. Read it again from the start."};
-    case -ENOBUFS:
-        return (Refusal){503, "gcscache has no memory free for this read."};
-    case -ECANCELED:
-        return (Refusal){503, "gcscache is stopping."};
+    switch (http_status) {
+    case 200:
+    case 206:
+        return READ_READY;
+    case 304:
+        return READ_NOT_MODIFIED;
+    case 412:
+        return READ_CONDITION_FAILED;
+    case 416:
+        return READ_BAD_RANGE;
     default:
-        return (Refusal){503, "gcscache cannot get an answer from GCS. Its log has the cause."};
+        return READ_NOT_CACHEABLE;
     }
 }
 
-void cached_fail(Cached *cached, int error)
+static void answer_failure(Exchange *exchange, ReadStatus status, Outcome outcome)
 {
-    Exchange *exchange = cached->exchange;
+    static const Refusal failures[] = {
+        [READ_NO_MEMORY] = {503, "gcscache has no memory free for this read."},
+        [READ_UNAVAILABLE] = {503, "gcscache cannot get an answer from GCS. Its log has the cause."},
+        [READ_STOPPING] = {503, "gcscache is stopping."},
+        [READ_CORRUPT] = {502, "The bytes that GCS sent do not match the object's CRC32C."},
+        [READ_QUARANTINED] = {409,
+                              "A download of this object has just failed its CRC32C. Read it again from the start."},
+    };
     Reply reply = {0};
 
-    /* GCS words its own refusals, and may accept the client's token. A writer that keeps getting in between a check
-     * and its fetch cannot overtake a single request. */
-    if (error == -EACCES || error == -ESTALE || (error == -ENOENT && !exchange->request->key)) {
-        forward_start(exchange);
-        return;
-    }
-    if (error == -ENOENT)
+    if (status == READ_NOT_FOUND)
         reply_not_found(exchange->request, &reply);
     else
-        reply_error(exchange->request, describe(error).status, describe(error).message, &reply);
-    exchange_send_reply(exchange, &reply, error == -ENOENT ? cached_status(cached) : STATUS_MISS);
+        reply_error(exchange->request, failures[status].status, failures[status].message, &reply);
+    exchange_set_outcome(exchange, outcome);
+    exchange_send_reply(exchange, &reply, NULL);
+}
+
+bool cached_poll(Exchange *exchange, Read *read, ReadStatus *ret_status, ReadHead *ret_head)
+{
+    ReadStatus status = *ret_status = read_poll(read, ret_head);
+
+    if (read_status_has_version(status))
+        return true;
+
+    /* A stat or a listing that is too large to hold can still be streamed. */
+    bool can_be_streamed = status == READ_NO_MEMORY && exchange->request->kind != REQUEST_MEDIA;
+    if (status == READ_DENIED || status == READ_NOT_CACHEABLE || can_be_streamed)
+        forward_start(exchange);
+    else if (status != READ_WAIT)
+        answer_failure(exchange, status, ret_head->outcome);
+    else if (ret_head->wait_is_short)
+        exchange_linger(exchange);
+    return false;
 }

@@ -6,16 +6,14 @@
 
 #include "base/log.h"
 #include "base/metrics.h"
-#include "daemon/access.h"
 #include "daemon/handlers/forward_reply.h"
+#include "daemon/service/policy.h"
 #include "daemon/uploads/tap.h"
 #include "daemon/worker.h"
 #include "protocol/links.h"
 #include "protocol/object.h"
 #include "protocol/text.h"
 #include "upstream/retry.h"
-
-#define CACHE_STATUS "gcscache; fwd=bypass"
 
 /* A body up to this size stays at hand, and so can be sent again. */
 #define UPLOAD_WINDOW (256 * KIB)
@@ -48,7 +46,7 @@ typedef struct Forward {
     Tap *tap;
 
     Transfer *transfer;
-    bool as_daemon;
+    Caller caller;
     bool is_roomy; /* ROOMY_TRANSFER_BYTES are charged. */
     bool distrusts_connections;
     Retry retry;
@@ -119,13 +117,13 @@ static void refuse(Forward *forward, int status, const char *message)
 static void choose_headers(const Forward *forward, Headers *headers)
 {
     const Request *request = forward->exchange->request;
-    bool needs_plain_reply = links_may_be_in_reply(request);
+    bool needs_plain_reply = links_may_be_in_reply(request) || mentions_may_be_in_body(request);
 
     for (size_t i = 0; i < request->headers.count; i++) {
         const Header *header = &request->headers.items[i];
 
         if (header_is_passed_on(&request->headers, header->name) &&
-            !(forward->as_daemon && strcaseeq(header->name, "Authorization")) &&
+            !(forward->caller != CALLER_CLIENT && strcaseeq(header->name, "Authorization")) &&
             !(needs_plain_reply && strcaseeq(header->name, "Accept-Encoding")))
             headers_add(headers, header->name, header->value);
     }
@@ -142,12 +140,13 @@ static void start_try(Timer *timer)
         .method = request->method,
         .target = request->upstream_target,
         .headers = &headers,
-        .as_daemon = forward->as_daemon,
+        .as_daemon = forward->caller != CALLER_CLIENT,
         .names_payer = request->billing_project || request_header(request, "x-goog-user-project"),
         .has_body = forward->upload_size > 0 || is_one_of(request->method, "POST PUT PATCH"),
         .body_size = forward->upload_size,
         .expected_bytes = forward->is_roomy ? TRANSFER_BUFFER_MOST : 0,
-        .is_patient = !forward->changes.only_reads,
+        /* Only the read of one object is sure to be answered soon. A listing of a deep tree may take minutes. */
+.is_patient = !forward->changes.only_reads || !request->key,
         .on_new_connection = forward->distrusts_connections,
     };
     forward->transfer = transfer_start(forward->exchange->worker->upstream, &transfer, &transfer_handler, forward);
@@ -174,9 +173,9 @@ static bool try_again_after_failure(Forward *forward)
 
 static bool try_again_as_client(Forward *forward)
 {
-    if (!forward->as_daemon || !forward->exchange->request->has_token || !forward->upload_is_at_hand)
+    if (forward->caller != CALLER_DAEMON_THEN_CLIENT || !forward->upload_is_at_hand)
         return false;
-    forward->as_daemon = false;
+    forward->caller = CALLER_CLIENT;
     try_again(forward, 0);
     return true;
 }
@@ -327,7 +326,7 @@ static void ask(Forward *forward)
 
     metric_count(requests_forwarded_total);
     forward->phase = PHASE_ASKING;
-    forward->as_daemon = !request->is_signed && (request->only_reads || !request->has_token);
+    forward->caller = policy_choose_caller(proof_of_request(request), request->only_reads ? INTENT_READ : INTENT_WRITE);
     if (forward->upload_is_complete)
         forward->upload_size = forward->upload.size;
     take_room(forward);
@@ -335,14 +334,6 @@ static void ask(Forward *forward)
     forward->tap = tap_new(forward->exchange->worker, request, &forward->changes);
     tap_add(forward->tap, forward->upload.data, forward->upload.size);
     start_try(&forward->backoff);
-}
-
-static bool buckets_are_allowed(const Settings *settings, const Changes *changes)
-{
-    for (size_t i = 0; i < changes->bucket_count; i++)
-        if (!access_allows_bucket(settings, changes->buckets[i]))
-            return false;
-    return (!changes->has_unclear_bucket && !changes->has_call_on_no_bucket) || access_allows_bucket(settings, NULL);
 }
 
 static void refuse_for_want_of_memory(Forward *forward)
@@ -373,12 +364,10 @@ static void inspect(Forward *forward)
     if (result == CHANGES_NEED_BODY)
         return;
 
-    if (result == CHANGES_REFUSED)
-        refuse(forward, changes->refusal.status, changes->refusal.message);
-    else if (!buckets_are_allowed(settings, changes))
-        refuse(forward, 403, "The allow-bucket setting of gcscache does not cover this request.");
-    else if (settings->read_only && !changes->only_reads)
-        refuse(forward, 403, "gcscache runs with the read-only setting.");
+
+    const Refusal *refusal = result == CHANGES_REFUSED ? &changes->refusal : policy_check_changes(settings, changes);
+    if (refusal)
+        refuse(forward, refusal->status, refusal->message);
     else if (request->route == ROUTE_BATCH && forward->upload_is_complete && !rewrite_batch(forward))
         refuse_for_want_of_memory(forward);
     else
@@ -431,8 +420,9 @@ static size_t take(Exchange *exchange, const char *data, size_t size)
 static void respond(Exchange *exchange)
 {
     Forward *forward = exchange->state;
-    const char *cache_status = exchange->request->only_reads ? CACHE_STATUS : NULL;
 
+    if (exchange->request->only_reads)
+        exchange_set_outcome(exchange, OUTCOME_FORWARDED);
     forward->upload_is_complete = true;
     if (forward->phase == PHASE_INSPECTING)
         inspect(forward);
@@ -443,14 +433,12 @@ static void respond(Exchange *exchange)
 
     if (forward->phase == PHASE_ANSWERED) {
         forward->phase = PHASE_RELAYING;
-        if (cache_status)
-            exchange_add_header(exchange, "Cache-Status", cache_status);
         exchange_send(exchange, forward->reply.status);
     } else if (forward->phase == PHASE_FAILED) {
         Reply reply = {0};
 
         reply_error(exchange->request, forward->failure.status, forward->failure.message, &reply);
-        exchange_send_reply(exchange, &reply, cache_status);
+        exchange_send_reply(exchange, &reply, NULL);
     }
 }
 

@@ -1,5 +1,6 @@
 #include "daemon/handlers/forward_reply.h"
 
+#include "daemon/service/mentions.h"
 #include "daemon/worker.h"
 #include "protocol/links.h"
 #include "protocol/object.h"
@@ -58,9 +59,10 @@ void forward_reply_open(ForwardReply *reply, Exchange *exchange, const TransferS
         .links = find_link_place(exchange->request, &from->headers),
         .size = find_size(exchange->request, from),
         .body.budget = buffers,
-        .rewritten.budget = buffers,
     };
+    reply->rewriter = link_rewriter(reply->base_url);
     copy_headers(reply, &from->headers, changes);
+    reply->mentions = mention_scanner_new(exchange->request, from->status, &from->headers, note_mention, exchange->worker->service);
 
     if (reply->links == LINKS_IN_BATCH)
         reply->window = LIMIT_BATCH_BYTES;
@@ -75,9 +77,11 @@ void forward_reply_open(ForwardReply *reply, Exchange *exchange, const TransferS
 bool forward_reply_add(ForwardReply *reply, const char *data, size_t size)
 {
     reply->is_full = reply->body.size + size > reply->window || !spool_append(&reply->body, data, size);
-    if (!reply->is_full)
-        reply->received += size;
-    return !reply->is_full;
+    if (reply->is_full)
+        return false;
+    reply->received += size;
+    mention_scan(reply->mentions, data, size);
+    return true;
 }
 
 bool forward_reply_is_ready(const ForwardReply *reply)
@@ -140,60 +144,30 @@ bool forward_reply_begin(ForwardReply *reply)
     return true;
 }
 
-/* Returns the length of some whole elements of an array in the outermost object, with what precedes them; or 0.
- * What follows such a cut can be rewritten without knowing what came before it. */
-static size_t measure_items(const char *json, size_t size, bool is_among_items)
+static size_t take_rewritten(ForwardReply *reply, char *buffer, size_t size)
 {
-    size_t depth = is_among_items ? 2 : 0, length = 0;
-    bool in_array = is_among_items, in_string = false;
-
-    for (size_t i = 0; i < size && length < REWRITTEN_AT_ONCE; i++) {
-        if (in_string && json[i] == '\\')
-            i++;
-        else if (json[i] == '"')
-            in_string = !in_string;
-        else if (in_string)
-            continue;
-        else if ((json[i] == '{' || json[i] == '[') && ++depth == 2)
-            in_array = json[i] == '[';
-        else if (json[i] == '}' || json[i] == ']')
-            depth--;
-        else if (json[i] == ',' && depth == 2 && in_array)
-            length = i + 1;
-    }
-    return length;
-}
-
-/* Returns false if an item is too large for the memory that is to be had. */
-static bool rewrite_some_items(ForwardReply *reply)
-{
-    _cleanup_(buffer_clear) Buffer out = {0};
     Spool *body = &reply->body;
-    size_t pending = spool_pending(body);
+    Buffer *out = &reply->rewritten;
 
-    if (pending == 0)
-        return true;
+    while (out->size == 0 && spool_pending(body) > 0) {
+        size_t length = MIN(spool_pending(body), REWRITTEN_AT_ONCE);
 
-    size_t length = measure_items(body->data + body->taken, pending, reply->is_among_items);
-    if (length == 0 && !reply->is_whole)
-        return !reply->is_full || body->taken > 0;
+        json_scan(&reply->rewriter.scanner, body->data + body->taken, length, out);
+        body->taken += length;
+    }
+    if (reply->is_whole && spool_pending(body) == 0)
+        json_scan_end(&reply->rewriter.scanner, out);
 
-    length = length ?: pending;
-    links_rewrite_json(body->data + body->taken, length, reply->base_url, &out);
-    body->taken += length;
-    reply->is_among_items = true;
-    spool_forget_taken(&reply->rewritten);
-    return spool_append(&reply->rewritten, out.data, out.size);
+    size_t count = MIN(size, out->size);
+    memcpy(buffer, out->data ?: "", count);
+    buffer_consume(out, count);
+    return count;
 }
 
 ssize_t forward_reply_read(ForwardReply *reply, char *buffer, size_t size)
 {
-    Spool *source = reply->links == LINKS_NOWHERE ? &reply->body : &reply->rewritten;
+    size_t count = reply->links == LINKS_NOWHERE ? spool_take(&reply->body, buffer, size) : take_rewritten(reply, buffer, size);
 
-    if (source == &reply->rewritten && spool_pending(source) == 0 && !rewrite_some_items(reply))
-        return BODY_CUT;
-
-    size_t count = spool_take(source, buffer, size);
     if (count == 0 || spool_pending(&reply->body) == 0) {
         spool_forget_taken(&reply->body);
         reply->is_full = false;
@@ -211,7 +185,9 @@ void forward_reply_clear(ForwardReply *reply)
         return;
     headers_clear(&reply->headers);
     spool_clear(&reply->body);
-    spool_clear(&reply->rewritten);
+    json_scan_end(&reply->rewriter.scanner, NULL);
+    buffer_clear(&reply->rewritten);
+    mention_scanner_free(reply->mentions);
     free(reply->base_url);
     *reply = (ForwardReply){0};
 }

@@ -1,10 +1,12 @@
 /* A reply from GCS on its way to the client, with its links pointed at the daemon.
  *
  * Plain bytes pass through a window. A reply that may hold links is gathered, so that it can be sent with its length;
- * a listing too large for that is rewritten a few items at a time. */
+ * a listing too large for that is rewritten piece by piece. What it tells about objects is noted on the way. */
 #pragma once
 #include "daemon/http/exchange.h"
 #include "protocol/changes.h"
+#include "protocol/links.h"
+#include "protocol/mentions.h"
 #include "upstream/spool.h"
 #include "upstream/transfer.h"
 
@@ -29,8 +31,9 @@ typedef struct ForwardReply {
     bool is_whole; /* These two are for the owner to set. */
     bool is_broken;
 
-    Spool rewritten; /* These two are for a listing in pieces. */
-    bool is_among_items;
+    LinkRewriter rewriter; /* These two are for a listing in pieces. */
+    Buffer rewritten;
+    MentionScanner *mentions;
 } ForwardReply;
 
 /* Fills an empty reply. A roomy one may have a large window. */

@@ -7,6 +7,7 @@
 #include "daemon/handlers/listing.h"
 #include "daemon/handlers/media.h"
 #include "daemon/handlers/stat.h"
+#include "daemon/service/policy.h"
 #include "daemon/uploads/parallel/handler.h"
 #include "daemon/worker.h"
 #include "protocol/framing.h"
@@ -37,11 +38,9 @@ static bool has_body(const Request *request)
     return (length && !streq(length, "0")) || request_header(request, "Transfer-Encoding");
 }
 
-/* What a signature or a client's key unlocks shares nothing with other clients. */
-static bool may_use_cache(const Settings *settings, const Request *request)
+static bool may_use_cache(const Request *request)
 {
-    return request->kind != REQUEST_OTHER && !request->is_signed && !request->has_encryption_key &&
-           !has_body(request) && access_allows_bucket(settings, request->bucket);
+    return request->kind != REQUEST_OTHER && !has_body(request) && policy_may_share(proof_of_request(request));
 }
 
 static void pass_on(Exchange *exchange)
@@ -52,7 +51,6 @@ static void pass_on(Exchange *exchange)
 
 void route_request(Exchange *exchange)
 {
-    const Settings *settings = exchange->worker->service->settings;
     const Request *request = exchange->request;
 
     exchange->host = request_header(request, "Host");
@@ -62,7 +60,7 @@ void route_request(Exchange *exchange)
         exchange_send_error(exchange, refusal->status, refusal->message);
     } else if (request->kind == REQUEST_OWN)
         admin_start(exchange);
-    else if (!may_use_cache(settings, request))
+    else if (!may_use_cache(request))
         pass_on(exchange);
     else if (request->kind == REQUEST_LISTING)
         listing_start(exchange);

@@ -4,47 +4,51 @@
 #include "daemon/handlers/forward.h"
 #include "protocol/resource.h"
 
-static void respond(Exchange *exchange)
+static int make_reply(const Exchange *exchange, const Version *version, Reply *reply)
 {
-    Cached *cached = exchange->state;
     _cleanup_free_ char *base_url = xasprintf("http://%s", exchange->host);
 
-    for (const Version *version; (version = cached_resolve(cached));) {
-        _cleanup_(reply_clear) Reply reply = {0};
+    return resource_answer(exchange->request, version->resource.data, version->resource.size, base_url, reply);
+}
 
-        int r = resource_answer(exchange->request, version->resource.data, version->resource.size, base_url, &reply);
-        if ((r < 0 || cached_needs_check(cached, reply.status)) && cached_check_again(cached))
-            continue;
-        if (r < 0)
-            forward_start(exchange);
-        else
-            exchange_send_reply(exchange, &reply, cached_status(cached));
+static ReadStatus judge(void *owner, const Version *version, ByteSpan *ret_span)
+{
+    const Exchange *exchange = owner;
+    _cleanup_(reply_clear) Reply reply = {0};
+
+    if (!resource_can_answer(exchange->request, version->resource.data, version->resource.size))
+        return READ_NOT_CACHEABLE;
+    if (!conditions_are_set(&exchange->request->conditions))
+        return READ_READY;
+    return make_reply(exchange, version, &reply) < 0 ? READ_NOT_CACHEABLE : cached_judgement(reply.status);
+}
+
+static void respond(Exchange *exchange)
+{
+    _cleanup_(reply_clear) Reply reply = {0};
+    ReadStatus status;
+    ReadHead head;
+
+    if (!cached_poll(exchange, exchange->state, &status, &head))
+        return;
+    if (make_reply(exchange, head.version, &reply) < 0) {
+        forward_start(exchange);
         return;
     }
+    exchange_set_outcome(exchange, head.outcome);
+    exchange_send_reply(exchange, &reply, NULL);
 }
 
 static void finish(Exchange *exchange)
 {
-    Cached *cached = exchange->state;
-
-    resolve_end(&cached->resolve);
-    free(cached);
+    read_close(exchange->state);
 }
 
 void stat_start(Exchange *exchange)
 {
     static const Handler handler = {.respond = respond, .finish = finish};
-    const Request *request = exchange->request;
-    const Policy *policy = cached_policy(exchange, request->key);
+    static const ReadClient client = {judge, cached_wake};
+    ReadRequest request = cached_request(exchange->request, READ_STAT);
 
-    if (!policy) {
-        forward_start(exchange);
-        return;
-    }
-
-    Cached *cached = xnew(Cached);
-    Query query = cached_query(request, policy, WANT_RESOURCE);
-    query.full_projection = request->full_projection;
-    cached_begin(cached, exchange, &query);
-    exchange_hand_over(exchange, &handler, cached);
+    exchange_hand_over(exchange, &handler, read_start(exchange->worker, &request, &client, exchange));
 }

@@ -4,14 +4,15 @@
 
 #include "base/metrics.h"
 #include "cache/pins.h"
-#include "daemon/access.h"
+#include "daemon/service/policy.h"
 #include "daemon/usage/usage.h"
 #include "daemon/worker.h"
 
 typedef struct Measuring {
-    Exchange *exchange;
+    Exchange *exchange; /* NULL once the client has left. */
     CacheScan scan;
-    bool has_begun, is_done;
+    bool is_done;
+    char prefix[];
 } Measuring;
 
 static json_t *count(uint64_t value)
@@ -129,11 +130,6 @@ static void respond(Exchange *exchange)
     Measuring *measuring = exchange->state;
     Reply reply = {.status = 200};
 
-    /* Not earlier, because only a waiting exchange is sure to outlive the scan. */
-    if (measuring && !measuring->has_begun) {
-        measuring->has_begun = true;
-        cache_measure(exchange->worker->lane, &measuring->scan);
-    }
     if (measuring && !measuring->is_done)
         return;
 
@@ -158,12 +154,20 @@ static void on_measured(CacheScan *scan)
     Measuring *measuring = CONTAINER_OF(scan, Measuring, scan);
 
     measuring->is_done = true;
-    exchange_wake(measuring->exchange);
+    if (measuring->exchange)
+        exchange_wake(measuring->exchange);
+    else
+        free(measuring);
 }
 
 static void finish(Exchange *exchange)
 {
-    free(exchange->state);
+    Measuring *measuring = exchange->state;
+
+    if (measuring && !measuring->is_done)
+        measuring->exchange = NULL;
+    else
+        free(measuring);
 }
 
 void status_start(Exchange *exchange)
@@ -180,12 +184,15 @@ void status_start(Exchange *exchange)
     if (!bucket_name_is_valid(bucket) || !strchr(prefix, '/') ||
         strlen(prefix) > BUCKET_NAME_MAX + 1 + OBJECT_NAME_MAX) {
         exchange_send_error(exchange, 400, "The prefix must be a bucket's name, a slash, and how the names begin.");
-    } else if (!access_allows_bucket(exchange->worker->service->settings, bucket)) {
+    } else if (policy_check(exchange->worker->service->settings, bucket, INTENT_READ)) {
         exchange_send_error(exchange, 403, "The allow-bucket setting of gcscache does not cover this prefix.");
     } else {
-        Measuring *measuring = xnew(Measuring);
+        Measuring *measuring = xcalloc(1, sizeof(Measuring) + strlen(prefix) + 1);
 
-        *measuring = (Measuring){.exchange = exchange, .scan = {.selection = {prefix, true}, .done = on_measured}};
+        memcpy(measuring->prefix, prefix, strlen(prefix) + 1);
+        measuring->exchange = exchange;
+        measuring->scan = (CacheScan){.selection = {measuring->prefix, true}, .done = on_measured};
+        cache_measure(exchange->worker->lane, &measuring->scan);
         exchange_hand_over(exchange, &handler, measuring);
     }
 }

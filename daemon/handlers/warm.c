@@ -12,33 +12,47 @@ typedef enum Stage {
     ANSWERED,
 } Stage;
 
-typedef struct Errand {
-    Exchange *exchange;
+typedef struct WarmRequest {
+    Exchange *exchange; /* NULL once the client has left. */
+    Budget *buffers;
     Stage stage;
     uint64_t charge;
     Order order;
-} Errand;
+} WarmRequest;
 
 static size_t take(Exchange *exchange, const char *data, size_t size)
 {
-    Errand *errand = exchange->state;
-    Budget *buffers = &exchange->worker->service->buffers;
+    WarmRequest *asked = exchange->state;
+    Budget *buffers = asked->buffers;
 
-    if (errand->stage == RECEIVING && errand->charge + size <= buffers->limit / BODY_DIVISOR &&
+    if (asked->stage == RECEIVING && asked->charge + size <= buffers->limit / BODY_DIVISOR &&
         budget_take(buffers, size)) {
-        errand->charge += size;
-        buffer_append(&errand->order.body, data, size);
+        asked->charge += size;
+        buffer_append(&asked->order.body, data, size);
     } else
-        errand->stage = TOO_LARGE;
+        asked->stage = TOO_LARGE;
     return size;
+}
+
+static void warm_request_free(WarmRequest *asked)
+{
+    budget_give(asked->buffers, asked->charge);
+    buffer_clear(&asked->order.body);
+    buffer_clear(&asked->order.checked);
+    json_decref(asked->order.result);
+    free(asked->order.refusal);
+    free(asked);
 }
 
 static void on_answered(Task *task)
 {
-    Errand *errand = CONTAINER_OF(task, Errand, order.answered);
+    WarmRequest *asked = CONTAINER_OF(task, WarmRequest, order.answered);
 
-    errand->stage = ANSWERED;
-    exchange_wake(errand->exchange);
+    asked->stage = ANSWERED;
+    if (asked->exchange)
+        exchange_wake(asked->exchange);
+    else
+        warm_request_free(asked);
 }
 
 static void send_answer(Exchange *exchange, const Order *order)
@@ -57,29 +71,26 @@ static void send_answer(Exchange *exchange, const Order *order)
 
 static void respond(Exchange *exchange)
 {
-    Errand *errand = exchange->state;
+    WarmRequest *asked = exchange->state;
 
-    if (errand->stage == TOO_LARGE)
+    if (asked->stage == TOO_LARGE)
         exchange_send_error(exchange, 413, "The list is too long for the daemon's memory setting. Warm it in parts.");
-    else if (errand->stage == ANSWERED)
-        send_answer(exchange, &errand->order);
-    else if (errand->stage == RECEIVING) {
-        errand->stage = SENT;
-        warmer_send(exchange->worker->service->warmer, &errand->order);
+    else if (asked->stage == ANSWERED)
+        send_answer(exchange, &asked->order);
+    else if (asked->stage == RECEIVING) {
+        asked->stage = SENT;
+        warmer_send(exchange->worker->service->warmer, &asked->order);
     }
 }
 
 static void finish(Exchange *exchange)
 {
-    Errand *errand = exchange->state;
+    WarmRequest *asked = exchange->state;
 
-    assert(errand->stage != SENT);
-    budget_give(&exchange->worker->service->buffers, errand->charge);
-    buffer_clear(&errand->order.body);
-    buffer_clear(&errand->order.checked);
-    json_decref(errand->order.result);
-    free(errand->order.refusal);
-    free(errand);
+    if (asked->stage == SENT)
+        asked->exchange = NULL;
+    else
+        warm_request_free(asked);
 }
 
 static bool find_order(const Request *request, Order *order)
@@ -109,8 +120,8 @@ bool warm_start(Exchange *exchange)
     if (!find_order(exchange->request, &order))
         return false;
 
-    Errand *errand = xnew(Errand);
-    *errand = (Errand){.exchange = exchange, .order = order};
-    exchange_hand_over(exchange, &handler, errand);
+    WarmRequest *asked = xnew(WarmRequest);
+    *asked = (WarmRequest){.exchange = exchange, .buffers = &exchange->worker->service->buffers, .order = order};
+    exchange_hand_over(exchange, &handler, asked);
     return true;
 }

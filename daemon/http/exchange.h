@@ -1,8 +1,7 @@
 /* One request and its response, as a handler sees them. Everything runs on the worker's loop.
  *
  * A handler's function that cannot go on simply returns. The connection then sleeps until exchange_wake(), after which
- * the same function is called again. A client that leaves meanwhile is noticed only after the wake, so finish() never
- * interrupts a wait, unless the handler lingers. */
+ * the same function is called again. finish() may come at any time, also during a wait, and no wake may follow it. */
 #pragma once
 #include <sys/uio.h>
 
@@ -41,6 +40,9 @@ struct Exchange {
     const char *host; /* How the client called us: safe after "http://". */
     const Handler *handler;
     void *state; /* The handler's. */
+
+    bool has_outcome; /* See exchange_set_outcome(). */
+    Outcome outcome;
 };
 
 /* Finishes the present handler, if any. From within respond(), the new handler's respond() is called next. */
@@ -49,8 +51,7 @@ void exchange_hand_over(Exchange *exchange, const Handler *handler, void *state)
 /* Harmless if the connection is awake. */
 void exchange_wake(Exchange *exchange);
 
-/* Says, in respond(), that the coming wait is short. That spares it the system calls of going to sleep, but finish()
- * may then come while exchange_is_waiting(), and no wake may follow that. */
+/* Says, in respond(), that the coming wait is short. That spares it the system calls of going to sleep. */
 void exchange_linger(Exchange *exchange);
 bool exchange_is_waiting(Exchange *exchange);
 
@@ -67,6 +68,8 @@ bool exchange_body_file(Exchange *exchange, int fd, uint64_t offset, uint64_t si
 
 /* A HeaderSink. A header that HTTP cannot carry is left out. */
 void exchange_add_header(void *exchange, const char *name, const char *value);
+/* How a read was served, for its Cache-Status header and the usage counters. Before exchange_send(). */
+void exchange_set_outcome(Exchange *exchange, Outcome outcome);
 void exchange_send(Exchange *exchange, int status);
 
 /* Where the bytes of an object came from. After exchange_send(). */

@@ -141,10 +141,15 @@ void exchange_add_header(void *exchange, const char *name, const char *value)
 {
     Connection *connection = connection_of(exchange);
 
-    if (streq(name, "Cache-Status"))
-        account_note_cache_status(&connection->account, value);
     if (connection->response)
         header_block_add(&connection->server->headers, connection->response, name, value);
+}
+
+void exchange_set_outcome(Exchange *exchange, Outcome outcome)
+{
+    exchange->outcome = outcome;
+    exchange->has_outcome = true;
+    account_set_outcome(&connection_of(exchange)->account, outcome);
 }
 
 /* libmicrohttpd would make one for every response with gmtime_r(), which takes a lock that all threads share. */
@@ -160,8 +165,15 @@ static const char *current_date(Server *server)
 
 void exchange_send(Exchange *exchange, int status)
 {
+    /* As in RFC 9211. */
+    static const char *const cache_statuses[TIMED_OUTCOMES] = {[OUTCOME_HIT] = "gcscache; hit",
+                                                 [OUTCOME_REVALIDATED] = "gcscache; fwd=stale",
+                                                 [OUTCOME_MISS] = "gcscache; fwd=uri-miss",
+                                                 [OUTCOME_FORWARDED] = "gcscache; fwd=bypass"};
     Connection *connection = connection_of(exchange);
 
+    if (exchange->has_outcome)
+        exchange_add_header(exchange, "Cache-Status", cache_statuses[exchange->outcome]);
     exchange_add_header(exchange, "Date", current_date(connection->server));
     if (connection->server->is_draining)
         exchange_add_header(exchange, "Connection", "close");
@@ -186,8 +198,6 @@ void exchange_send_reply(Exchange *exchange, Reply *reply, const char *cache_sta
     exchange_body_copy(exchange, reply->body.data, reply->body.size);
     for (size_t i = 0; i < reply->headers.count; i++)
         exchange_add_header(exchange, reply->headers.items[i].name, reply->headers.items[i].value);
-    if (cache_status)
-        exchange_add_header(exchange, "Cache-Status", cache_status);
     exchange_send(exchange, reply->status);
     reply_clear(reply);
 }

@@ -1,7 +1,6 @@
 #include "daemon/usage/account.h"
 
 #include "base/metrics.h"
-#include "daemon/handlers/cached.h"
 #include "daemon/usage/access_log.h"
 #include "daemon/worker.h"
 
@@ -102,12 +101,9 @@ void account_resume(Account *account)
         add(account, COLUMN_WAITED, waited);
 }
 
-void account_note_cache_status(Account *account, const char *value)
+void account_set_outcome(Account *account, Outcome outcome)
 {
-    account->entry.outcome = streq(value, STATUS_HIT)       ? OUTCOME_HIT
-                             : streq(value, STATUS_CHECKED) ? OUTCOME_REVALIDATED
-                             : streq(value, STATUS_MISS)    ? OUTCOME_MISS
-                                                            : OUTCOME_FORWARDED;
+    account->entry.outcome = outcome;
 }
 
 /* These three are answers that clients ask for on purpose. */

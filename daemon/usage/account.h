@@ -32,7 +32,7 @@ void account_end(Account *account, bool is_complete);
 void account_wait(Account *account);
 void account_resume(Account *account);
 
-void account_note_cache_status(Account *account, const char *value);
+void account_set_outcome(Account *account, Outcome outcome);
 void account_respond(Account *account, int status);
 
 /* Bytes of the request's body, and of the response's. */

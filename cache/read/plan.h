@@ -1,0 +1,24 @@
+/* How the bytes of a read are best sent. */
+#pragma once
+
+#include <sys/uio.h>
+
+#include "cache/pool/shelves.h"
+
+/* Enough for 8 MiB at any offset. */
+#define MOST_PIECES 9
+
+typedef enum PlanKind {
+    PLAN_COPY,   /* One small piece, when responses may hold no more blocks: copy it, then end the read. */
+    PLAN_PIECES, /* Memory that lasts until the read ends. */
+    PLAN_FILE,   /* A file for sendfile(). The caller takes over its reference, or drops it and asks for another plan. */
+    PLAN_STREAM, /* The caller asks for one piece after another. */
+} PlanKind;
+
+typedef struct Plan {
+    PlanKind kind;
+    Source source; /* Of the first bytes. */
+    struct iovec pieces[MOST_PIECES];
+    size_t piece_count;
+    ShelvedRange file;
+} Plan;

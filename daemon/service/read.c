@@ -1,0 +1,284 @@
+#include "daemon/service/read.h"
+
+#include "base/log.h"
+#include "base/metrics.h"
+#include "cache/read/reader.h"
+#include "daemon/service/policy.h"
+
+#define RESTARTS_MAX 3
+
+/* A listing up to this size counts as part of its client's connection. */
+#define UNCHARGED_PAGE_BYTES_MAX (32 * KIB)
+
+struct Read {
+    Worker *worker;
+    ReadKind kind;
+    const ReadClient *client; /* NULL once closed. */
+    void *owner;
+
+    ReadStatus refusal; /* READ_WAIT unless the settings keep the read out of the cache. */
+    Task waiter;
+    bool is_waiting; /* The cache holds the waiter, and will post it. */
+    bool is_counted, sends_page;
+    unsigned restarts;
+    char *probed_key;
+
+    Resolve resolve;
+    ByteSpan span;
+    Reader reader; /* Has no version until there are bytes to send. */
+};
+
+/* Many clients may send one page, each at its own pace, so the first takes its memory from the budget for all. */
+static bool begin_sending_page(Read *read, Version *page)
+{
+    Budget *buffers = &read->worker->service->buffers;
+
+    if (page->cost <= UNCHARGED_PAGE_BYTES_MAX)
+        return true;
+    if (page->senders == 0 && budget_left(buffers) < page->cost)
+        return false;
+    if (page->senders++ == 0)
+        buffers->used += page->cost;
+    return read->sends_page = true;
+}
+
+static void read_free(Read *read)
+{
+    Version *version = read->resolve.version;
+
+    if (read->sends_page && --version->senders == 0)
+        budget_give(&read->worker->service->buffers, version->cost);
+    reader_end(&read->reader);
+    resolve_end(&read->resolve);
+    free(read->probed_key);
+    free(read);
+}
+
+static void on_wake(Task *task)
+{
+    Read *read = CONTAINER_OF(task, Read, waiter);
+
+    read->is_waiting = false;
+    if (read->client)
+        read->client->wake(read->owner);
+    else
+        read_free(read);
+}
+
+/* The cache's waits cannot be withdrawn, so a read that is waiting is freed by its wake. */
+Read *read_close(Read *read)
+{
+    if (read && read->is_waiting)
+        read->client = NULL;
+    else if (read)
+        read_free(read);
+    return NULL;
+}
+
+static void describe_range(const Range *range, Query *query)
+{
+    query->is_suffix = range->kind == RANGE_SUFFIX;
+    query->length = query->is_suffix ? range->suffix_length : UINT64_MAX;
+    if (range->kind == RANGE_SPAN) {
+        query->offset = range->first;
+        query->length = MIN(range->last - range->first, UINT64_MAX - 1) + 1;
+    }
+}
+
+static Query describe_object(const ReadRequest *request, const Policy *policy)
+{
+    static const Want wants[] = {[READ_BYTES] = WANT_BYTES, [READ_HEAD] = WANT_HEAD, [READ_STAT] = WANT_RESOURCE};
+    Query query = {.want = wants[request->kind],
+                   .key = request->key,
+                   .project = request->project,
+                   .generation = request->generation,
+                   .freshness = {policy->metadata_ttl, policy->negative_ttl},
+                   .full_projection = request->full_projection};
+
+    describe_range(&request->range, &query);
+    return query;
+}
+
+static Query describe_listing(Read *read, const ReadRequest *request, const Policy *policy)
+{
+    const Policy *object_policy = policy;
+
+    if (request->listing.is_directory_probe) {
+        read->probed_key = xstrndup(request->key, strlen(request->key) - 1);
+        object_policy = settings_policy(read->worker->service->settings, read->probed_key);
+    }
+    return (Query){.want = WANT_LISTING,
+                   .key = request->listing.cache_key,
+                   .project = request->project,
+                   .freshness.ttl = policy->list_ttl,
+                   .target = request->listing.target,
+                   .prefix = request->key,
+                   .probed_key = read->probed_key,
+                   .object_ttl = object_policy->cache ? object_policy->metadata_ttl : 0};
+}
+
+Read *read_start(Worker *worker, const ReadRequest *request, const ReadClient *client, void *owner)
+{
+    const Settings *settings = worker->service->settings;
+    const Policy *policy = settings_policy(settings, request->key);
+    Read *read = xnew(Read);
+
+    read->worker = worker;
+    read->kind = request->kind;
+    read->client = client;
+    read->owner = owner;
+    read->waiter = (Task){.run = on_wake, .loop = worker->loop};
+    if (policy_check(settings, request->bucket, INTENT_READ))
+        read->refusal = READ_DENIED;
+    else if (!policy->cache)
+        read->refusal = READ_NOT_CACHEABLE;
+
+    Query query =
+        request->kind == READ_LISTING ? describe_listing(read, request, policy) : describe_object(request, policy);
+    resolve_begin(&read->resolve, worker->lane, &query);
+    return read;
+}
+
+static ReadStatus status_of_error(int error)
+{
+    switch (error) {
+    case -ENOENT:
+        return READ_NOT_FOUND;
+    case -EACCES:
+        return READ_DENIED;
+    case -ESTALE: /* Writers keep getting in between a check and its fetch, but cannot overtake a single request. */
+        return READ_NOT_CACHEABLE;
+    case -ENOBUFS:
+        return READ_NO_MEMORY;
+    case -ECANCELED:
+        return READ_STOPPING;
+    case -EBADMSG:
+        return READ_CORRUPT;
+    case -EILSEQ:
+        return READ_QUARANTINED;
+    default:
+        return READ_UNAVAILABLE;
+    }
+}
+
+/* A client such as TensorStore takes a failed condition as current, so none is failed on trust alone. A stat whose
+ * cached resource lacks what was asked for is checked too, since that brings a fuller one. */
+static bool needs_current_version(const Read *read, ReadStatus status)
+{
+    return status == READ_CONDITION_FAILED || (status == READ_NOT_MODIFIED && read->resolve.query.freshness.ttl != FOREVER) ||
+           (status == READ_NOT_CACHEABLE && read->kind == READ_STAT);
+}
+
+/* Finds the version to answer with, and has the front end judge it. */
+static ReadStatus find_version(Read *read)
+{
+    for (Resolve *resolve = &read->resolve;; resolve_again(resolve)) {
+        int r = resolve_step(resolve, &read->waiter);
+        if (r <= 0)
+            return r == 0 ? READ_WAIT : status_of_error(r);
+
+        read->span = (ByteSpan){0};
+        ReadStatus status =
+            read->client->judge ? read->client->judge(read->owner, resolve->version, &read->span) : READ_READY;
+        if (resolve->is_current || !needs_current_version(read, status))
+            return status;
+    }
+}
+
+/* Nothing has been sent yet, so a version that has vanished, or came damaged, can still be replaced. An object of one
+ * block that came damaged has been fetched again already. */
+static bool may_restart(Read *read, int error)
+{
+    return (error == -ESTALE || (error == -EBADMSG && !content_is_small(read->resolve.version->content))) &&
+           read->restarts++ < RESTARTS_MAX;
+}
+
+static ReadStatus find_bytes(Read *read, Plan *ret_plan)
+{
+    for (;; resolve_again(&read->resolve)) {
+        if (!read->reader.version) {
+            ReadStatus status = find_version(read);
+
+            if (status != READ_READY || read->span.length == 0)
+                return status;
+            reader_begin(&read->reader, &read->resolve, read->span.offset, read->span.length);
+        }
+
+        int r = reader_plan(&read->reader, &read->waiter, ret_plan);
+        if (r >= 0)
+            return r == 0 ? READ_WAIT : READ_READY;
+        reader_end(&read->reader);
+        if (!may_restart(read, r))
+            return status_of_error(r);
+    }
+}
+
+static ReadStatus advance(Read *read, Plan *ret_plan)
+{
+    if (read->is_waiting || read->refusal != READ_WAIT)
+        return read->refusal;
+    if (read->kind == READ_BYTES)
+        return find_bytes(read, ret_plan);
+
+    ReadStatus status = find_version(read);
+    if (read->kind != READ_LISTING)
+        return status;
+    if (status == READ_READY && !read->sends_page && !begin_sending_page(read, read->resolve.version))
+        return READ_NO_MEMORY;
+    return status == READ_NOT_FOUND ? READ_NOT_CACHEABLE : status;
+}
+
+static Outcome count_bytes_found(Read *read, Source source)
+{
+    if (!read->is_counted)
+        metric_add_to(source == SOURCE_UPSTREAM ? METRIC_read_misses_total : METRIC_read_hits_total, 1);
+    read->is_counted = true;
+    if (source == SOURCE_UPSTREAM)
+        return OUTCOME_MISS;
+    return read->resolve.has_asked ? OUTCOME_REVALIDATED : OUTCOME_HIT;
+}
+
+ReadStatus read_poll(Read *read, ReadHead *ret)
+{
+    ReadStatus status = advance(read, &ret->plan);
+
+    read->is_waiting = status == READ_WAIT;
+    ret->version = read->resolve.version;
+    ret->span = read->span;
+    ret->wait_is_short = read->reader.version && read->reader.awaits_disk;
+    if (status == READ_READY && read->reader.version)
+        ret->outcome = count_bytes_found(read, ret->plan.source);
+    else
+        ret->outcome = !read->resolve.has_asked && (read_status_has_version(status) || status == READ_NOT_FOUND) ? OUTCOME_HIT : OUTCOME_MISS;
+    return status;
+}
+
+void read_decline_file(Read *read, const Plan *plan)
+{
+    assert(plan->kind == PLAN_FILE);
+    shelf_unref(plan->file.shelf);
+    read->reader.served[SOURCE_RAM] = 0;
+}
+
+ssize_t read_body(Read *read, void *buffer, size_t size)
+{
+    ssize_t count = read->is_waiting ? 0 : reader_read(&read->reader, buffer, size, &read->waiter);
+
+    read->is_waiting = count == 0;
+    if (count >= 0)
+        return count;
+    metric_count(reads_cut_total);
+    log_warning_limited("cut a download of gs://%s: %s", read->resolve.query.key,
+                        count == -ESTALE ? "the object was replaced or deleted" : strerror((int)-count));
+    return -1;
+}
+
+uint64_t read_take_served(Read *read, Tier tier)
+{
+    static const Source sources[] = {[TIER_RAM] = SOURCE_RAM, [TIER_DISK] = SOURCE_DISK, [TIER_UPSTREAM] = SOURCE_UPSTREAM};
+
+    assert(tier < ELEMENTSOF(sources));
+    uint64_t bytes = read->reader.served[sources[tier]];
+    read->reader.served[sources[tier]] = 0;
+    return bytes;
+}
