@@ -49,3 +49,33 @@ bool command_answer_basics(const Command *command, char **arguments, int *ret_st
         }
     return false;
 }
+
+static void report_unknown(const Command *command, const CommandFlag *flags, const Arguments *parsed)
+{
+    _cleanup_free_ char *name = flag_name(parsed->unknown);
+    Guess guess = {.typed = name}, setting = setting_guess(name + strspn(name, "-"), "config");
+
+    for (; flags->name; flags++)
+        guess_offer(&guess, flags->name);
+    if (guess_is_close(&guess))
+        log_error("unknown flag %.200s; did you mean %s?", name, guess.best);
+    else if (parsed->syntax == SYNTAX_JOB && guess_is_close(&setting))
+        log_error("unknown flag %.200s; did you mean --%s?", name, setting_name(setting.best).text);
+    else
+        log_error("unknown flag %.200s; gcscache %s --help lists the flags", name, command->name);
+}
+
+int command_parse(const Command *command, const CommandFlag *flags, char **arguments, Arguments *parsed)
+{
+    _cleanup_free_ char *error = NULL;
+    int status = EXIT_USAGE;
+
+    int r = flags_parse(flags, arguments, parsed, &error);
+    if (r == 0)
+        return PROCEED;
+    if (r != -ENOENT)
+        log_error("%s", error);
+    else if (!command_answer_basics(command, (char *[]){parsed->unknown, NULL}, &status))
+        report_unknown(command, flags, parsed);
+    return status;
+}

@@ -1,8 +1,16 @@
 /* The commands of the program, and what they share. Results go to standard output, and the rest to the log. */
 #pragma once
 #include "base/buffer.h"
+#include "daemon/settings/flags.h"
 
 #define EXIT_USAGE 2
+
+/* From a step after which the command carries on, in place of an exit status. */
+#define PROCEED (-1)
+
+#define DAEMON_FLAG_HELP                                                                 \
+    "  --daemon URL      Where the daemon is. Default: STORAGE_EMULATOR_HOST, or else\n" \
+    "                    http://127.0.0.1:" DEFAULT_PORT "\n"
 
 typedef struct Command {
     const char *name;
@@ -24,3 +32,6 @@ int print_version(void);
 
 /* Answers --help or --version, if either is among the arguments. */
 bool command_answer_basics(const Command *command, char **arguments, int *ret_status);
+
+/* Calls flags_parse(), answers --help and --version, and logs mistakes. Returns PROCEED or an exit status. */
+int command_parse(const Command *command, const CommandFlag *flags, char **arguments, Arguments *parsed);

@@ -1,7 +1,7 @@
 /* `run` and `env`: set a job up to use the daemon, or leave it on GCS if there is none. */
 #include "base/log.h"
+#include "daemon/cli/command.h"
 #include "daemon/cli/escort.h"
-#include "daemon/cli/flags.h"
 #include "daemon/cli/installed.h"
 #include "daemon/cli/remote.h"
 #include "daemon/cli/variables.h"
@@ -59,7 +59,7 @@ static int parse_options(const Command *command, CommandFlag own, char **argumen
         {0},
     };
 
-    return flags_parse(command, flags, arguments, &options->arguments);
+    return command_parse(command, flags, arguments, &options->arguments);
 }
 
 static int plan(const Options *options, bool expire, Variables *changes)
@@ -152,7 +152,7 @@ static int check_run(const Options *options, bool serves)
 static int run_job(char **arguments)
 {
     _cleanup_(variables_clear) Variables changes = {0};
-    _cleanup_(options_clear) Options options = {.arguments.has_job = true};
+    _cleanup_(options_clear) Options options = {.arguments.syntax = SYNTAX_JOB};
     bool serves = false;
     int status = parse_options(&command_run, (CommandFlag){"--serve", &kind_boolean, &serves}, arguments, &options);
 

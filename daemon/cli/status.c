@@ -1,5 +1,5 @@
 #include "base/log.h"
-#include "daemon/cli/flags.h"
+#include "daemon/cli/command.h"
 #include "daemon/cli/format.h"
 #include "daemon/cli/remote.h"
 #include "daemon/cli/report.h"
@@ -110,7 +110,7 @@ static int run(char **arguments)
     _cleanup_free_ char *daemon = NULL, *prefix = NULL, *problem = NULL, *url = NULL;
     bool wants_json = false;
     const CommandFlag flags[] = {{"--daemon", &kind_text, &daemon}, {"--json", &kind_boolean, &wants_json}, {0}};
-    int status = flags_parse(&command_status, flags, arguments, &parsed);
+    int status = command_parse(&command_status, flags, arguments, &parsed);
 
     if (status != PROCEED)
         return status;

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "daemon/cli/flags.h"
+#include "daemon/cli/command.h"
 #include "daemon/cli/remote.h"
 #include "daemon/cli/report.h"
 
@@ -194,7 +194,7 @@ static int run(char **arguments)
                                  {"--interval", &kind_timeout, &interval},
                                  {"--count", &kind_count, &count},
                                  {0}};
-    int status = flags_parse(&command_top, flags, arguments, &parsed);
+    int status = command_parse(&command_top, flags, arguments, &parsed);
 
     if (status != PROCEED)
         return status;

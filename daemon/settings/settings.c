@@ -4,16 +4,10 @@
 #include <unistd.h>
 
 #include "base/checksum.h"
+#include "daemon/settings/flags.h"
 #include "daemon/settings/loader.h"
 
 #define VARIABLE_PREFIX "GCSCACHE_"
-
-typedef struct Flag {
-    const Setting *setting;
-    const char *text;
-} Flag;
-
-typedef ARRAY_OF(Flag) FlagList;
 
 int loader_fail(Loader *loader, Place place, const char *field, const char *format, ...)
 {
@@ -61,37 +55,34 @@ int loader_set(Loader *loader, Place place, const Setting *setting, const char *
     return loader_read(loader, place, setting->field, kind, text, target);
 }
 
-static int scan_flags(Loader *loader, char *const *arguments, FlagList *flags)
+static int fail_unknown(Loader *loader, const char *argument)
 {
     const Place place = {.source = SOURCE_FLAG};
+    _cleanup_free_ char *name = flag_name(argument + strspn(argument, "-"));
+    const Setting *setting = setting_find(name);
 
-    while (*arguments) {
-        const char *argument = *arguments++;
-        const char *start = argument + strspn(argument, "-");
-        _cleanup_free_ char *name = xstrndup(start, strcspn(start, "="));
-        const char *text = start[strlen(name)] ? start + strlen(name) + 1 : NULL;
-        const Setting *setting = setting_find(name);
+    if (*argument != '-')
+        return loader_fail(loader, place, NULL, "unexpected argument \"%.200s\"; settings are given as --%s VALUE",
+                           name, setting ? setting_name(setting->field).text : "NAME");
+    return loader_fail(loader, place, NULL, "unknown flag --%.200s; did you mean --%s?", name,
+                       setting_name(setting_guess(name, "config").best).text);
+}
 
-        if (start == argument)
-            return loader_fail(loader, place, NULL, "unexpected argument \"%.200s\"; settings are given as --%s VALUE",
-                               name, setting ? setting_name(setting->field).text : "NAME");
-        if (!setting && !streq(name, "config"))
-            return loader_fail(loader, place, NULL, "unknown flag --%.200s; did you mean --%s?", name,
-                               setting_name(setting_guess(name, "config").best).text);
+/* Takes --config at once. The other flags are applied last, so that they override the file and the variables. */
+static int scan_flags(Loader *loader, char *const *arguments, Arguments *parsed)
+{
+    int r = flags_parse((CommandFlag[]){{0}}, arguments, parsed, &loader->error);
 
-        if (!text && *arguments && !startswith(*arguments, "--"))
-            text = *arguments++;
-        if (!text)
-            text = setting && setting->kind == &kind_boolean ? "yes" : "";
+    for (size_t i = 0; i < parsed->settings.count; i++) {
+        const SettingFlag *flag = &parsed->settings.items[i];
 
-        if (setting)
-            ARRAY_APPEND(flags, ((Flag){setting, text}));
-        else if (loader->file || !*text)
-            return loader_fail(loader, place, "config", "name exactly one file");
-        else
-            loader->file = xstrdup(text);
+        if (flag->setting)
+            continue;
+        if (loader->file || !*flag->text)
+            return loader_fail(loader, (Place){.source = SOURCE_FLAG}, "config", "name exactly one file");
+        loader->file = xstrdup(flag->text);
     }
-    return 0;
+    return r == -ENOENT ? fail_unknown(loader, parsed->unknown) : r;
 }
 
 static int read_variable(Loader *loader, const char *entry)
@@ -115,11 +106,12 @@ static int read_variable(Loader *loader, const char *entry)
                        setting_variable(guess.best).text);
 }
 
-static int load(Loader *loader, char *const *arguments, FlagList *flags)
+static int load(Loader *loader, char *const *arguments)
 {
+    _cleanup_(arguments_clear) Arguments parsed = {.syntax = SYNTAX_SETTINGS};
     const char *file = getenv(VARIABLE_PREFIX "CONFIG");
 
-    if (scan_flags(loader, arguments, flags) < 0)
+    if (scan_flags(loader, arguments, &parsed) < 0)
         return -EINVAL;
     if (!loader->file && !isempty(file))
         loader->file = xstrdup(file);
@@ -132,9 +124,12 @@ static int load(Loader *loader, char *const *arguments, FlagList *flags)
     for (char **entry = environ; entry && *entry; entry++)
         if (startswith(*entry, VARIABLE_PREFIX) && read_variable(loader, *entry + strlen(VARIABLE_PREFIX)) < 0)
             return -EINVAL;
-    for (size_t i = 0; i < flags->count; i++)
-        if (loader_set(loader, (Place){.source = SOURCE_FLAG}, flags->items[i].setting, flags->items[i].text) < 0)
+    for (size_t i = 0; i < parsed.settings.count; i++) {
+        const SettingFlag *flag = &parsed.settings.items[i];
+
+        if (flag->setting && loader_set(loader, (Place){.source = SOURCE_FLAG}, flag->setting, flag->text) < 0)
             return -EINVAL;
+    }
     return loader_resolve(loader);
 }
 
@@ -142,12 +137,10 @@ int settings_load(char *const *arguments, Settings **ret, char **ret_error)
 {
     _cleanup_(settings_freep) Settings *settings = xnew(Settings);
     Loader loader = {.settings = settings};
-    FlagList flags = {0};
-    int result = load(&loader, arguments, &flags);
+    int result = load(&loader, arguments);
 
     if (result == 0)
         settings->reloading = reloading_new(settings, arguments, &loader);
-    free(flags.items);
     free(loader.file);
     free(loader.file_directory);
     if (result < 0)

@@ -1,7 +1,7 @@
 /* `doctor`: checks the set-up, and says what to change. */
 #include "base/log.h"
+#include "daemon/cli/command.h"
 #include "daemon/cli/doctor/checks.h"
-#include "daemon/cli/flags.h"
 #include "daemon/cli/remote.h"
 #include "daemon/settings/machine.h"
 #include "protocol/request.h"
@@ -98,7 +98,7 @@ static int examine(char **arguments)
     Report report = {0};
 
     int status =
-        flags_parse(&command_doctor, (CommandFlag[]){{"--daemon", &kind_text, &daemon}, {0}}, arguments, &parsed);
+        command_parse(&command_doctor, (CommandFlag[]){{"--daemon", &kind_text, &daemon}, {0}}, arguments, &parsed);
     if (status != PROCEED)
         return status;
     for (size_t i = 0; i < parsed.words.count; i++)

@@ -1,7 +1,7 @@
 #include "daemon/cli/warm/ask.h"
 
 #include "base/log.h"
-#include "daemon/cli/flags.h"
+#include "daemon/cli/command.h"
 #include "daemon/cli/remote.h"
 #include "upstream/probe.h"
 

@@ -1,6 +1,6 @@
 /* `evict`: undoes `warm`. */
 #include "base/log.h"
-#include "daemon/cli/flags.h"
+#include "daemon/cli/command.h"
 #include "daemon/cli/format.h"
 #include "daemon/cli/warm/ask.h"
 #include "daemon/warm/source.h"
@@ -67,7 +67,7 @@ static int run(char **arguments)
     _cleanup_free_ char *url = NULL;
 
     int status =
-        flags_parse(&command_evict, (CommandFlag[]){{"--daemon", &kind_text, &daemon}, {0}}, arguments, &parsed);
+        command_parse(&command_evict, (CommandFlag[]){{"--daemon", &kind_text, &daemon}, {0}}, arguments, &parsed);
     if (status != PROCEED)
         return status;
     if (parsed.words.count == 0)

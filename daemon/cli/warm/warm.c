@@ -2,7 +2,7 @@
 #include <signal.h>
 
 #include "base/log.h"
-#include "daemon/cli/flags.h"
+#include "daemon/cli/command.h"
 #include "daemon/cli/format.h"
 #include "daemon/cli/warm/ask.h"
 #include "daemon/cli/warm/list_file.h"
@@ -271,7 +271,7 @@ static int run(char **arguments)
         {"--cancel", &kind_text, &options.cancel},       {"--wait", &kind_wait, &options.wait},
         {"--daemon", &kind_text, &options.daemon},       {0}};
 
-    int status = flags_parse(&command_warm, flags, arguments, &parsed);
+    int status = command_parse(&command_warm, flags, arguments, &parsed);
     if (status != PROCEED)
         return status;
 
