@@ -1,7 +1,7 @@
 /* `run` and `env`: set a job up to use the daemon, or leave it on GCS if there is none. */
 #include "base/log.h"
+#include "daemon/cli/child_daemon.h"
 #include "daemon/cli/command.h"
-#include "daemon/cli/escort.h"
 #include "daemon/cli/installed.h"
 #include "daemon/cli/remote.h"
 #include "daemon/cli/variables.h"
@@ -119,8 +119,8 @@ static int apply(const Variables *changes, const char *program)
 static int run_with_own_daemon(const Options *options)
 {
     _cleanup_(variables_clear) Variables changes = {0};
-    _cleanup_(escort_stop) Escort escort = {0};
-    int status = escort_start(&escort, options->arguments.for_daemon.items);
+    _cleanup_(child_daemon_stop) ChildDaemon daemon = {0};
+    int status = child_daemon_start(&daemon, options->arguments.for_daemon.items);
 
     if (status == EXIT_USAGE || (status != 0 && options->require))
         return status;
@@ -128,9 +128,9 @@ static int run_with_own_daemon(const Options *options)
         log_warning("the daemon did not start; the job runs without it");
         return job_execute(options->arguments.words.items);
     }
-    variables_plan(escort.url, options->except, &changes);
+    variables_plan(daemon.url, options->except, &changes);
     status = apply(&changes, options->arguments.words.items[0]);
-    return status == PROCEED ? escort_run(&escort, options->arguments.words.items) : status;
+    return status == PROCEED ? child_daemon_run_job(&daemon, options->arguments.words.items) : status;
 }
 
 static int check_run(const Options *options, bool serves)

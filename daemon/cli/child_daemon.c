@@ -1,4 +1,4 @@
-#include "daemon/cli/escort.h"
+#include "daemon/cli/child_daemon.h"
 
 #include <fcntl.h>
 #include <sys/prctl.h>
@@ -36,7 +36,7 @@ static int exit_status_of(int wait_status)
 }
 
 /* The child gets SIGTERM if this process is killed. */
-static pid_t fork_child(const Escort *escort)
+static pid_t fork_child(const ChildDaemon *daemon)
 {
     pid_t parent = getpid(), child = fork();
 
@@ -46,15 +46,15 @@ static pid_t fork_child(const Escort *escort)
         prctl(PR_SET_PDEATHSIG, SIGTERM);
         if (getppid() != parent)
             _exit(EXIT_FAILURE);
-        sigprocmask(SIG_SETMASK, &escort->original_mask, NULL);
+        sigprocmask(SIG_SETMASK, &daemon->original_mask, NULL);
     }
     return child;
 }
 
 /* The listener goes to the daemon as it would from systemd. Without one, the daemon binds the address itself. */
-static pid_t spawn_daemon(const Escort *escort, int listener)
+static pid_t spawn_daemon(const ChildDaemon *daemon, int listener)
 {
-    pid_t child = fork_child(escort);
+    pid_t child = fork_child(daemon);
     TextList words = {0};
 
     if (child != 0)
@@ -71,8 +71,8 @@ static pid_t spawn_daemon(const Escort *escort, int listener)
 
     ARRAY_APPEND(&words, "gcscache");
     ARRAY_APPEND(&words, "serve");
-    ARRAY_APPEND(&words, xasprintf("--listen=%s", escort->address));
-    for (char *const *flag = escort->flags; *flag; flag++)
+    ARRAY_APPEND(&words, xasprintf("--listen=%s", daemon->address));
+    for (char *const *flag = daemon->flags; *flag; flag++)
         ARRAY_APPEND(&words, *flag);
     ARRAY_APPEND(&words, NULL);
 
@@ -82,7 +82,7 @@ static pid_t spawn_daemon(const Escort *escort, int listener)
     _exit(EXIT_FAILURE);
 }
 
-static int open_listener(Escort *escort)
+static int open_listener(ChildDaemon *daemon)
 {
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     ListenAddress at;
@@ -95,51 +95,51 @@ static int open_listener(Escort *escort)
         closep(&fd);
         return -1;
     }
-    escort->address = address_format(&at.address);
-    escort->url = xasprintf("http://%s", escort->address);
+    daemon->address = address_format(&at.address);
+    daemon->url = xasprintf("http://%s", daemon->address);
     return fd;
 }
 
-int escort_start(Escort *escort, char *const *flags)
+int child_daemon_start(ChildDaemon *daemon, char *const *flags)
 {
-    int listener = open_listener(escort), wait_status;
+    int listener = open_listener(daemon), wait_status;
 
-    escort->flags = flags;
+    daemon->flags = flags;
     signal(SIGCHLD, SIG_DFL); /* If it were ignored, there would be no exit status to collect. */
-    sigprocmask(SIG_SETMASK, NULL, &escort->original_mask);
+    sigprocmask(SIG_SETMASK, NULL, &daemon->original_mask);
     if (listener >= 0)
-        escort->daemon = spawn_daemon(escort, listener);
+        daemon->pid = spawn_daemon(daemon, listener);
     closep(&listener);
-    if (escort->daemon == 0)
+    if (daemon->pid == 0)
         return EXIT_FAILURE;
 
-    while (waitpid(escort->daemon, &wait_status, WNOHANG) == 0) {
+    while (waitpid(daemon->pid, &wait_status, WNOHANG) == 0) {
         _cleanup_free_ char *reason = NULL;
 
-        if (remote_wait(escort->url, 0, false, &reason) == REMOTE_UP)
+        if (remote_wait(daemon->url, 0, false, &reason) == REMOTE_UP)
             return 0;
         nanosleep(&(struct timespec){.tv_nsec = RETRY_PAUSE}, NULL);
     }
-    escort->daemon = 0;
+    daemon->pid = 0;
     return exit_status_of(wait_status) ?: EXIT_FAILURE;
 }
 
 /* Clients cannot fall back to GCS, but they do retry. */
-static void replace_daemon(Escort *escort, int wait_status, unsigned *restarts)
+static void replace_daemon(ChildDaemon *daemon, int wait_status, unsigned *restarts)
 {
     bool is_replaced = wait_status != 0 && (*restarts)++ < RESTARTS_MAX;
 
     if (wait_status != 0)
         log_error("the daemon ended with status %d; %s", exit_status_of(wait_status),
                   is_replaced ? "starting it again" : "giving up on it");
-    escort->daemon = is_replaced ? spawn_daemon(escort, -1) : 0;
+    daemon->pid = is_replaced ? spawn_daemon(daemon, -1) : 0;
 }
 
-static void log_summary(const Escort *escort)
+static void log_summary(const ChildDaemon *daemon)
 {
     _cleanup_(buffer_clear) Buffer summary = {0};
     _cleanup_free_ char *reason = NULL;
-    json_auto_t *status = escort->daemon ? report_fetch(escort->url, "/_gcscache/status", &reason) : NULL;
+    json_auto_t *status = daemon->pid ? report_fetch(daemon->url, "/_gcscache/status", &reason) : NULL;
 
     if (status) {
         report_format_summary(status, &summary);
@@ -147,7 +147,7 @@ static void log_summary(const Escort *escort)
     }
 }
 
-int escort_run(Escort *escort, char *const *job)
+int child_daemon_run_job(ChildDaemon *daemon, char *const *job)
 {
     unsigned restarts = 0;
     sigset_t watched;
@@ -158,7 +158,7 @@ int escort_run(Escort *escort, char *const *job)
         sigaddset(&watched, relayed_signals[i]);
     sigprocmask(SIG_BLOCK, &watched, NULL);
 
-    pid_t child = fork_child(escort);
+    pid_t child = fork_child(daemon);
     if (child == 0)
         _exit(job_execute(job));
 
@@ -168,11 +168,11 @@ int escort_run(Escort *escort, char *const *job)
 
         /* As a container's first process, this one also inherits orphans. */
         for (pid_t ended; (ended = waitpid(-1, &wait_status, WNOHANG)) > 0;)
-            if (ended == escort->daemon) {
-                replace_daemon(escort, wait_status, &restarts);
+            if (ended == daemon->pid) {
+                replace_daemon(daemon, wait_status, &restarts);
             } else if (ended == child) {
                 if (restarts == 0 && exit_status_of(wait_status) == 0)
-                    log_summary(escort);
+                    log_summary(daemon);
                 return exit_status_of(wait_status);
             }
 
@@ -185,12 +185,12 @@ int escort_run(Escort *escort, char *const *job)
     return EXIT_FAILURE;
 }
 
-void escort_stop(Escort *escort)
+void child_daemon_stop(ChildDaemon *daemon)
 {
-    if (escort->daemon > 0) {
-        kill(escort->daemon, SIGTERM);
-        waitpid(escort->daemon, NULL, 0);
+    if (daemon->pid > 0) {
+        kill(daemon->pid, SIGTERM);
+        waitpid(daemon->pid, NULL, 0);
     }
-    free(escort->address);
-    free(escort->url);
+    free(daemon->address);
+    free(daemon->url);
 }

@@ -4,22 +4,22 @@
 
 #include "daemon/settings/settings.h"
 
-typedef struct Escort {
+typedef struct ChildDaemon {
     char *const *flags; /* For `serve`, ending in NULL. */
     char *address;      /* A port of loopback that the kernel picked. */
     char *url;
-    pid_t daemon; /* 0 unless it runs. */
+    pid_t pid; /* 0 unless it runs. */
     sigset_t original_mask;
-} Escort;
+} ChildDaemon;
 
 /* Returns 0 once the daemon serves, or else its exit status; it has then logged why. */
-int escort_start(Escort *escort, char *const *flags);
+int child_daemon_start(ChildDaemon *daemon, char *const *flags);
 
 /* Runs the job, passes signals on to it, and returns its exit status as a shell would. */
-int escort_run(Escort *escort, char *const *job);
+int child_daemon_run_job(ChildDaemon *daemon, char *const *job);
 
-/* Stops the daemon, which saves its cache. Accepts a zeroed Escort, and fits _cleanup_(). */
-void escort_stop(Escort *escort);
+/* Stops the daemon, which saves its cache. Accepts a zeroed ChildDaemon, and fits _cleanup_(). */
+void child_daemon_stop(ChildDaemon *daemon);
 
 /* Replaces this process. Returns only on failure, with the exit status that a shell has for it. */
 int job_execute(char *const *job);
