@@ -9,11 +9,11 @@
 #define REFRESH_LEAD (225 * SECOND)
 /* Time for a request to reach GCS with its token still valid. */
 #define EXPIRY_MARGIN (10 * SECOND)
-#define SHORTEST_PAUSE (250 * MILLISECOND)
-#define LONGEST_FAILURE_PAUSE (10 * SECOND)
-#define LONGEST_PAUSE MINUTE
+#define PAUSE_MIN (250 * MILLISECOND)
+#define FAILURE_PAUSE_MAX (10 * SECOND)
+#define PAUSE_MAX MINUTE
 /* After this many rejected tokens in a row, another new one is unlikely to help. */
-#define PROMPT_REPLACEMENTS 3
+#define PROMPT_REPLACEMENTS_MAX 3
 
 /* How long requests wait under "auto" for a metadata server that should be there. A new GKE pod's takes some seconds.
  */
@@ -23,11 +23,11 @@
     "only public objects can be read. Run 'gcloud auth application-default login' and restart, attach a service " \
     "account, or set --credentials to a key file or to 'none'"
 
-typedef enum Standing {
-    STANDING_GOOD, /* The last attempt succeeded, or requests still wait for the first token. */
-    STANDING_FAILING,
-    STANDING_ANONYMOUS,
-} Standing;
+typedef enum TokenState {
+    TOKEN_GOOD, /* The last attempt succeeded, or requests still wait for the first token. */
+    TOKEN_FAILING,
+    TOKEN_ANONYMOUS,
+} TokenState;
 
 struct Credentials {
     Identity *identity;
@@ -40,7 +40,7 @@ struct Credentials {
     pthread_cond_t changed;
     TaskList waiters;
     bool stopping;
-    Standing standing;
+    TokenState state;
     bool may_become_anonymous; /* Until the metadata server has given a token. */
     nsec_t next_attempt;       /* Stays in the past while an attempt is under way. */
     unsigned failures;         /* In a row, as are rejections. */
@@ -62,7 +62,7 @@ struct Credentials {
 /* Doubles with the count. The jitter keeps the nodes of a job from asking in step. */
 static nsec_t backoff(unsigned count, nsec_t longest)
 {
-    nsec_t pause = MIN(SHORTEST_PAUSE << MIN(count - 1, 16), longest);
+    nsec_t pause = MIN(PAUSE_MIN << MIN(count - 1, 16), longest);
 
     return pause - random_u64() % (pause / 4);
 }
@@ -83,7 +83,7 @@ static void record_account(Credentials *credentials, const char *account)
 static void record_token(Credentials *credentials, Token *token, nsec_t asked_at)
 {
     metric_count(token_refreshes_total);
-    if (credentials->standing != STANDING_GOOD)
+    if (credentials->state != TOKEN_GOOD)
         log_info("got an access token for %s", credentials->identity->description);
     if (!credentials->token_was_rejected)
         credentials->rejections = 0;
@@ -95,39 +95,39 @@ static void record_token(Credentials *credentials, Token *token, nsec_t asked_at
     credentials->scopes = TAKE_PTR(token->scopes);
     credentials->token_was_rejected = false;
     credentials->obtained_at = asked_at;
-    credentials->standing = STANDING_GOOD;
+    credentials->state = TOKEN_GOOD;
     credentials->may_become_anonymous = false;
     credentials->failures = 0;
 
     /* Halving what is left keeps the requests few when the server hands out the same token again. */
     nsec_t expiry = asked_at + token->lifetime;
     credentials->usable_until = expiry - MIN(EXPIRY_MARGIN, token->lifetime / 10);
-    credentials->next_attempt = MAX(expiry - MIN(REFRESH_LEAD, token->lifetime / 2), clock_now() + SHORTEST_PAUSE);
+    credentials->next_attempt = MAX(expiry - MIN(REFRESH_LEAD, token->lifetime / 2), clock_now() + PAUSE_MIN);
 }
 
 static void record_absence(Credentials *credentials, const char *cause)
 {
-    if (credentials->standing != STANDING_ANONYMOUS)
+    if (credentials->state != TOKEN_ANONYMOUS)
         log_warning("no credentials file, and no token from a metadata server (%s): " ANONYMOUS_ADVICE, cause);
     record_account(credentials, ANONYMOUS_ACCOUNT);
-    credentials->standing = STANDING_ANONYMOUS;
-    credentials->next_attempt = clock_now() + backoff(++credentials->failures, LONGEST_PAUSE);
+    credentials->state = TOKEN_ANONYMOUS;
+    credentials->next_attempt = clock_now() + backoff(++credentials->failures, PAUSE_MAX);
 }
 
 static void record_failure(Credentials *credentials, const char *cause)
 {
     nsec_t now = clock_now();
-    nsec_t longest = LONGEST_FAILURE_PAUSE;
+    nsec_t longest = FAILURE_PAUSE_MAX;
 
     metric_count(token_failures_total);
     log_every(MINUTE, LOG_WARNING, "cannot get an access token for %s: %s", credentials->identity->description, cause);
 
     /* Leave room for more attempts before the token at hand runs out. */
     if (credentials->token && now < credentials->usable_until)
-        longest = CLAMP((credentials->usable_until - now) / 2, SHORTEST_PAUSE, longest);
-    if (credentials->standing == STANDING_ANONYMOUS)
+        longest = CLAMP((credentials->usable_until - now) / 2, PAUSE_MIN, longest);
+    if (credentials->state == TOKEN_ANONYMOUS)
         credentials->failures = 0;
-    credentials->standing = STANDING_FAILING;
+    credentials->state = TOKEN_FAILING;
     free(credentials->failure);
     credentials->failure = xstrdup(cause);
     credentials->next_attempt = now + backoff(++credentials->failures, longest);
@@ -139,8 +139,8 @@ static void record_silence(Credentials *credentials, const char *cause)
 {
     nsec_t now = clock_now();
 
-    if (now < credentials->metadata_deadline && credentials->standing != STANDING_ANONYMOUS) {
-        credentials->next_attempt = now + SHORTEST_PAUSE;
+    if (now < credentials->metadata_deadline && credentials->state != TOKEN_ANONYMOUS) {
+        credentials->next_attempt = now + PAUSE_MIN;
     } else if (credentials->is_on_google) {
         _cleanup_free_ char *advised = xasprintf("%s (to do without, set --credentials to 'none')", cause);
         record_failure(credentials, advised);
@@ -210,7 +210,7 @@ int credentials_open(const char *source, const char *ca_file, Credentials **ret,
     STAILQ_INIT(&credentials->waiters);
 
     if (identity->kind == IDENTITY_ANONYMOUS) {
-        credentials->standing = STANDING_ANONYMOUS;
+        credentials->state = TOKEN_ANONYMOUS;
         record_account(credentials, ANONYMOUS_ACCOUNT);
         if (identity->is_automatic)
             log_warning("no credentials file, and NO_GCE_CHECK is set: " ANONYMOUS_ADVICE);
@@ -263,11 +263,11 @@ int credentials_get(Credentials *credentials, Task *waiter, char **ret)
         *ret = xstrdup(credentials->token);
         return 1;
     }
-    if (credentials->standing == STANDING_ANONYMOUS) {
+    if (credentials->state == TOKEN_ANONYMOUS) {
         *ret = NULL;
         return 1;
     }
-    if (credentials->stopping || (credentials->standing == STANDING_FAILING && now < credentials->next_attempt))
+    if (credentials->stopping || (credentials->state == TOKEN_FAILING && now < credentials->next_attempt))
         return -EACCES;
     STAILQ_INSERT_TAIL(&credentials->waiters, waiter, link);
     return 0;
@@ -283,18 +283,18 @@ void credentials_reject(Credentials *credentials, const char *token)
     credentials->token_was_rejected = true;
 
     /* A token that has served for a while shows that new ones do help. */
-    if (due - credentials->obtained_at > 2 * LONGEST_PAUSE)
+    if (due - credentials->obtained_at > 2 * PAUSE_MAX)
         credentials->rejections = 0;
 
-    if (++credentials->rejections <= PROMPT_REPLACEMENTS) {
+    if (++credentials->rejections <= PROMPT_REPLACEMENTS_MAX) {
         free(TAKE_PTR(credentials->token));
     } else {
         /* The token stays in use meanwhile, so that clients get GCS's own answer and do not wait. */
         log_every(MINUTE, LOG_WARNING, "GCS keeps rejecting new tokens of %s; check that the account is enabled",
                   credentials->identity->description);
-        due += backoff(credentials->rejections - PROMPT_REPLACEMENTS, LONGEST_PAUSE);
+        due += backoff(credentials->rejections - PROMPT_REPLACEMENTS_MAX, PAUSE_MAX);
     }
-    if (credentials->standing == STANDING_GOOD)
+    if (credentials->state == TOKEN_GOOD)
         credentials->next_attempt = MIN(credentials->next_attempt, due);
     pthread_cond_broadcast(&credentials->changed);
 }
@@ -331,14 +331,14 @@ bool credentials_are_anonymous(Credentials *credentials)
 {
     LOCK_SCOPE(&credentials->lock);
 
-    return credentials->standing == STANDING_ANONYMOUS;
+    return credentials->state == TOKEN_ANONYMOUS;
 }
 
 char *credentials_failure(Credentials *credentials)
 {
     LOCK_SCOPE(&credentials->lock);
 
-    return credentials->standing == STANDING_FAILING ? xstrdup(credentials->failure) : NULL;
+    return credentials->state == TOKEN_FAILING ? xstrdup(credentials->failure) : NULL;
 }
 
 char *credentials_scopes(Credentials *credentials)

@@ -9,7 +9,7 @@
 #define UNKNOWN_IDENTITY 0
 
 /* How long the origin might still carry out a write whose reply never came. */
-#define DOUBT (5 * MINUTE)
+#define UNANSWERED_WRITE_MAX (5 * MINUTE)
 
 typedef struct Stamp {
     _Atomic Ticket ended_at; /* In the future while the outcome is in doubt. */
@@ -132,7 +132,7 @@ void trust_begin_write(Trust *trust, const char *key, bool is_prefix)
 
 void trust_stamp_write(Trust *trust, const char *key, bool is_prefix, bool is_outcome_known)
 {
-    Ticket ended_at = trust_now(trust) + (is_outcome_known ? 0 : DOUBT);
+    Ticket ended_at = trust_now(trust) + (is_outcome_known ? 0 : UNANSWERED_WRITE_MAX);
 
     if (!is_outcome_known)
         raise_to(&trust->doubt_ends_at, ended_at);

@@ -4,16 +4,16 @@
 #include "daemon/settings/table.h"
 
 /* In the order that they are read: each overrides those before it. */
-typedef enum Source {
+typedef enum SettingSource {
     SOURCE_DEFAULT,
     SOURCE_FILE,
     SOURCE_VARIABLE,
     SOURCE_FLAG,
-} Source;
+} SettingSource;
 
 /* Where a value was given. */
 typedef struct Place {
-    Source source;
+    SettingSource source;
     unsigned line;
 } Place;
 

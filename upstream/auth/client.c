@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 #include <strings.h>
 
-#define REPLY_LIMIT MIB
+#define REPLY_BYTES_MAX MIB
 #define REQUEST_TIMEOUT_MS 10000L
 #define LINK_LOCAL_CONNECT_TIMEOUT_MS 500L
 
@@ -72,7 +72,7 @@ static size_t on_body(char *data, size_t unit, size_t size, void *context)
 {
     AuthReply *reply = context;
 
-    if (reply->body.size + size > REPLY_LIMIT)
+    if (reply->body.size + size > REPLY_BYTES_MAX)
         return 0;
     buffer_append(&reply->body, data, size);
     return size;

@@ -9,8 +9,8 @@
 #define PLATFORM_SCOPE "https://www.googleapis.com/auth/cloud-platform"
 #define JWT_AUDIENCE "https://oauth2.googleapis.com/token"
 #define USUAL_LIFETIME_SECONDS 3600
-#define LONGEST_LIFETIME_SECONDS 43200
-#define SUBJECT_HEADER_LIMIT 32
+#define LIFETIME_SECONDS_MAX 43200
+#define SUBJECT_HEADERS_MAX 32
 
 void token_clear(Token *token)
 {
@@ -26,7 +26,7 @@ static int make_token(const char *text, double seconds, Token *ret, char **ret_e
         return auth_fail(ret_error, "the reply holds no access token");
     if (!(seconds > 0))
         return auth_fail(ret_error, "the token has expired already; check this machine's clock");
-    *ret = (Token){.text = xstrdup(text), .lifetime = (nsec_t)(MIN(seconds, LONGEST_LIFETIME_SECONDS) * SECOND)};
+    *ret = (Token){.text = xstrdup(text), .lifetime = (nsec_t)(MIN(seconds, LIFETIME_SECONDS_MAX) * SECOND)};
     return 0;
 }
 
@@ -130,12 +130,12 @@ static int read_subject_source(const json_t *source, AuthClient *client, AuthRep
         return r < 0 ? auth_fail(ret_error, "cannot read the subject token in %s: %s", path, strerror(-r)) : 0;
     }
 
-    char *headers[SUBJECT_HEADER_LIMIT + 1] = {0};
+    char *headers[SUBJECT_HEADERS_MAX + 1] = {0};
     size_t count = 0;
     const char *name;
     json_t *value;
     json_object_foreach (json_object_get(source, "headers"), name, value)
-        if (json_is_string(value) && count < SUBJECT_HEADER_LIMIT)
+        if (json_is_string(value) && count < SUBJECT_HEADERS_MAX)
             headers[count++] = xasprintf("%s: %s", name, json_string_value(value));
 
     AuthRequest request = {.url = json_text(source, "url"), .headers = (const char *const *)headers};

@@ -5,7 +5,7 @@
 #include "upstream/probe.h"
 
 /* Longer than the daemon tries for. */
-#define GCS_PATIENCE MINUTE
+#define GCS_TIMEOUT MINUTE
 #define EMPTY_PAGES_MAX 20
 
 typedef struct Answer {
@@ -29,7 +29,7 @@ static Answer ask(const char *bucket_url, const char *before, const char *text, 
     buffer_printf(&url, "%s%s", bucket_url, before);
     url_append_encoded(&url, text);
     buffer_append_text(&url, after);
-    if (probe_call("GET", url.data, GCS_PATIENCE, &reply) < 0)
+    if (probe_call("GET", url.data, GCS_TIMEOUT, &reply) < 0)
         return (Answer){.message = xstrdup(reply.failure)};
 
     json_t *body = json_loadb(reply.body.data ?: "", reply.body.size, 0, NULL);

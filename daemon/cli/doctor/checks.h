@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "daemon/cli/doctor/report.h"
 
-#define DAEMON_PATIENCE (5 * SECOND)
+#define DAEMON_TIMEOUT (5 * SECOND)
 
 /* The checkup is what the daemon says of itself at /_gcscache/checkup. */
 void check_credentials(Report *report, const json_t *checkup);

@@ -93,7 +93,7 @@ void check_counters(Report *report, const char *url, const json_t *checkup)
     const json_t *disks = json_object_get(checkup, "disks");
     double capacity = 1;
 
-    if (probe_call("GET", target, DAEMON_PATIENCE, &reply) < 0 || reply.status != 200) {
+    if (probe_call("GET", target, DAEMON_TIMEOUT, &reply) < 0 || reply.status != 200) {
         report_add(report, SEVERITY_PROBLEM, "Read its log.", "the daemon did not send its counters");
         return;
     }

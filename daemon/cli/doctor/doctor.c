@@ -46,7 +46,7 @@ static json_t *check_daemon(Report *report, const char *url)
         return NULL;
     }
 
-    probe_call("GET", target, DAEMON_PATIENCE, &reply);
+    probe_call("GET", target, DAEMON_TIMEOUT, &reply);
     json_t *checkup = reply.status == 200 ? json_loadb(reply.body.data, reply.body.size, 0, NULL) : NULL;
     if (!checkup)
         report_add(report, SEVERITY_PROBLEM, "Restart it, and read its log.",

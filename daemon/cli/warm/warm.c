@@ -9,11 +9,11 @@
 #include "daemon/cli/warm/progress.h"
 #include "daemon/warm/source.h"
 
-#define SHORTEST_POLL (5 * MILLISECOND)
-#define LONGEST_POLL (100 * MILLISECOND)
+#define POLL_MIN (5 * MILLISECOND)
+#define POLL_MAX (100 * MILLISECOND)
 
 /* --detach waits this long for the count, so that it can still warn. */
-#define COUNT_PATIENCE (3 * SECOND)
+#define COUNT_WAIT_MAX (3 * SECOND)
 
 typedef struct Options {
     char *daemon, *from_file, *cancel;
@@ -158,7 +158,7 @@ static int follow(Follower *follower, bool detaches)
             return EXIT_FAILURE;
         warn_once_if_too_large(follower, job);
         show_new_failures(follower, job);
-        if (detaches && (json_is_true(json_object_get(job, "counted")) || elapsed > COUNT_PATIENCE))
+        if (detaches && (json_is_true(json_object_get(job, "counted")) || elapsed > COUNT_WAIT_MAX))
             return detach(follower, job);
         if (!streq(text_in(job, "state"), "running")) {
             progress_erase(&follower->progress);
@@ -166,7 +166,7 @@ static int follow(Follower *follower, bool detaches)
         }
         if (!detaches)
             progress_show(&follower->progress, job);
-        nanosleep(&(struct timespec){.tv_nsec = (long)CLAMP(elapsed / 20, SHORTEST_POLL, LONGEST_POLL)}, NULL);
+        nanosleep(&(struct timespec){.tv_nsec = (long)CLAMP(elapsed / 20, POLL_MIN, POLL_MAX)}, NULL);
     }
 }
 
