@@ -13,7 +13,7 @@
 #include "daemon/http/server.h"
 #include "daemon/supervisor.h"
 #include "daemon/uploads/parallel/uploader.h"
-#include "daemon/uploads/tapped.h"
+#include "daemon/uploads/session.h"
 #include "daemon/usage/access_log.h"
 #include "daemon/warm/warmer.h"
 #include "upstream/upstream.h"
@@ -153,7 +153,7 @@ static int prepare(Daemon *daemon)
 {
     Service *service = &daemon->service;
 
-    service->tapped_uploads = tapped_uploads_new(daemon->loop, TAPPED_LONGEST_IDLE);
+    service->upload_sessions = sessions_new(daemon->loop, SESSION_IDLE_MAX);
     service->usage = usage_new(daemon->worker_count);
     int r = watch_signals(daemon);
     if (r == 0)
@@ -177,7 +177,7 @@ static void release(Daemon *daemon)
     warmer_free(daemon->service.warmer);
     for (size_t i = 0; i < daemon->worker_count; i++)
         worker_release(&daemon->workers[i]);
-    tapped_uploads_free(daemon->service.tapped_uploads);
+    sessions_free(daemon->service.upload_sessions);
     if (daemon->service.cache)
         cache_close(daemon->service.cache);
     if (daemon->service.credentials)

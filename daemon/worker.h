@@ -13,7 +13,7 @@ typedef struct Service {
     struct Uploader *uploader;
     struct Warmer *warmer;
     Budget buffers; /* For every buffer whose size or number clients decide. */
-    struct TappedUploads *tapped_uploads;
+    struct UploadSessions *upload_sessions;
     struct Usage *usage;
     struct AccessLog *access_log; /* Or NULL. */
     nsec_t started_at;

@@ -67,7 +67,7 @@ static Upload describe_in_parts(const Request *request, const char *id)
     if (streq(request->method, "POST"))
         return (Upload){.kind = UPLOAD_JOIN_PARTS, .id = id};
     if (!streq(request->method, "PUT") || !parse_number(request_query(request, "partNumber"), &number) || number < 1 ||
-        number > UPLOAD_PARTS_MOST)
+        number > UPLOAD_PARTS_MAX)
         return (Upload){0};
     return (Upload){.kind = UPLOAD_PART, .id = id, .part_number = (uint32_t)number};
 }

@@ -5,7 +5,7 @@
 #include "protocol/request.h"
 
 #define UPLOAD_SIZE_UNKNOWN UINT64_MAX
-#define UPLOAD_PARTS_MOST 10000
+#define UPLOAD_PARTS_MAX 10000
 
 typedef enum UploadKind {
     UPLOAD_NONE,      /* Not an upload, or one whose body is compressed for transport or otherwise not understood. */
@@ -28,7 +28,7 @@ typedef struct Upload {
     uint64_t offset;      /* Of the payload in the object, for UPLOAD_CHUNK; otherwise 0. */
     uint64_t length;      /* UPLOAD_CHUNK: as Content-Range states it, or UPLOAD_SIZE_UNKNOWN. */
     uint64_t total;       /* UPLOAD_CHUNK: likewise. */
-    uint32_t part_number; /* UPLOAD_PART: from 1 to UPLOAD_PARTS_MOST. */
+    uint32_t part_number; /* UPLOAD_PART: from 1 to UPLOAD_PARTS_MAX. */
 } Upload;
 
 Upload upload_describe(const Request *request);

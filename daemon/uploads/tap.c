@@ -1,7 +1,7 @@
 #include "daemon/uploads/tap.h"
 
 #include "base/metrics.h"
-#include "daemon/uploads/tapped.h"
+#include "daemon/uploads/session.h"
 #include "protocol/upload.h"
 
 struct Tap {
@@ -10,8 +10,8 @@ struct Tap {
     const char *key;
     Upload upload;
     Payload payload;
-    Tapped *tapped; /* NULL for a request that only opens an upload. */
-    Intake *part;
+    UploadSession *session; /* NULL for a request that only opens an upload. */
+    UploadCapture *part;
 };
 
 static void on_payload(void *context, uint64_t offset, const void *data, size_t size)
@@ -19,9 +19,9 @@ static void on_payload(void *context, uint64_t offset, const void *data, size_t 
     Tap *tap = context;
 
     if (tap->part)
-        intake_append(tap->part, tap->worker->lane, data, size);
+        capture_append(tap->part, tap->worker->lane, data, size);
     else
-        tapped_write(tap->tapped, tap->worker->lane, offset, data, size);
+        session_write(tap->session, tap->worker->lane, offset, data, size);
 }
 
 static bool has_payload(UploadKind kind)
@@ -39,22 +39,22 @@ static bool may_keep(const Service *service, const Request *request, const Chang
 Tap *tap_new(Worker *worker, const Request *request, const Changes *changes)
 {
     Upload upload = upload_describe(request);
-    TappedUploads *uploads = worker->service->tapped_uploads;
-    Tapped *tapped = NULL;
+    UploadSessions *uploads = worker->service->upload_sessions;
+    UploadSession *session = NULL;
 
     if (upload.kind == UPLOAD_NONE || !may_keep(worker->service, request, changes))
         return NULL;
 
     const char *key = changes->items[0].key;
-    if (upload.id && !(tapped = tapped_find(uploads, key, upload.id)))
+    if (upload.id && !(session = session_find(uploads, key, upload.id)))
         return NULL;
     if (!upload.id && has_payload(upload.kind))
-        tapped = tapped_open(uploads, key, NULL);
+        session = session_open(uploads, key, NULL);
 
     Tap *tap = xnew(Tap);
-    *tap = (Tap){.worker = worker, .api = request->api, .key = key, .upload = upload, .tapped = tapped};
+    *tap = (Tap){.worker = worker, .api = request->api, .key = key, .upload = upload, .session = session};
     if (upload.kind == UPLOAD_PART)
-        tap->part = intake_new_part(worker->lane, key);
+        tap->part = capture_new_part(worker->lane, key);
     payload_begin(&tap->payload, request, &upload, on_payload, tap);
     return tap;
 }
@@ -64,8 +64,8 @@ Tap *tap_free(Tap *tap)
     if (!tap)
         return NULL;
     payload_clear(&tap->payload);
-    intake_free(tap->part);
-    tapped_leave(tap->tapped);
+    capture_free(tap->part);
+    session_leave(tap->session);
     free(tap);
     return NULL;
 }
@@ -81,7 +81,7 @@ static void settle_opening(Tap *tap, const Headers *headers, const char *body, s
     _cleanup_free_ char *id = upload_id_from_reply(tap->upload.kind, headers, body, size);
 
     if (id)
-        tap->tapped = tapped_open(tap->worker->service->tapped_uploads, tap->key, id);
+        tap->session = session_open(tap->worker->service->upload_sessions, tap->key, id);
 }
 
 static void settle_commit(Tap *tap, int status, const Headers *headers, const char *body, size_t size)
@@ -97,7 +97,7 @@ static void settle_commit(Tap *tap, int status, const Headers *headers, const ch
         .may_grow = facts.is_rapid,
     };
 
-    if (tapped_close(tap->tapped, tap->worker->lane, is_described ? &committed : NULL))
+    if (session_close(tap->session, tap->worker->lane, is_described ? &committed : NULL))
         metric_count(uploads_kept_total);
 }
 
@@ -108,8 +108,8 @@ void tap_settle(Tap *tap, int status, const Headers *headers, const char *body, 
 
     UploadKind kind = tap->upload.kind;
     bool is_gone = kind == UPLOAD_CANCEL || status == 404 || status == 410 || status == 412 || status == 499;
-    if (is_gone && tap->tapped)
-        tapped_close(tap->tapped, tap->worker->lane, NULL);
+    if (is_gone && tap->session)
+        session_close(tap->session, tap->worker->lane, NULL);
 
     /* Go asks for a 200 in place of the 308 that means "go on". */
     if (is_gone || status >= 300 || headers_get(headers, "X-Http-Status-Code-Override"))
@@ -118,8 +118,8 @@ void tap_settle(Tap *tap, int status, const Headers *headers, const char *body, 
     if (kind == UPLOAD_OPEN_SESSION || kind == UPLOAD_OPEN_PARTS) {
         settle_opening(tap, headers, body, size);
     } else if (kind == UPLOAD_PART) {
-        intake_end_part(tap->part, tap->worker->lane);
-        tapped_set_part(tap->tapped, tap->upload.part_number, TAKE_PTR(tap->part));
+        capture_end_part(tap->part, tap->worker->lane);
+        session_set_part(tap->session, tap->upload.part_number, TAKE_PTR(tap->part));
     } else {
         settle_commit(tap, status, headers, body, size);
     }

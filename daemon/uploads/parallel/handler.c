@@ -9,9 +9,9 @@
 #include "protocol/text.h"
 
 /* Below this, the extra round trips cost more than the streams save. */
-#define SMALLEST_KNOWN_LENGTH (16 * MIB)
+#define KNOWN_LENGTH_MIN (16 * MIB)
 /* A single request of unknown length is held back this far, in case it is small. */
-#define SMALLEST_UNKNOWN_LENGTH MIB
+#define UNKNOWN_LENGTH_MIN MIB
 
 typedef enum Phase {
     PHASE_HOLDING, /* The body is kept as it came, since it may yet be forwarded. */
@@ -38,7 +38,7 @@ typedef struct Receiver {
 
     Spool held;
     UploadPlan plan;
-    Visit visit;
+    UploadHandle handle;
 
     Payload payload;
     bool payload_has_ended;
@@ -116,7 +116,7 @@ static int make_plan(Receiver *receiver)
     UploadPlan *plan = &receiver->plan;
     plan->length = length;
     plan->is_resumable = receiver->asked.kind == UPLOAD_OPEN_SESSION;
-    bool suits = resource && length >= SMALLEST_KNOWN_LENGTH && plan_make(request, resource, content_type, plan) &&
+    bool suits = resource && length >= KNOWN_LENGTH_MIN && plan_make(request, resource, content_type, plan) &&
                  settings_policy(service_of(receiver)->settings, plan->key)->parallel_upload;
     return suits ? 1 : -1;
 }
@@ -130,9 +130,9 @@ static Step decide(Receiver *receiver)
     if (!receiver->plan.is_resumable && receiver->body_has_ended)
         return forward(receiver);
     if (!receiver->plan.is_resumable && receiver->body_size == UPLOAD_SIZE_UNKNOWN &&
-        receiver->held.size < SMALLEST_UNKNOWN_LENGTH)
+        receiver->held.size < UNKNOWN_LENGTH_MIN)
         return STEP_DONE;
-    if (!upload_begin(service_of(receiver)->uploader, &receiver->plan, receiver->exchange->request, &receiver->visit))
+    if (!upload_begin(service_of(receiver)->uploader, &receiver->plan, receiver->exchange->request, &receiver->handle))
         return forward(receiver);
     receiver->phase = PHASE_OPENING;
     return STEP_DONE;
@@ -144,12 +144,12 @@ static size_t write_payload(Receiver *receiver, const char *data, size_t size)
     size_t written = 0, count;
 
     while (written < size && receiver->phase == PHASE_WRITING && !receiver->is_waiting) {
-        VisitResult result = upload_write(&receiver->visit, receiver->offset, data + written, size - written, &count);
+        HandleResult result = upload_write(&receiver->handle, receiver->offset, data + written, size - written, &count);
 
-        if (result == VISIT_OPEN) {
+        if (result == HANDLE_OPEN) {
             written += count;
             receiver->offset += count;
-        } else if (result == VISIT_WAIT) {
+        } else if (result == HANDLE_WAIT) {
             receiver->is_waiting = true;
         } else {
             receiver->phase = PHASE_OVER;
@@ -188,7 +188,7 @@ static Step check_chunk(Receiver *receiver, uint64_t size, uint64_t length)
     if (asked->offset > size)
         return refuse(receiver, 503, "The chunk begins past the bytes that have been received.");
     if (asked->length == UPLOAD_SIZE_UNKNOWN || MAX(size, asked->offset + asked->length) == asked->total)
-        upload_expect_end(&receiver->visit, receiver->exchange->request);
+        upload_expect_end(&receiver->handle, receiver->exchange->request);
     return STEP_DONE;
 }
 
@@ -196,13 +196,13 @@ static Step await_opening(Receiver *receiver)
 {
     uint64_t size, length;
 
-    VisitResult result = upload_check(&receiver->visit, &size, &length);
-    if (result == VISIT_WAIT)
+    HandleResult result = upload_check(&receiver->handle, &size, &length);
+    if (result == HANDLE_WAIT)
         return STEP_WAITING;
-    if (result == VISIT_DECLINED)
+    if (result == HANDLE_DECLINED)
         return forward(receiver);
-    receiver->phase = result == VISIT_OPEN ? PHASE_WRITING : PHASE_OVER;
-    if (result != VISIT_OPEN || receiver->asked.kind == UPLOAD_OPEN_SESSION)
+    receiver->phase = result == HANDLE_OPEN ? PHASE_WRITING : PHASE_OVER;
+    if (result != HANDLE_OPEN || receiver->asked.kind == UPLOAD_OPEN_SESSION)
         return STEP_DONE;
 
     receiver->offset = receiver->asked.offset;
@@ -227,7 +227,8 @@ static Step catch_up(Receiver *receiver)
     return receiver->is_waiting ? STEP_WAITING : STEP_DONE;
 }
 
-/* A piece counts as taken only once it has left the backlog, so that the connection sleeps whenever the visit waits. */
+/* A piece counts as taken only once it has left the backlog, so that the connection sleeps whenever the handle waits.
+ */
 static size_t take(Exchange *exchange, const char *data, size_t size)
 {
     Receiver *receiver = exchange->state;
@@ -259,8 +260,8 @@ static void send_session(Receiver *receiver)
     Reply reply = {.status = 200};
 
     headers_addf(&reply.headers, "Location", "http://%s/upload/storage/v1/b/%s/o?uploadType=resumable&upload_id=%s",
-                 exchange->host, exchange->request->bucket, upload_id(&receiver->visit));
-    headers_add(&reply.headers, "X-GUploader-UploadID", upload_id(&receiver->visit));
+                 exchange->host, exchange->request->bucket, upload_id(&receiver->handle));
+    headers_add(&reply.headers, "X-GUploader-UploadID", upload_id(&receiver->handle));
     headers_add(&reply.headers, "Content-Type", "text/plain; charset=utf-8");
     exchange_send_reply(exchange, &reply, NULL);
 }
@@ -287,7 +288,7 @@ static void send_outcome(Receiver *receiver)
     if (receiver->refusal.status != 0)
         reply_error(exchange->request, receiver->refusal.status, receiver->refusal.message, &reply);
     else
-        upload_reply(&receiver->visit, exchange->request, exchange->host, &reply);
+        upload_reply(&receiver->handle, exchange->request, exchange->host, &reply);
     exchange_send_reply(exchange, &reply, NULL);
 }
 
@@ -300,7 +301,7 @@ static bool conclude(Receiver *receiver, uint64_t size)
     if (is_open_ended ? receiver->offset != size : receiver->offset != asked->offset + asked->length) {
         refuse(receiver, 400, "The size of the body does not match its Content-Range.");
     } else if (is_open_ended || size == asked->total) {
-        upload_seal(&receiver->visit);
+        upload_seal(&receiver->handle);
         receiver->phase = PHASE_ENDING;
     } else {
         send_progress(receiver->exchange, size);
@@ -330,11 +331,11 @@ static void respond(Exchange *exchange)
     }
 
     while (receiver->phase != PHASE_OVER) {
-        VisitResult result = upload_check(&receiver->visit, &size, &length);
+        HandleResult result = upload_check(&receiver->handle, &size, &length);
 
-        if (result == VISIT_WAIT || (result == VISIT_OPEN && conclude(receiver, size)))
+        if (result == HANDLE_WAIT || (result == HANDLE_OPEN && conclude(receiver, size)))
             return;
-        if (result != VISIT_OPEN)
+        if (result != HANDLE_OPEN)
             receiver->phase = PHASE_OVER;
     }
     send_outcome(receiver);
@@ -344,7 +345,7 @@ static void finish(Exchange *exchange)
 {
     Receiver *receiver = exchange->state;
 
-    upload_leave(&receiver->visit);
+    upload_leave(&receiver->handle);
     payload_clear(&receiver->payload);
     buffer_clear(&receiver->backlog);
     spool_clear(&receiver->held);
@@ -354,7 +355,7 @@ static void finish(Exchange *exchange)
 
 static void wake(Task *task)
 {
-    Receiver *receiver = CONTAINER_OF(task, Receiver, visit.waiter);
+    Receiver *receiver = CONTAINER_OF(task, Receiver, handle.waiter);
 
     receiver->is_waiting = false;
     exchange_wake(receiver->exchange);
@@ -362,11 +363,11 @@ static void wake(Task *task)
 
 static void join_session(Receiver *receiver, const char *id)
 {
-    receiver->visit.cancels = receiver->asked.kind == UPLOAD_CANCEL;
-    receiver->phase = receiver->visit.cancels ? PHASE_ENDING : PHASE_OPENING;
-    if (receiver->asked.kind != UPLOAD_CHUNK && !receiver->visit.cancels)
+    receiver->handle.cancels = receiver->asked.kind == UPLOAD_CANCEL;
+    receiver->phase = receiver->handle.cancels ? PHASE_ENDING : PHASE_OPENING;
+    if (receiver->asked.kind != UPLOAD_CHUNK && !receiver->handle.cancels)
         refuse(receiver, 400, "The request is not a chunk of a resumable upload. Check its Content-Range.");
-    else if (!upload_visit(service_of(receiver)->uploader, id, receiver->exchange->request, &receiver->visit))
+    else if (!upload_join(service_of(receiver)->uploader, id, receiver->exchange->request, &receiver->handle))
         refuse(receiver, 410, "gcscache no longer has this upload. Start the upload again.");
 }
 
@@ -385,7 +386,7 @@ static bool may_suit(const Request *request, UploadKind kind)
         return false;
     if (kind == UPLOAD_OPEN_SESSION)
         return request->api == API_JSON;
-    return (kind == UPLOAD_WHOLE || kind == UPLOAD_MULTIPART) && body_size_of(request) >= SMALLEST_KNOWN_LENGTH;
+    return (kind == UPLOAD_WHOLE || kind == UPLOAD_MULTIPART) && body_size_of(request) >= KNOWN_LENGTH_MIN;
 }
 
 bool parallel_upload_start(Exchange *exchange)
@@ -409,7 +410,8 @@ bool parallel_upload_start(Exchange *exchange)
     receiver->asked = asked;
     receiver->body_size = body_size_of(request);
     receiver->held.budget = &service->buffers;
-    receiver->visit = (Visit){.lane = exchange->worker->lane, .waiter = {.run = wake, .loop = exchange->worker->loop}};
+    receiver->handle =
+        (UploadHandle){.lane = exchange->worker->lane, .waiter = {.run = wake, .loop = exchange->worker->loop}};
     exchange_hand_over(exchange, &handler, receiver);
     if (is_ours)
         join_session(receiver, id);

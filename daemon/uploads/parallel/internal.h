@@ -3,14 +3,14 @@
 #pragma once
 #include <stdio.h>
 
-#include "cache/write/intake.h"
+#include "cache/write/capture.h"
 #include "cache/write/scratch.h"
 #include "daemon/uploads/parallel/upload.h"
 #include "protocol/limits.h"
-#include "upstream/errand.h"
+#include "upstream/buffered_request.h"
 
 #define STAGING_PREFIX ".gcscache-upload-"
-#define SMALLEST_PART (5 * MIB) /* That GCS allows. */
+#define PART_MIN (5 * MIB) /* That GCS allows. */
 #define ID_DIGITS 32
 #define STAGING_DIGITS 16 /* The rest of the id stays secret, since it is the session's credential. */
 #define GENERATION_UNKNOWN UINT64_MAX
@@ -22,8 +22,8 @@ typedef struct StagedPart {
     uint32_t number; /* From 1. */
     uint32_t crc;
     uint64_t size;
-    Errand errand;
-    unsigned sent_in_visit;
+    BufferedRequest call;
+    unsigned sent_for_handle;
     unsigned damaged_tries;
     Slice *pieces;
     size_t scratch_count;
@@ -66,20 +66,20 @@ struct ParallelUpload {
     UploadPlan plan;
     UploadStage stage;
     Outcome outcome;
-    Visit *visit;
-    unsigned visit_count;
+    UploadHandle *handle;
+    unsigned handle_number;
     char *authorization; /* The client's latest, or NULL. */
     nsec_t touched_at;
     nsec_t idle_before; /* In earlier runs of the daemon. */
     Refusal cancellation;
-    int setback; /* What to answer now. Nothing goes on until the client asks again. */
+    int pending_status; /* What to answer now. Nothing goes on until the client asks again. */
 
     uint64_t size;
     uint32_t crc;
     bool is_sealed;
     uint32_t part_count;
     json_t *etags; /* By part; null until GCS has it. */
-    Intake *intake;
+    UploadCapture *capture;
 
     bool is_admitted; /* Counted in the uploader's reservations. */
     size_t parts_held;
@@ -103,10 +103,10 @@ struct ParallelUpload {
     size_t parked_count; /* In the file; and of those, read back: */
     size_t unparked_count;
 
-    Task nudge;
-    bool is_nudged;
-    Errand errand; /* Of the stage. */
-    unsigned sent_in_visit;
+    Task scheduled;
+    bool is_scheduled;
+    BufferedRequest call; /* Of the stage. */
+    unsigned sent_for_handle;
     Buffer body;
     Slice body_piece;
     Retry retry;
@@ -140,8 +140,8 @@ static inline bool upload_has_ended(const ParallelUpload *upload)
 /* upload.c. A NULL id draws a new one. */
 ParallelUpload *upload_new(Uploader *uploader, const char *id);
 void upload_free(ParallelUpload *upload);
-void upload_nudge(ParallelUpload *upload);
-void upload_wake_visit(ParallelUpload *upload);
+void upload_schedule(ParallelUpload *upload);
+void upload_wake_handle(ParallelUpload *upload);
 void upload_end_write(ParallelUpload *upload, Lane *lane); /* Without a lane, nothing is kept. */
 
 /* parts.c */

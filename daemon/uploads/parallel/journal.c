@@ -16,7 +16,7 @@
 
 #define FORMAT 1
 #define UNFINISHED "unfinished"
-#define LARGEST_PART (5 * GIB)
+#define PART_MAX (5 * GIB)
 
 typedef struct PartHeader {
     uint32_t number, crc;
@@ -222,8 +222,8 @@ static bool load_session(ParallelUpload *upload)
                     "size", &size, "crc32c", &crc, "parts", &count, "is_sealed", &is_sealed, "is_complete",
                     &is_complete, "is_in_doubt", &is_in_doubt, "old_generation", &old_generation, "staged_generation",
                     &staged_generation) < 0 ||
-        (uint64_t)part_size < SMALLEST_PART || (uint64_t)part_size > LARGEST_PART || part_size % SCRATCH_BYTES != 0 ||
-        json_array_size(etags) > UPLOAD_PARTS_MOST || (uint64_t)count > json_array_size(etags) ||
+        (uint64_t)part_size < PART_MIN || (uint64_t)part_size > PART_MAX || part_size % SCRATCH_BYTES != 0 ||
+        json_array_size(etags) > UPLOAD_PARTS_MAX || (uint64_t)count > json_array_size(etags) ||
         (is_complete && count > 0) || fstat(fileno(file), &status) < 0 || !plan_from_json(plan, &upload->plan))
         return false;
 

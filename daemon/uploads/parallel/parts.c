@@ -2,7 +2,7 @@
 #include "base/checksum.h"
 #include "daemon/uploads/parallel/internal.h"
 
-#define MOST_PARTS_HELD 32
+#define PARTS_HELD_MAX 32
 
 static size_t scratches_per_part(const ParallelUpload *upload)
 {
@@ -13,7 +13,7 @@ static size_t fair_share(const ParallelUpload *upload)
 {
     const Budget *reservations = &upload->uploader->reservations;
 
-    return CLAMP(reservations->limit / MAX(reservations->used, 1), 1, MOST_PARTS_HELD);
+    return CLAMP(reservations->limit / MAX(reservations->used, 1), 1, PARTS_HELD_MAX);
 }
 
 static StagedPart *part_new(ParallelUpload *upload)
@@ -28,7 +28,7 @@ static StagedPart *part_new(ParallelUpload *upload)
 
 static void part_free(StagedPart *part)
 {
-    errand_clear(&part->errand);
+    buffered_request_clear(&part->call);
     while (part->scratch_count > 0)
         scratch_give(part->upload->uploader->service->cache, &part->scratches[--part->scratch_count]);
     part->upload->parts_held--;
@@ -85,7 +85,7 @@ void parts_recycle(ParallelUpload *upload, StagedPart *part)
         part_free(part);
         return;
     }
-    errand_clear(&part->errand);
+    buffered_request_clear(&part->call);
     part->size = part->crc = part->damaged_tries = 0;
     TAILQ_INSERT_HEAD(&upload->spare, part, link);
 }

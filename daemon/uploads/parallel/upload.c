@@ -7,7 +7,7 @@
 #include "daemon/uploads/parallel/internal.h"
 
 /* Of unknown length, an upload may then reach 156 GiB. Larger parts would leave small objects too few streams. */
-#define LARGEST_GUESSED_PART (16 * MIB)
+#define GUESSED_PART_MAX (16 * MIB)
 #define MEMORY_PER_GUESSED_PART 256
 
 ParallelUpload *upload_new(Uploader *uploader, const char *id)
@@ -32,11 +32,11 @@ ParallelUpload *upload_new(Uploader *uploader, const char *id)
 void upload_free(ParallelUpload *upload)
 {
     timer_stop(upload->uploader->loop, &upload->pause);
-    errand_clear(&upload->errand);
+    buffered_request_clear(&upload->call);
     parts_release(upload);
     journal_stop_reading(upload);
     closep(&upload->directory);
-    intake_free(upload->intake);
+    capture_free(upload->capture);
     plan_clear(&upload->plan);
     buffer_clear(&upload->body);
     json_decref(upload->etags);
@@ -47,28 +47,28 @@ void upload_free(ParallelUpload *upload)
     free(upload);
 }
 
-static void on_nudge(Task *task)
+static void on_scheduled(Task *task)
 {
-    ParallelUpload *upload = CONTAINER_OF(task, ParallelUpload, nudge);
+    ParallelUpload *upload = CONTAINER_OF(task, ParallelUpload, scheduled);
     LOCK_SCOPE(&upload->lock);
 
-    upload->is_nudged = false;
+    upload->is_scheduled = false;
     uploader_keep_ticking(upload->uploader);
     upload_advance(upload);
 }
 
-void upload_nudge(ParallelUpload *upload)
+void upload_schedule(ParallelUpload *upload)
 {
-    if (!upload->is_nudged)
-        loop_post(upload->uploader->loop, &upload->nudge, on_nudge);
-    upload->is_nudged = true;
+    if (!upload->is_scheduled)
+        loop_post(upload->uploader->loop, &upload->scheduled, on_scheduled);
+    upload->is_scheduled = true;
 }
 
-void upload_wake_visit(ParallelUpload *upload)
+void upload_wake_handle(ParallelUpload *upload)
 {
-    if (upload->visit && upload->visit->is_waiting) {
-        upload->visit->is_waiting = false;
-        task_post(&upload->visit->waiter);
+    if (upload->handle && upload->handle->is_waiting) {
+        upload->handle->is_waiting = false;
+        task_post(&upload->handle->waiter);
     }
 }
 
@@ -78,10 +78,10 @@ void upload_end_write(ParallelUpload *upload, Lane *lane)
 
     if (!upload->is_writing)
         return;
-    if (is_committed && upload->intake && lane)
-        intake_publish(upload->intake, lane, &upload->committed);
+    if (is_committed && upload->capture && lane)
+        capture_publish(upload->capture, lane, &upload->committed);
     if (is_committed)
-        upload->intake = intake_free(upload->intake);
+        upload->capture = capture_free(upload->capture);
     cache_write_end(upload->uploader->service->cache, upload->plan.key, false, is_committed || !upload->is_in_doubt);
     upload->is_writing = false;
 }
@@ -90,18 +90,18 @@ static void cancel(ParallelUpload *upload, int status, const char *message)
 {
     if (upload->cancellation.status == 0)
         upload->cancellation = (Refusal){status, message};
-    upload_nudge(upload);
+    upload_schedule(upload);
 }
 
-static void arrive(ParallelUpload *upload, const Request *request, Visit *visit)
+static void arrive(ParallelUpload *upload, const Request *request, UploadHandle *handle)
 {
     LOCK_SCOPE(&upload->lock);
 
-    upload_wake_visit(upload);
-    upload->visit = visit;
-    upload->visit_count++;
-    visit->upload = upload;
-    upload->setback = 0;
+    upload_wake_handle(upload);
+    upload->handle = handle;
+    upload->handle_number++;
+    handle->upload = upload;
+    upload->pending_status = 0;
     upload->idle_before = 0;
     upload->retry = (Retry){0};
     upload->touched_at = clock_now();
@@ -110,20 +110,20 @@ static void arrive(ParallelUpload *upload, const Request *request, Visit *visit)
         upload->authorization = xstrdup(request_header(request, "Authorization"));
     }
     /* Under the same lock, or the arrival could set off the commit that it is meant to prevent. */
-    if (visit->cancels)
+    if (handle->cancels)
         cancel(upload, 499, CANCELLED);
-    upload_nudge(upload);
+    upload_schedule(upload);
 }
 
 static uint64_t choose_part_size(uint64_t length, uint64_t memory)
 {
-    uint64_t size = length == UPLOAD_SIZE_UNKNOWN ? MIN(memory / MEMORY_PER_GUESSED_PART, LARGEST_GUESSED_PART)
-                                                  : DIV_ROUND_UP(length, UPLOAD_PARTS_MOST);
+    uint64_t size = length == UPLOAD_SIZE_UNKNOWN ? MIN(memory / MEMORY_PER_GUESSED_PART, GUESSED_PART_MAX)
+                                                  : DIV_ROUND_UP(length, UPLOAD_PARTS_MAX);
 
-    return ROUND_UP(MAX(size, SMALLEST_PART), SCRATCH_BYTES);
+    return ROUND_UP(MAX(size, PART_MIN), SCRATCH_BYTES);
 }
 
-bool upload_begin(Uploader *uploader, UploadPlan *plan, const Request *request, Visit *visit)
+bool upload_begin(Uploader *uploader, UploadPlan *plan, const Request *request, UploadHandle *handle)
 {
     const Settings *settings = uploader->service->settings;
     ParallelUpload *upload = upload_new(uploader, NULL);
@@ -133,13 +133,13 @@ bool upload_begin(Uploader *uploader, UploadPlan *plan, const Request *request, 
     upload->part_size = choose_part_size(upload->plan.length, settings->memory);
     upload->holders = 1;
     if (settings_policy(settings, upload->plan.key)->cache)
-        upload->intake = intake_new(visit->lane, upload->plan.key);
+        upload->capture = capture_new(handle->lane, upload->plan.key);
     if (!uploader_add(uploader, upload)) {
         log_warning_limited("too many parallel uploads are open: gs://%s goes in one stream", upload->plan.key);
         upload_free(upload);
         return false;
     }
-    arrive(upload, request, visit);
+    arrive(upload, request, handle);
     return true;
 }
 
@@ -158,80 +158,80 @@ static ParallelUpload *hold(Uploader *uploader, const char *id, const char *buck
     return NULL;
 }
 
-bool upload_visit(Uploader *uploader, const char *id, const Request *request, Visit *visit)
+bool upload_join(Uploader *uploader, const char *id, const Request *request, UploadHandle *handle)
 {
     ParallelUpload *upload = hold(uploader, id, request->bucket);
 
     if (upload)
-        arrive(upload, request, visit);
+        arrive(upload, request, handle);
     return upload;
 }
 
-static void depart(ParallelUpload *upload, const Visit *visit)
+static void depart(ParallelUpload *upload, const UploadHandle *handle)
 {
     LOCK_SCOPE(&upload->lock);
 
-    if (upload->visit != visit)
+    if (upload->handle != handle)
         return;
     if (upload_has_ended(upload))
-        upload_end_write(upload, visit->lane);
+        upload_end_write(upload, handle->lane);
     else if (!upload->plan.is_resumable || upload->stage < UPLOAD_RECEIVING)
         cancel(upload, 499, "The client has left.");
-    upload->visit = NULL;
+    upload->handle = NULL;
     upload->touched_at = clock_now();
 }
 
-void upload_leave(Visit *visit)
+void upload_leave(UploadHandle *handle)
 {
-    ParallelUpload *upload = TAKE_PTR(visit->upload);
+    ParallelUpload *upload = TAKE_PTR(handle->upload);
 
     if (!upload)
         return;
-    depart(upload, visit);
+    depart(upload, handle);
 
     LOCK_SCOPE(&upload->uploader->lock);
     upload->holders--;
 }
 
-const char *upload_id(const Visit *visit)
+const char *upload_id(const UploadHandle *handle)
 {
-    return visit->upload->id;
+    return handle->upload->id;
 }
 
-static VisitResult await_change(Visit *visit)
+static HandleResult await_change(UploadHandle *handle)
 {
-    visit->is_waiting = true;
-    return VISIT_WAIT;
+    handle->is_waiting = true;
+    return HANDLE_WAIT;
 }
 
-static VisitResult assess(ParallelUpload *upload, Visit *visit)
+static HandleResult assess(ParallelUpload *upload, UploadHandle *handle)
 {
     if (upload_has_ended(upload))
-        return upload->outcome.status == 0 ? VISIT_DECLINED : VISIT_OVER;
-    if (upload->visit != visit || upload->uploader->is_halted)
-        return VISIT_OVER;
+        return upload->outcome.status == 0 ? HANDLE_DECLINED : HANDLE_OVER;
+    if (upload->handle != handle || upload->uploader->is_halted)
+        return HANDLE_OVER;
     if (upload->cancellation.status != 0)
-        return await_change(visit);
-    if (upload->setback != 0)
-        return VISIT_OVER;
+        return await_change(handle);
+    if (upload->pending_status != 0)
+        return HANDLE_OVER;
     if (upload->stage != UPLOAD_RECEIVING || upload->is_sealed || upload->is_parked)
-        return await_change(visit);
-    return VISIT_OPEN;
+        return await_change(handle);
+    return HANDLE_OPEN;
 }
 
-VisitResult upload_check(Visit *visit, uint64_t *ret_size, uint64_t *ret_length)
+HandleResult upload_check(UploadHandle *handle, uint64_t *ret_size, uint64_t *ret_length)
 {
-    ParallelUpload *upload = visit->upload;
+    ParallelUpload *upload = handle->upload;
     LOCK_SCOPE(&upload->lock);
 
     *ret_size = upload->size;
     *ret_length = upload->plan.length;
-    return assess(upload, visit);
+    return assess(upload, handle);
 }
 
 static bool begin_part(ParallelUpload *upload)
 {
-    if (upload->part_count == UPLOAD_PARTS_MOST) {
+    if (upload->part_count == UPLOAD_PARTS_MAX) {
         cancel(upload, 413, "The object needs more than 10000 parts. State its length, or turn parallel-upload off.");
         return false;
     }
@@ -248,53 +248,53 @@ static void end_part(ParallelUpload *upload)
     StagedPart *part = TAKE_PTR(upload->filling);
 
     TAILQ_INSERT_TAIL(&upload->full, part, link);
-    upload_nudge(upload);
+    upload_schedule(upload);
 }
 
-VisitResult upload_write(Visit *visit, uint64_t offset, const void *data, size_t size, size_t *ret_taken)
+HandleResult upload_write(UploadHandle *handle, uint64_t offset, const void *data, size_t size, size_t *ret_taken)
 {
-    ParallelUpload *upload = visit->upload;
+    ParallelUpload *upload = handle->upload;
     LOCK_SCOPE(&upload->lock);
 
-    VisitResult result = assess(upload, visit);
-    if (result != VISIT_OPEN)
+    HandleResult result = assess(upload, handle);
+    if (result != HANDLE_OPEN)
         return result;
     assert(offset <= upload->size);
     if (offset < upload->size) {
         *ret_taken = MIN(size, upload->size - offset);
-        return VISIT_OPEN;
+        return HANDLE_OPEN;
     }
     if (!upload->filling && !begin_part(upload))
-        return await_change(visit);
+        return await_change(handle);
 
     size_t count = part_append(upload->filling, data, size);
     upload->crc = crc32c(upload->crc, data, count);
     upload->size += count;
-    if (upload->intake)
-        intake_append(upload->intake, visit->lane, data, count);
+    if (upload->capture)
+        capture_append(upload->capture, handle->lane, data, count);
     if (upload->filling->size == upload->part_size)
         end_part(upload);
     *ret_taken = count;
-    return VISIT_OPEN;
+    return HANDLE_OPEN;
 }
 
-void upload_expect_end(Visit *visit, const Request *request)
+void upload_expect_end(UploadHandle *handle, const Request *request)
 {
-    ParallelUpload *upload = visit->upload;
+    ParallelUpload *upload = handle->upload;
     LOCK_SCOPE(&upload->lock);
 
-    if (upload->visit == visit && !upload->is_sealed && !plan_add_headers(&upload->plan, request))
+    if (upload->handle == handle && !upload->is_sealed && !plan_add_headers(&upload->plan, request))
         cancel(upload, 400,
                "An MD5 cannot be checked under parallel-upload. Use CRC32C, or state the MD5 at the start.");
 }
 
-void upload_seal(Visit *visit)
+void upload_seal(UploadHandle *handle)
 {
-    ParallelUpload *upload = visit->upload;
+    ParallelUpload *upload = handle->upload;
     LOCK_SCOPE(&upload->lock);
 
-    if (assess(upload, visit) != VISIT_OPEN) {
-        visit->is_waiting = false;
+    if (assess(upload, handle) != HANDLE_OPEN) {
+        handle->is_waiting = false;
     } else if (!plan_accepts_crc32c(&upload->plan, upload->crc)) {
         cancel(upload, 400, "The provided CRC32C does not match that of the bytes received.");
     } else {
@@ -302,25 +302,25 @@ void upload_seal(Visit *visit)
         if (upload->filling || (upload->part_count == 0 && begin_part(upload)))
             end_part(upload);
         upload->is_sealed = true;
-        upload_nudge(upload);
+        upload_schedule(upload);
     }
 }
 
-void upload_reply(Visit *visit, const Request *request, const char *host, Reply *reply)
+void upload_reply(UploadHandle *handle, const Request *request, const char *host, Reply *reply)
 {
-    ParallelUpload *upload = visit->upload;
+    ParallelUpload *upload = handle->upload;
     const Outcome *outcome = &upload->outcome;
     LOCK_SCOPE(&upload->lock);
 
     if (!upload_has_ended(upload) || outcome->status == 0) {
-        bool is_token = upload->setback == 401;
+        bool is_token = upload->pending_status == 401;
         reply_error(request, is_token ? 401 : 503,
                     is_token ? "GCS has rejected the token." : "gcscache cannot go on with the upload just now.",
                     reply);
         return;
     }
 
-    upload_end_write(upload, visit->lane);
+    upload_end_write(upload, handle->lane);
     if (outcome->status == 200) {
         plan_reply(&upload->plan, request, host, outcome->json, reply);
     } else if (outcome->json && request->api == API_JSON) {

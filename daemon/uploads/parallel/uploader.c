@@ -6,8 +6,8 @@
 #include "base/thread.h"
 #include "daemon/uploads/parallel/internal.h"
 
-#define MOST_UPLOADS 1024
-#define MOST_OUTCOMES 512 /* Older ones are dropped early, so that they leave room for new uploads. */
+#define UPLOADS_MAX 1024
+#define OUTCOMES_MAX 512 /* Older ones are dropped early, so that they leave room for new uploads. */
 #define TICK SECOND
 #define IDLE_IN_MEMORY MINUTE
 #define SESSION_LIFETIME (7 * 24 * 60 * MINUTE) /* As in GCS. */
@@ -20,7 +20,7 @@ bool uploader_add(Uploader *uploader, ParallelUpload *upload)
 {
     LOCK_SCOPE(&uploader->lock);
 
-    if (uploader->count >= MOST_UPLOADS)
+    if (uploader->count >= UPLOADS_MAX)
         return false;
     LIST_INSERT_HEAD(&uploader->uploads, upload, link);
     uploader->count++;
@@ -32,9 +32,9 @@ static bool is_sending(const ParallelUpload *upload)
     const StagedPart *part;
 
     TAILQ_FOREACH (part, &upload->full, link)
-        if (errand_is_under_way(&part->errand))
+        if (buffered_request_is_under_way(&part->call))
             return true;
-    return errand_is_under_way(&upload->errand);
+    return buffered_request_is_under_way(&upload->call);
 }
 
 /* Moves a session from memory to the state directory. */
@@ -52,11 +52,11 @@ static bool park(ParallelUpload *upload)
         return false;
     }
     timer_stop(upload->uploader->loop, &upload->pause);
-    errand_clear(&upload->errand);
+    buffered_request_clear(&upload->call);
     buffer_clear(&upload->body);
     journal_stop_reading(upload);
     parts_release(upload);
-    upload->intake = intake_free(upload->intake);
+    upload->capture = capture_free(upload->capture);
     return true;
 }
 
@@ -78,7 +78,7 @@ static void tend(ParallelUpload *upload)
     LOCK_SCOPE(&upload->lock);
     nsec_t idle = upload->idle_before + clock_now() - upload->touched_at;
 
-    if (upload->visit || !is_open_session(upload) || is_sending(upload))
+    if (upload->handle || !is_open_session(upload) || is_sending(upload))
         return;
     if (idle > SESSION_LIFETIME)
         abandon(upload, "The upload has expired. Start the upload again.");
@@ -92,7 +92,8 @@ static bool can_be_forgotten(ParallelUpload *upload, bool is_crowded)
     bool may_be_asked =
         upload->plan.is_resumable && upload->outcome.status != 0 && clock_now() - upload->touched_at < OUTCOME_LIFETIME;
 
-    return upload->holders == 0 && upload->stage == UPLOAD_CLEAN && !upload->is_nudged && (is_crowded || !may_be_asked);
+    return upload->holders == 0 && upload->stage == UPLOAD_CLEAN && !upload->is_scheduled &&
+           (is_crowded || !may_be_asked);
 }
 
 /* Only this thread removes uploads, and others add them at the head. So it can walk the list without the lock. */
@@ -122,7 +123,7 @@ static void on_tick(Timer *timer)
     for (ParallelUpload *upload = first_upload(uploader), *next; upload; upload = next) {
         next = LIST_NEXT(upload, link);
         tend(upload);
-        forget_if_done(uploader, upload, newer++ >= MOST_OUTCOMES);
+        forget_if_done(uploader, upload, newer++ >= OUTCOMES_MAX);
     }
     if (first_upload(uploader))
         uploader_keep_ticking(uploader);
@@ -150,7 +151,7 @@ static void put_away(ParallelUpload *upload)
 static bool is_cleaning(Uploader *uploader)
 {
     for (const ParallelUpload *upload = first_upload(uploader); upload; upload = LIST_NEXT(upload, link))
-        if (errand_is_under_way(&upload->errand) || upload->is_nudged)
+        if (buffered_request_is_under_way(&upload->call) || upload->is_scheduled)
             return true;
     return false;
 }
@@ -186,7 +187,7 @@ static void load_earlier_uploads(Uploader *uploader)
         ParallelUpload *upload = is_upload_id(entry->d_name) ? journal_load(uploader, entry->d_name) : NULL;
 
         if (upload && uploader_add(uploader, upload))
-            upload_nudge(upload);
+            upload_schedule(upload);
         else if (upload)
             upload_free(upload);
     }
@@ -219,7 +220,7 @@ void uploader_halt(Uploader *uploader)
     uploader->is_halted = true;
     LIST_FOREACH (upload, &uploader->uploads, link) {
         LOCK_SCOPE(&upload->lock);
-        upload_wake_visit(upload);
+        upload_wake_handle(upload);
     }
 }
 

@@ -5,7 +5,7 @@
 #include "upstream/transfer.h"
 
 /* Embedded in its owner, who zeroes it and fills in the first part. */
-typedef struct Errand {
+typedef struct BufferedRequest {
     const char *method;
     Buffer target;
     Headers headers;
@@ -16,8 +16,8 @@ typedef struct Errand {
     bool is_slow;           /* GCS may take minutes to answer it. */
     bool may_become_daemon; /* When the client's token turns out to have expired. */
 
-    /* With a status of 0 if there was no whole reply, after all tries. May clear, reuse or free the errand. */
-    void (*done)(struct Errand *errand);
+    /* With a status of 0 if there was no whole reply, after all tries. May clear, reuse or free the request. */
+    void (*done)(struct BufferedRequest *call);
 
     int status;
     Headers reply_headers;
@@ -29,14 +29,14 @@ typedef struct Errand {
     size_t piece, offset;
     Retry retry;
     Timer backoff;
-} Errand;
+} BufferedRequest;
 
-void errand_start(Errand *errand, Upstream *upstream);
+void buffered_request_start(BufferedRequest *call, Upstream *upstream);
 
-static inline bool errand_is_under_way(const Errand *errand)
+static inline bool buffered_request_is_under_way(const BufferedRequest *call)
 {
-    return errand->upstream;
+    return call->upstream;
 }
 
 /* Breaks it off if it is under way, frees everything and leaves it zeroed. */
-void errand_clear(Errand *errand);
+void buffered_request_clear(BufferedRequest *call);

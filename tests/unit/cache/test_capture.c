@@ -1,6 +1,6 @@
 /* Intakes, and the pins and scans that they give something to work on, in a whole cache with no origin. */
 #include "cache/read/locations.h"
-#include "cache/write/intake.h"
+#include "cache/write/capture.h"
 #include "tests/unit/scratch.h"
 
 static uint8_t bytes[8 * MIB];
@@ -60,19 +60,19 @@ static ObjectInfo committed(uint64_t size)
     return (ObjectInfo){++last_generation, .size = size, .crc32c = crc32c(0, bytes, size), .has_crc32c = true};
 }
 
-static void feed(Intake *intake, uint64_t start, uint64_t end, size_t piece)
+static void feed(UploadCapture *capture, uint64_t start, uint64_t end, size_t piece)
 {
     for (; start < end; start += piece)
-        intake_append(intake, lane, bytes + start, MIN(piece, end - start));
+        capture_append(capture, lane, bytes + start, MIN(piece, end - start));
 }
 
 static void upload_in_pieces(const char *key, uint64_t size, size_t piece)
 {
-    _cleanup_(intake_freep) Intake *intake = intake_new(lane, key);
+    _cleanup_(capture_freep) UploadCapture *capture = capture_new(lane, key);
     ObjectInfo info = committed(size);
 
-    feed(intake, 0, size, piece);
-    assert_true(intake_publish(intake, lane, &info));
+    feed(capture, 0, size, piece);
+    assert_true(capture_publish(capture, lane, &info));
 }
 
 static void upload(const char *key, uint64_t size)
@@ -132,15 +132,15 @@ static void uploads_of_every_size_outlive_a_restart_but_get_no_trust(void **stat
 static void nothing_is_published_that_differs_from_the_commit(void **state)
 {
     for (int difference = 0; difference < 4; difference++) {
-        _cleanup_(intake_freep) Intake *intake = intake_new(lane, "b/x");
+        _cleanup_(capture_freep) UploadCapture *capture = capture_new(lane, "b/x");
         ObjectInfo info = committed(3 * MIB + 5);
 
-        feed(intake, 0, info.size, MIB);
+        feed(capture, 0, info.size, MIB);
         info.size += difference == 0;
         info.crc32c += difference == 1;
         info.has_crc32c = difference != 2;
         info.generation *= difference != 3;
-        assert_false(intake_publish(intake, lane, &info));
+        assert_false(capture_publish(capture, lane, &info));
         assert_null(names_find(cache->names, "b/x", 0, 0).version);
     }
 }
@@ -165,20 +165,20 @@ static void a_look_up_adopts_the_bytes_only_if_it_finds_the_same(void **state)
 
 static void stalled_uploads_leave_memory_for_reads_and_skip_the_rest(void **state)
 {
-    Intake *stalled[100];
+    UploadCapture *stalled[100];
 
     for (size_t i = 0; i < ELEMENTSOF(stalled); i++)
-        feed(stalled[i] = intake_new(lane, "b/stalled"), 0, 100 * KIB, MIB);
+        feed(stalled[i] = capture_new(lane, "b/stalled"), 0, 100 * KIB, MIB);
     assert_true(pool_share_take(cache->pool, SHARE_READ_AHEAD, 10));
     pool_share_give(cache->pool, SHARE_READ_AHEAD, 10);
 
-    _cleanup_(intake_freep) Intake *intake = intake_new(lane, "b/x");
+    _cleanup_(capture_freep) UploadCapture *capture = capture_new(lane, "b/x");
     ObjectInfo info = committed(4 * MIB);
-    feed(intake, 0, MIB + 5, 1000);
+    feed(capture, 0, MIB + 5, 1000);
     for (size_t i = 0; i < ELEMENTSOF(stalled); i++)
-        intake_free(stalled[i]);
-    feed(intake, MIB + 5, 4 * MIB, 1000);
-    assert_true(intake_publish(intake, lane, &info));
+        capture_free(stalled[i]);
+    feed(capture, MIB + 5, 4 * MIB, 1000);
+    assert_true(capture_publish(capture, lane, &info));
     settle();
     assert_int_equal(bytes_on_disk("b/x"), 2 * MIB);
 }
@@ -186,18 +186,18 @@ static void stalled_uploads_leave_memory_for_reads_and_skip_the_rest(void **stat
 static uint64_t upload_parts(const uint64_t ends[3], bool lets_disk_finish)
 {
     ObjectInfo info = committed(ends[2]);
-    Intake *parts[3];
+    UploadCapture *parts[3];
 
     for (size_t i = 3; i-- > 0;) {
-        feed(parts[i] = intake_new_part(lane, "b/x"), i > 0 ? ends[i - 1] : 0, ends[i], 70000);
-        intake_end_part(parts[i], lane);
+        feed(parts[i] = capture_new_part(lane, "b/x"), i > 0 ? ends[i - 1] : 0, ends[i], 70000);
+        capture_end_part(parts[i], lane);
     }
     if (lets_disk_finish)
         settle();
-    assert_false(intake_publish_parts((Intake *[]){parts[1], parts[0], parts[2]}, 3, lane, &info));
-    assert_true(intake_publish_parts(parts, 3, lane, &info));
+    assert_false(capture_publish_parts((UploadCapture *[]){parts[1], parts[0], parts[2]}, 3, lane, &info));
+    assert_true(capture_publish_parts(parts, 3, lane, &info));
     for (size_t i = 0; i < 3; i++)
-        intake_free(parts[i]);
+        capture_free(parts[i]);
     settle();
     return bytes_on_disk("b/x");
 }
@@ -301,16 +301,16 @@ static void pins_stop_at_their_share_and_new_ones_take_the_place_of_old(void **s
 
 static void an_upload_that_a_scan_overtakes_is_pinned_all_the_same(void **state)
 {
-    _cleanup_(intake_freep) Intake *intake = intake_new(lane, "b/pinned");
+    _cleanup_(capture_freep) UploadCapture *capture = capture_new(lane, "b/pinned");
     const Selection pin = {"b/pinned", false};
     ObjectInfo info = committed(6 * MIB);
 
     set_pins(&pin, 1);
-    feed(intake, 0, 4 * MIB, MIB);
+    feed(capture, 0, 4 * MIB, MIB);
     settle();
     set_pins(&pin, 1);
-    feed(intake, 4 * MIB, 6 * MIB, MIB);
-    assert_true(intake_publish(intake, lane, &info));
+    feed(capture, 4 * MIB, 6 * MIB, MIB);
+    assert_true(capture_publish(capture, lane, &info));
     settle();
 
     assert_int_equal(scan_with(cache_measure, "b/", true).pinned_bytes, 6 * MIB);

@@ -1,4 +1,4 @@
-#include "daemon/uploads/parallel/plan.h"
+#include "daemon/uploads/plan.h"
 
 #include <ctype.h>
 

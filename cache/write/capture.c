@@ -1,12 +1,12 @@
-#include "cache/write/intake.h"
+#include "cache/write/capture.h"
 
 #include "cache/read/locations.h"
 #include "cache/read/spill.h"
 
 /* Blocks of parts that are still waiting for the disk have to be copied, on the loop. */
-#define MOST_COPIED_BLOCKS 256
+#define COPIED_BLOCKS_MAX 256
 
-struct Intake {
+struct UploadCapture {
     Cache *cache;
     Version *draft; /* Names the blocks until the object has a generation and a size. */
     bool is_part;
@@ -19,43 +19,43 @@ struct Intake {
     Block *staged;
 };
 
-static Intake *create(Lane *lane, const char *key, bool is_part)
+static UploadCapture *create(Lane *lane, const char *key, bool is_part)
 {
     static const ObjectInfo unknown = {.generation = UINT64_MAX, .size = UINT64_MAX / 2};
     _cleanup_(content_unrefp) Content *content = content_new(names_new_content_id(lane->cache->names), key, &unknown);
-    Intake *intake = xnew(Intake);
+    UploadCapture *capture = xnew(UploadCapture);
 
     content->saved_at = FOREVER / 2; /* It has no name to save. */
-    intake->cache = lane->cache;
-    intake->draft = version_new(key, &unknown, content, (Slice){0}, (Slice){0}, (Slice){0});
-    intake->is_part = is_part;
-    return intake;
+    capture->cache = lane->cache;
+    capture->draft = version_new(key, &unknown, content, (Slice){0}, (Slice){0}, (Slice){0});
+    capture->is_part = is_part;
+    return capture;
 }
 
-Intake *intake_new(Lane *lane, const char *key)
+UploadCapture *capture_new(Lane *lane, const char *key)
 {
     return create(lane, key, false);
 }
 
-Intake *intake_new_part(Lane *lane, const char *key)
+UploadCapture *capture_new_part(Lane *lane, const char *key)
 {
     return create(lane, key, true);
 }
 
-uint64_t intake_size(const Intake *intake)
+uint64_t capture_size(const UploadCapture *capture)
 {
-    return intake->size;
+    return capture->size;
 }
 
 /* Uploads may stall for long, so together they get only half of read-ahead's share. */
-static void stage(Intake *intake, uint64_t index)
+static void stage(UploadCapture *capture, uint64_t index)
 {
-    Cache *cache = intake->cache;
-    BlockKey key = version_block_key(intake->draft, index);
+    Cache *cache = capture->cache;
+    BlockKey key = version_block_key(capture->draft, index);
 
     if (++cache->staged_blocks <= pool_share_limit(cache->pool, SHARE_READ_AHEAD) / 2 &&
         pool_share_take(cache->pool, SHARE_READ_AHEAD, 1)) {
-        if (block_acquire(cache->pool, &key, BLOCK_BYTES, SOURCE_RAM, &intake->staged) > 0)
+        if (block_acquire(cache->pool, &key, BLOCK_BYTES, SOURCE_RAM, &capture->staged) > 0)
             return;
         pool_share_give(cache->pool, SHARE_READ_AHEAD, 1);
     }
@@ -63,30 +63,30 @@ static void stage(Intake *intake, uint64_t index)
 }
 
 /* Hands over the staged block, if any. Unless it is finished, its key becomes free for a block of the right size. */
-static Block *unstage(Intake *intake)
+static Block *unstage(UploadCapture *capture)
 {
-    Cache *cache = intake->cache;
+    Cache *cache = capture->cache;
 
-    if (!intake->staged)
+    if (!capture->staged)
         return NULL;
-    if (intake->staged->state == BLOCK_FILLING)
-        block_finish(cache->pool, intake->staged, -EINTR);
+    if (capture->staged->state == BLOCK_FILLING)
+        block_finish(cache->pool, capture->staged, -EINTR);
     pool_share_give(cache->pool, SHARE_READ_AHEAD, 1);
     cache->staged_blocks--;
-    return TAKE_PTR(intake->staged);
+    return TAKE_PTR(capture->staged);
 }
 
-Intake *intake_free(Intake *intake)
+UploadCapture *capture_free(UploadCapture *capture)
 {
-    if (!intake)
+    if (!capture)
         return NULL;
 
     /* Spares the disk what it has not taken yet. */
-    intake->draft->content->is_condemned = !intake->is_published;
-    block_unref(unstage(intake));
-    buffer_clear(&intake->beginning);
-    version_unref(intake->draft);
-    free(intake);
+    capture->draft->content->is_condemned = !capture->is_published;
+    block_unref(unstage(capture));
+    buffer_clear(&capture->beginning);
+    version_unref(capture->draft);
+    free(capture);
     return NULL;
 }
 
@@ -108,60 +108,60 @@ static void keep_copy(Lane *lane, Version *version, uint64_t index, const void *
     }
 }
 
-static void keep_last_block(Intake *intake, Lane *lane, Version *version)
+static void keep_last_block(UploadCapture *capture, Lane *lane, Version *version)
 {
-    _cleanup_(block_unrefp) Block *staged = unstage(intake);
-    const void *data = staged ? (void *)staged->data : intake->beginning.data;
+    _cleanup_(block_unrefp) Block *staged = unstage(capture);
+    const void *data = staged ? (void *)staged->data : capture->beginning.data;
 
-    if (data && intake->size > 0) {
-        uint64_t index = (intake->size - 1) / BLOCK_BYTES;
-        keep_copy(lane, version, index, data, intake->size - index * BLOCK_BYTES);
+    if (data && capture->size > 0) {
+        uint64_t index = (capture->size - 1) / BLOCK_BYTES;
+        keep_copy(lane, version, index, data, capture->size - index * BLOCK_BYTES);
     }
-    buffer_clear(&intake->beginning);
+    buffer_clear(&capture->beginning);
 }
 
-static void keep_staged(Intake *intake, Lane *lane)
+static void keep_staged(UploadCapture *capture, Lane *lane)
 {
-    if (intake->staged)
-        keep(lane, intake->draft, intake->staged);
-    block_unref(unstage(intake));
+    if (capture->staged)
+        keep(lane, capture->draft, capture->staged);
+    block_unref(unstage(capture));
 }
 
 /* The bytes lie within one block. */
-static void append_piece(Intake *intake, Lane *lane, const void *data, size_t size)
+static void append_piece(UploadCapture *capture, Lane *lane, const void *data, size_t size)
 {
-    uint64_t start = intake->size % BLOCK_BYTES, end = intake->size + size;
+    uint64_t start = capture->size % BLOCK_BYTES, end = capture->size + size;
 
     if (end < PACKED_BLOCK_LIMIT) {
-        buffer_append(&intake->beginning, data, size);
+        buffer_append(&capture->beginning, data, size);
         return;
     }
     if (start == 0)
-        keep_staged(intake, lane);
-    if (start == 0 || intake->size < PACKED_BLOCK_LIMIT)
-        stage(intake, intake->size / BLOCK_BYTES);
-    if (intake->staged && intake->beginning.size > 0)
-        memcpy(intake->staged->data, intake->beginning.data, intake->beginning.size);
-    buffer_clear(&intake->beginning);
-    if (intake->staged)
-        memcpy(intake->staged->data + start, data, size);
+        keep_staged(capture, lane);
+    if (start == 0 || capture->size < PACKED_BLOCK_LIMIT)
+        stage(capture, capture->size / BLOCK_BYTES);
+    if (capture->staged && capture->beginning.size > 0)
+        memcpy(capture->staged->data, capture->beginning.data, capture->beginning.size);
+    buffer_clear(&capture->beginning);
+    if (capture->staged)
+        memcpy(capture->staged->data + start, data, size);
 
     /* A full first block waits: if it is the whole object, its place on disk goes into the name's record. */
     if (end % BLOCK_BYTES == 0 && end > BLOCK_BYTES)
-        keep_staged(intake, lane);
+        keep_staged(capture, lane);
 }
 
-void intake_append(Intake *intake, Lane *lane, const void *data, size_t size)
+void capture_append(UploadCapture *capture, Lane *lane, const void *data, size_t size)
 {
     for (size_t done = 0, piece; done < size; done += piece) {
-        piece = MIN(size - done, BLOCK_BYTES - intake->size % BLOCK_BYTES);
-        append_piece(intake, lane, (const char *)data + done, piece);
-        intake->crc = crc32c(intake->crc, (const char *)data + done, piece);
-        intake->size += piece;
+        piece = MIN(size - done, BLOCK_BYTES - capture->size % BLOCK_BYTES);
+        append_piece(capture, lane, (const char *)data + done, piece);
+        capture->crc = crc32c(capture->crc, (const char *)data + done, piece);
+        capture->size += piece;
     }
 }
 
-void intake_end_part(Intake *part, Lane *lane)
+void capture_end_part(UploadCapture *part, Lane *lane)
 {
     assert(part->is_part);
     if (part->size % BLOCK_BYTES == 0)
@@ -176,26 +176,27 @@ static bool describes(const ObjectInfo *committed, uint64_t size, uint32_t crc)
            !committed->may_grow;
 }
 
-bool intake_publish(Intake *intake, Lane *lane, const ObjectInfo *committed)
+bool capture_publish(UploadCapture *capture, Lane *lane, const ObjectInfo *committed)
 {
-    const Version *draft = intake->draft;
+    const Version *draft = capture->draft;
 
-    assert(!intake->is_part);
-    if (!describes(committed, intake->size, intake->crc))
+    assert(!capture->is_part);
+    if (!describes(committed, capture->size, capture->crc))
         return false;
 
     _cleanup_(version_unrefp) Version *version =
         names_offer(lane->cache->names, draft->key, committed, draft->content->id);
-    intake->is_published = version;
+    capture->is_published = version;
     if (version)
-        keep_last_block(intake, lane, version);
-    if (version && intake->size > BLOCK_BYTES)
+        keep_last_block(capture, lane, version);
+    if (version && capture->size > BLOCK_BYTES)
         pins_note_upload(lane->cache->pins, draft->key);
     return version;
 }
 
 /* Gives a block of a part a second address, in the whole. Returns whether that took a copy. */
-static bool move_block(Lane *lane, const Intake *part, uint64_t index, Version *whole, uint64_t place, bool may_copy)
+static bool move_block(Lane *lane, const UploadCapture *part, uint64_t index, Version *whole, uint64_t place,
+                       bool may_copy)
 {
     Cache *cache = lane->cache;
     BlockKey key = version_block_key(part->draft, index);
@@ -216,7 +217,7 @@ static bool move_block(Lane *lane, const Intake *part, uint64_t index, Version *
     return true;
 }
 
-bool intake_publish_parts(Intake *const *parts, size_t count, Lane *lane, const ObjectInfo *committed)
+bool capture_publish_parts(UploadCapture *const *parts, size_t count, Lane *lane, const ObjectInfo *committed)
 {
     Names *names = lane->cache->names;
     uint64_t size = 0, copies = 0;
@@ -234,7 +235,7 @@ bool intake_publish_parts(Intake *const *parts, size_t count, Lane *lane, const 
     for (uint64_t i = 0, offset = 0; whole && i < count; offset += parts[i++]->size)
         for (uint64_t index = 0; offset % BLOCK_BYTES == 0 && index * BLOCK_BYTES < parts[i]->size; index++)
             copies +=
-                move_block(lane, parts[i], index, whole, offset / BLOCK_BYTES + index, copies < MOST_COPIED_BLOCKS);
+                move_block(lane, parts[i], index, whole, offset / BLOCK_BYTES + index, copies < COPIED_BLOCKS_MAX);
     if (whole)
         pins_note_upload(lane->cache->pins, whole->key);
     return whole;

@@ -1,15 +1,15 @@
 /* How long the table of forwarded uploads holds their memory. The daemon's own limit is too long to wait for. */
 #include "cache/parts.h"
-#include "daemon/uploads/tapped.h"
+#include "daemon/uploads/session.h"
 #include "tests/unit/scratch.h"
 
-#define LONGEST_IDLE (10 * MILLISECOND)
+#define IDLE_MAX (10 * MILLISECOND)
 
 static const uint8_t half_a_block[BLOCK_BYTES / 2];
 static Cache *cache;
 static Loop *loop;
 static Lane *lane;
-static TappedUploads *uploads;
+static UploadSessions *uploads;
 
 static int set_up(void **state)
 {
@@ -22,7 +22,7 @@ static int set_up(void **state)
                             .disk_timeout = MINUTE};
 
     loop = loop_new();
-    uploads = tapped_uploads_new(loop, LONGEST_IDLE);
+    uploads = sessions_new(loop, IDLE_MAX);
     if (scratch_enter(state) < 0 || cache_open(&options, &cache) < 0)
         return -1;
     return lane_new(cache, 0, loop, NULL, &lane);
@@ -30,7 +30,7 @@ static int set_up(void **state)
 
 static int tear_down(void **state)
 {
-    tapped_uploads_free(uploads);
+    sessions_free(uploads);
     while (!cache_is_idle(cache))
         loop_run_once(loop, FOREVER);
     lane_free(lane);
@@ -39,13 +39,13 @@ static int tear_down(void **state)
     return scratch_leave(state);
 }
 
-static Tapped *begin_session(void)
+static UploadSession *begin_session(void)
 {
-    Tapped *tapped = tapped_open(uploads, "bucket/name", "id");
+    UploadSession *session = session_open(uploads, "bucket/name", "id");
 
-    tapped_write(tapped, lane, 0, half_a_block, sizeof(half_a_block));
+    session_write(session, lane, 0, half_a_block, sizeof(half_a_block));
     assert_int_equal(cache->staged_blocks, 1);
-    return tapped;
+    return session;
 }
 
 static void await_the_page(nsec_t longest)
@@ -56,22 +56,22 @@ static void await_the_page(nsec_t longest)
 
 static void abandoned_session_gives_up_its_page_though_no_other_opens(void **state)
 {
-    tapped_leave(begin_session());
+    session_leave(begin_session());
 
     await_the_page(20 * SECOND);
 
     assert_int_equal(cache->staged_blocks, 0);
-    assert_null(tapped_find(uploads, "bucket/name", "id"));
+    assert_null(session_find(uploads, "bucket/name", "id"));
 }
 
 static void session_is_not_idle_while_a_chunk_arrives(void **state)
 {
-    Tapped *tapped = begin_session();
+    UploadSession *session = begin_session();
 
-    await_the_page(5 * LONGEST_IDLE);
+    await_the_page(5 * IDLE_MAX);
 
     assert_int_equal(cache->staged_blocks, 1);
-    tapped_leave(tapped);
+    session_leave(session);
 }
 
 int main(void)
