@@ -42,11 +42,6 @@ UploadCapture *capture_new_part(Lane *lane, const char *key)
     return create(lane, key, true);
 }
 
-uint64_t capture_size(const UploadCapture *capture)
-{
-    return capture->size;
-}
-
 /* Uploads may stall for long, so together they get only half of read-ahead's share. */
 static void stage(UploadCapture *capture, uint64_t index)
 {

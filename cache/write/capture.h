@@ -19,7 +19,6 @@ DEFINE_CLEANUP(UploadCapture *, capture_free)
 
 /* Takes the bytes that follow those it has. Between calls it may hold one block of RAM. */
 void capture_append(UploadCapture *capture, Lane *lane, const void *data, size_t size);
-uint64_t capture_size(const UploadCapture *capture);
 
 /* The part has all its bytes, and lets go of its RAM. */
 void capture_end_part(UploadCapture *part, Lane *lane);

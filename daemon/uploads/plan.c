@@ -282,6 +282,7 @@ void plan_clear(UploadPlan *plan)
 {
     free(plan->key);
     free(plan->project);
+    free(plan->authorization);
     free(plan->conditions);
     free(plan->fields);
     json_decref(plan->resource);

@@ -5,11 +5,12 @@
 #include "protocol/upload.h"
 
 typedef struct UploadPlan {
-    char *key;        /* "bucket/name" */
-    char *project;    /* Who pays, or NULL. */
-    json_t *resource; /* The compose's destination. */
-    char *conditions; /* More of the compose's query, each with its "&". */
-    char *fields;     /* Of the reply, or NULL. */
+    char *key;           /* "bucket/name" */
+    char *project;       /* Who pays, or NULL. */
+    char *authorization; /* The client's latest, or NULL. Never saved. */
+    json_t *resource;    /* The compose's destination. */
+    char *conditions;    /* More of the compose's query, each with its "&". */
+    char *fields;        /* Of the reply, or NULL. */
     bool pretty_print;
     bool is_resumable;
     uint64_t length; /* Or UPLOAD_SIZE_UNKNOWN. Unless it is resumable, only an upper bound. */

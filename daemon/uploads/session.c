@@ -1,36 +1,13 @@
 #include "daemon/uploads/session.h"
 
-#include <sys/queue.h>
-
-#include "base/clock.h"
-#include "base/lock.h"
-
-#define UPLOADS_MAX 1024
-#define PARTS_MAX 16384 /* Of all uploads together. */
+#define SESSIONS_MAX 1024
+#define PARTS_MAX 16384 /* Of all sessions together. */
 #define SWEEPS_PER_IDLE 10
 
 typedef struct NumberedPart {
     uint32_t number;
     UploadCapture *capture;
 } NumberedPart;
-
-struct UploadSession {
-    _Atomic unsigned references;
-    UploadSessions *uploads;
-    char *key, *id;
-
-    /* Under the table's lock. */
-    bool is_listed;
-    nsec_t used_at;
-    TAILQ_ENTRY(UploadSession) link;
-
-    /* Under its own, since a client may repeat a chunk while the first try is still arriving. */
-    Lock lock;
-    bool is_closed;
-    UploadCapture *capture;
-    NumberedPart *parts; /* In order. */
-    size_t part_count;
-};
 
 struct UploadSessions {
     Loop *loop;
@@ -45,17 +22,17 @@ struct UploadSessions {
 
 static void drop_bytes(UploadSession *session)
 {
+    session->keeps_bytes = false;
     session->capture = capture_free(session->capture);
-    for (size_t i = 0; i < session->part_count; i++)
-        capture_free(session->parts[i].capture);
-    session->uploads->part_count -= session->part_count;
-    session->part_count = 0;
+    for (; session->part_count > 0; session->table->part_count--)
+        capture_free(session->parts[--session->part_count].capture);
 }
 
 static void unref(UploadSession *session)
 {
     if (--session->references > 0)
         return;
+    assert(!session->is_writing && !session->parallel);
     drop_bytes(session);
     free(session->parts);
     free(session->key);
@@ -63,104 +40,96 @@ static void unref(UploadSession *session)
     free(session);
 }
 
-static void unlist(UploadSessions *uploads, UploadSession *session)
+static void unlist(UploadSession *session)
 {
-    TAILQ_REMOVE(&uploads->list, session, link);
-    uploads->count--;
+    TAILQ_REMOVE(&session->table->list, session, link);
+    session->table->count--;
     session->is_listed = false;
     unref(session);
 }
 
-static void list_as_used(UploadSessions *uploads, UploadSession *session)
+static void list_as_latest(UploadSession *session)
 {
+    if (session->is_listed)
+        TAILQ_REMOVE(&session->table->list, session, link);
+    TAILQ_INSERT_TAIL(&session->table->list, session, link);
+    session->is_listed = true;
     session->used_at = clock_now();
-    TAILQ_INSERT_TAIL(&uploads->list, session, link);
 }
 
-static void note_use(UploadSessions *uploads, UploadSession *session)
-{
-    TAILQ_REMOVE(&uploads->list, session, link);
-    list_as_used(uploads, session);
-}
-
-/* A chunk may take longer to arrive than an upload may be idle. */
-static void forget_idlest(UploadSessions *uploads)
+static void forget_idlest(UploadSessions *table)
 {
     nsec_t now = clock_now();
 
-    for (UploadSession *session = TAILQ_FIRST(&uploads->list), *next; session; session = next) {
-        bool is_surplus = uploads->count > UPLOADS_MAX;
-
+    for (UploadSession *session = TAILQ_FIRST(&table->list), *next; session; session = next) {
         next = TAILQ_NEXT(session, link);
-        if (!is_surplus && now - session->used_at < uploads->idle_max)
+        if (table->count <= SESSIONS_MAX && now - session->used_at < table->idle_max)
             return;
-        if (is_surplus || session->references == 1)
-            unlist(uploads, session);
+        if (session->references == 1)
+            unlist(session);
     }
 }
 
 static void sweep(Timer *timer)
 {
-    UploadSessions *uploads = CONTAINER_OF(timer, UploadSessions, sweep);
-    LOCK_SCOPE(&uploads->lock);
+    UploadSessions *table = CONTAINER_OF(timer, UploadSessions, sweep);
+    LOCK_SCOPE(&table->lock);
 
-    forget_idlest(uploads);
-    timer_start(uploads->loop, timer, uploads->idle_max / SWEEPS_PER_IDLE, sweep);
+    forget_idlest(table);
+    timer_start(table->loop, timer, table->idle_max / SWEEPS_PER_IDLE, sweep);
 }
 
 UploadSessions *sessions_new(Loop *loop, nsec_t idle_max)
 {
-    UploadSessions *uploads = xnew(UploadSessions);
+    UploadSessions *table = xnew(UploadSessions);
 
-    uploads->loop = loop;
-    uploads->idle_max = idle_max;
-    TAILQ_INIT(&uploads->list);
-    sweep(&uploads->sweep);
-    return uploads;
+    table->loop = loop;
+    table->idle_max = idle_max;
+    TAILQ_INIT(&table->list);
+    sweep(&table->sweep);
+    return table;
 }
 
-void sessions_free(UploadSessions *uploads)
+void sessions_free(UploadSessions *table)
 {
-    if (!uploads)
+    if (!table)
         return;
-    timer_stop(uploads->loop, &uploads->sweep);
-    while (!TAILQ_EMPTY(&uploads->list))
-        unlist(uploads, TAILQ_FIRST(&uploads->list));
-    free(uploads);
+    timer_stop(table->loop, &table->sweep);
+    table->idle_max = 0;
+    forget_idlest(table);
+    assert(table->count == 0);
+    free(table);
 }
 
-UploadSession *session_open(UploadSessions *uploads, const char *key, const char *id)
+UploadSession *session_open(UploadSessions *table, const char *key, const char *id, bool keeps_bytes)
 {
     UploadSession *session = xnew(UploadSession);
 
-    session->references = id ? 2 : 1;
-    session->uploads = uploads;
+    session->table = table;
     session->key = xstrdup(key);
-
-    LOCK_SCOPE(&uploads->lock);
+    session->references = id ? 2 : 1;
+    session->keeps_bytes = keeps_bytes;
     if (id) {
+        LOCK_SCOPE(&table->lock);
         session->id = xstrdup(id);
-        session->is_listed = true;
-        uploads->count++;
-        list_as_used(uploads, session);
+        table->count++;
+        list_as_latest(session);
+        forget_idlest(table);
     }
-    forget_idlest(uploads);
     return session;
 }
 
-UploadSession *session_find(UploadSessions *uploads, const char *key, const char *id)
+UploadSession *session_find(UploadSessions *table, const char *bucket, const char *id)
 {
+    LOCK_SCOPE(&table->lock);
     UploadSession *session;
 
-    LOCK_SCOPE(&uploads->lock);
-    TAILQ_FOREACH (session, &uploads->list, link)
-        if (streq(session->id, id) && streq(session->key, key))
-            break;
-    if (session) {
-        session->references++;
-        note_use(uploads, session);
-    }
-    return session;
+    TAILQ_FOREACH (session, &table->list, link)
+        if (streq(session->id, id) && *(startswith(session->key, bucket) ?: "") == '/') {
+            session->references++;
+            return session;
+        }
+    return NULL;
 }
 
 void session_leave(UploadSession *session)
@@ -168,35 +137,41 @@ void session_leave(UploadSession *session)
     if (!session)
         return;
     if (session->id) {
-        LOCK_SCOPE(&session->uploads->lock);
-        if (session->is_listed)
-            note_use(session->uploads, session);
+        LOCK_SCOPE(&session->table->lock);
+        if (session->is_listed && session->is_closed)
+            unlist(session);
+        else if (session->is_listed)
+            list_as_latest(session);
     }
     unref(session);
 }
 
-void session_write(UploadSession *session, Lane *lane, uint64_t offset, const void *data, size_t size)
+size_t session_count_resent(UploadSession *session, uint64_t offset, size_t size)
 {
-    LOCK_SCOPE(&session->lock);
-    uint64_t had = session->capture ? capture_size(session->capture) : 0;
+    assert(offset <= session->size);
+    return MIN(size, session->size - offset);
+}
 
-    if (session->is_closed || offset > had || had - offset >= size)
-        return;
-    if (!session->capture)
+void session_append(UploadSession *session, Lane *lane, const void *data, size_t size)
+{
+    session_assert_locked(session);
+    if (session->keeps_bytes && !session->capture)
         session->capture = capture_new(lane, session->key);
-    capture_append(session->capture, lane, (const char *)data + (had - offset), size - (had - offset));
+    if (session->capture)
+        capture_append(session->capture, lane, data, size);
+    session->size += size;
 }
 
 void session_set_part(UploadSession *session, uint32_t number, UploadCapture *part)
 {
-    LOCK_SCOPE(&session->lock);
     size_t place = session->part_count;
 
+    session_assert_locked(session);
     while (place > 0 && session->parts[place - 1].number >= number)
         place--;
     if (place < session->part_count && session->parts[place].number == number) {
         capture_free(session->parts[place].capture);
-    } else if (session->is_closed || session->uploads->part_count >= PARTS_MAX) {
+    } else if (!session->keeps_bytes || session->table->part_count >= PARTS_MAX) {
         capture_free(part);
         return;
     } else {
@@ -204,34 +179,53 @@ void session_set_part(UploadSession *session, uint32_t number, UploadCapture *pa
         memmove(session->parts + place + 1, session->parts + place,
                 (session->part_count - place) * sizeof(NumberedPart));
         session->part_count++;
-        session->uploads->part_count++;
+        session->table->part_count++;
     }
     session->parts[place] = (NumberedPart){number, part};
 }
 
-/* If the client left some part out of the object, the sizes differ. */
-static bool publish(UploadSession *session, Lane *lane, const ObjectInfo *committed)
+/* If the client left some part out of the object, the sizes differ and nothing is published. */
+static bool publish(UploadSession *session, Lane *lane)
 {
+    const ObjectFacts *facts = &session->committed;
+    ObjectInfo committed = {facts->generation, facts->metageneration,           facts->size,
+                            facts->crc32c,     .has_crc32c = facts->has_crc32c, .may_grow = facts->is_rapid};
+
     if (session->part_count == 0)
-        return session->capture && capture_publish(session->capture, lane, committed);
+        return session->capture && capture_publish(session->capture, lane, &committed);
 
     _cleanup_free_ UploadCapture **parts = xcalloc(session->part_count, sizeof(UploadCapture *));
     for (size_t i = 0; i < session->part_count; i++)
         parts[i] = session->parts[i].capture;
-    return capture_publish_parts(parts, session->part_count, lane, committed);
+    return capture_publish_parts(parts, session->part_count, lane, &committed);
 }
 
-bool session_close(UploadSession *session, Lane *lane, const ObjectInfo *committed)
+bool session_publish(UploadSession *session, Lane *lane)
 {
-    if (session->id) {
-        LOCK_SCOPE(&session->uploads->lock);
-        if (session->is_listed)
-            unlist(session->uploads, session);
-    }
+    session_assert_locked(session);
 
-    LOCK_SCOPE(&session->lock);
-    bool is_kept = committed && publish(session, lane, committed);
-    session->is_closed = true;
+    bool is_kept = lane && publish(session, lane);
     drop_bytes(session);
     return is_kept;
+}
+
+void session_begin_write(UploadSession *session, Cache *cache)
+{
+    session_assert_locked(session);
+    if (!session->is_writing)
+        cache_write_begin(cache, session->key, false);
+    session->is_writing = true;
+}
+
+void session_end_write(UploadSession *session, Cache *cache, Lane *lane)
+{
+    bool is_committed = session->committed.generation != 0;
+
+    session_assert_locked(session);
+    if (!session->is_writing)
+        return;
+    if (is_committed)
+        session_publish(session, lane);
+    cache_write_end(cache, session->key, false, is_committed || !session->is_in_doubt);
+    session->is_writing = false;
 }

@@ -14,14 +14,22 @@ struct Tap {
     UploadCapture *part;
 };
 
+/* Passes over bytes that the session has had already, and those beyond a gap. */
 static void on_payload(void *context, uint64_t offset, const void *data, size_t size)
 {
     Tap *tap = context;
+    UploadSession *session = tap->session;
 
-    if (tap->part)
+    if (tap->part) {
         capture_append(tap->part, tap->worker->lane, data, size);
-    else
-        session_write(tap->session, tap->worker->lane, offset, data, size);
+        return;
+    }
+
+    LOCK_SCOPE(&session->lock);
+    if (!session->parallel && offset <= session->size) {
+        size_t resent = session_count_resent(session, offset, size);
+        session_append(session, tap->worker->lane, (const char *)data + resent, size - resent);
+    }
 }
 
 static bool has_payload(UploadKind kind)
@@ -46,10 +54,12 @@ Tap *tap_new(Worker *worker, const Request *request, const Changes *changes)
         return NULL;
 
     const char *key = changes->items[0].key;
-    if (upload.id && !(session = session_find(uploads, key, upload.id)))
+    if (upload.id && !((session = session_find(uploads, request->bucket, upload.id)) && streq(session->key, key))) {
+        session_leave(session);
         return NULL;
+    }
     if (!upload.id && has_payload(upload.kind))
-        session = session_open(uploads, key, NULL);
+        session = session_open(uploads, key, NULL, true);
 
     Tap *tap = xnew(Tap);
     *tap = (Tap){.worker = worker, .api = request->api, .key = key, .upload = upload, .session = session};
@@ -81,23 +91,20 @@ static void settle_opening(Tap *tap, const Headers *headers, const char *body, s
     _cleanup_free_ char *id = upload_id_from_reply(tap->upload.kind, headers, body, size);
 
     if (id)
-        tap->session = session_open(tap->worker->service->upload_sessions, tap->key, id);
+        tap->session = session_open(tap->worker->service->upload_sessions, tap->key, id, true);
 }
 
-static void settle_commit(Tap *tap, int status, const Headers *headers, const char *body, size_t size)
+/* A request that has gone to GCS says nothing about a session that is composed. */
+static void close_session(Tap *tap, const ObjectFacts *committed)
 {
-    ObjectFacts facts = {0};
-    bool is_described = payload_end(&tap->payload) && upload_read_commit(tap->api, status, headers, body, size, &facts);
-    ObjectInfo committed = {
-        .generation = facts.generation,
-        .metageneration = facts.metageneration,
-        .size = facts.size,
-        .crc32c = facts.crc32c,
-        .has_crc32c = true,
-        .may_grow = facts.is_rapid,
-    };
+    UploadSession *session = tap->session;
+    LOCK_SCOPE(&session->lock);
 
-    if (session_close(tap->session, tap->worker->lane, is_described ? &committed : NULL))
+    if (session->parallel)
+        return;
+    session->is_closed = true;
+    session->committed = *committed;
+    if (session_publish(session, tap->worker->lane))
         metric_count(uploads_kept_total);
 }
 
@@ -106,10 +113,11 @@ void tap_settle(Tap *tap, int status, const Headers *headers, const char *body, 
     if (!tap)
         return;
 
+    ObjectFacts committed = {0};
     UploadKind kind = tap->upload.kind;
     bool is_gone = kind == UPLOAD_CANCEL || status == 404 || status == 410 || status == 412 || status == 499;
     if (is_gone && tap->session)
-        session_close(tap->session, tap->worker->lane, NULL);
+        close_session(tap, &committed);
 
     /* Go asks for a 200 in place of the 308 that means "go on". */
     if (is_gone || status >= 300 || headers_get(headers, "X-Http-Status-Code-Override"))
@@ -119,8 +127,11 @@ void tap_settle(Tap *tap, int status, const Headers *headers, const char *body, 
         settle_opening(tap, headers, body, size);
     } else if (kind == UPLOAD_PART) {
         capture_end_part(tap->part, tap->worker->lane);
+        LOCK_SCOPE(&tap->session->lock);
         session_set_part(tap->session, tap->upload.part_number, TAKE_PTR(tap->part));
     } else {
-        settle_commit(tap, status, headers, body, size);
+        if (payload_end(&tap->payload))
+            upload_read_commit(tap->api, status, headers, body, size, &committed);
+        close_session(tap, &committed);
     }
 }

@@ -1,4 +1,5 @@
-/* Copies the payload of a forwarded upload into the cache as it passes. It never delays or alters the request.
+/* The relay sink of an upload session: follows a forwarded request, and copies its payload into the session as it
+ * passes. It never delays or alters the request.
  *
  * A Tap serves one request, on its worker. All calls accept NULL, which stands for a request with nothing to keep. */
 #pragma once

@@ -363,11 +363,15 @@ static void wake(Task *task)
 
 static void join_session(Receiver *receiver, const char *id)
 {
+    const Request *request = receiver->exchange->request;
+    _cleanup_(session_leavep) UploadSession *session =
+        session_find(service_of(receiver)->upload_sessions, request->bucket, id);
+
     receiver->handle.cancels = receiver->asked.kind == UPLOAD_CANCEL;
     receiver->phase = receiver->handle.cancels ? PHASE_ENDING : PHASE_OPENING;
     if (receiver->asked.kind != UPLOAD_CHUNK && !receiver->handle.cancels)
         refuse(receiver, 400, "The request is not a chunk of a resumable upload. Check its Content-Range.");
-    else if (!upload_join(service_of(receiver)->uploader, id, receiver->exchange->request, &receiver->handle))
+    else if (!session || !upload_join(session, request, &receiver->handle))
         refuse(receiver, 410, "gcscache no longer has this upload. Start the upload again.");
 }
 

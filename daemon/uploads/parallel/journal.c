@@ -1,9 +1,5 @@
-/* What the state directory keeps of an upload, in a directory of its own that the daemon holds locked:
- *
- *     staged    JSON: what to clean up in GCS. Written before the first part is sent.
- *     parked    Only while a session is not in memory. A line of JSON, then the parts that GCS does not have.
- *
- * So a session outlives an orderly stop, and after a kill only its clean-up does. No token is kept. */
+#include "daemon/uploads/parallel/journal.h"
+
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -12,7 +8,6 @@
 #include "base/checksum.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "daemon/uploads/parallel/internal.h"
 
 #define FORMAT 1
 #define UNFINISHED "unfinished"
@@ -33,8 +28,9 @@ DEFINE_CLEANUP(Lock *, pthread_mutex_lock)
 
 static Lock *release(ParallelUpload *upload)
 {
-    pthread_mutex_unlock(&upload->lock);
-    return &upload->lock;
+    upload_assert_owned(upload);
+    pthread_mutex_unlock(&upload->session->lock);
+    return &upload->session->lock;
 }
 
 static char *path_of(const ParallelUpload *upload)
@@ -46,13 +42,14 @@ static int lock_directory(ParallelUpload *upload)
 {
     _cleanup_free_ char *path = path_of(upload);
 
-    upload->directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return upload->directory < 0 || flock(upload->directory, LOCK_EX | LOCK_NB) < 0 ? -errno : 0;
+    upload->journal.directory = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return upload->journal.directory < 0 || flock(upload->journal.directory, LOCK_EX | LOCK_NB) < 0 ? -errno : 0;
 }
 
 static FILE *open_file(const ParallelUpload *upload, const char *name, bool for_writing)
 {
-    int fd = openat(upload->directory, name, (for_writing ? O_WRONLY | O_CREAT | O_TRUNC : O_RDONLY) | O_CLOEXEC, 0600);
+    int fd = openat(upload->journal.directory, name,
+                    (for_writing ? O_WRONLY | O_CREAT | O_TRUNC : O_RDONLY) | O_CLOEXEC, 0600);
     FILE *file = fd < 0 ? NULL : fdopen(fd, for_writing ? "w" : "r");
 
     if (!file)
@@ -77,17 +74,18 @@ static int write_file(const ParallelUpload *upload, const char *name, const json
         return json ? -errno : -EILSEQ;
     json_dumpf(json, file, JSON_COMPACT);
     fputc('\n', file);
-    TAILQ_FOREACH (part, &upload->full, link)
+    TAILQ_FOREACH (part, &upload->parts.full, link)
         write_part(file, part);
-    if (upload->filling)
-        write_part(file, upload->filling);
+    if (upload->parts.filling)
+        write_part(file, upload->parts.filling);
 
     if (fflush(file) == 0 && !ferror(file) && fsync(fileno(file)) == 0 &&
-        renameat(upload->directory, UNFINISHED, upload->directory, name) == 0 && fsync(upload->directory) == 0)
+        renameat(upload->journal.directory, UNFINISHED, upload->journal.directory, name) == 0 &&
+        fsync(upload->journal.directory) == 0)
         return 0;
 
     int error = errno ?: EIO;
-    unlinkat(upload->directory, UNFINISHED, 0);
+    unlinkat(upload->journal.directory, UNFINISHED, 0);
     return -error;
 }
 
@@ -121,20 +119,21 @@ int journal_create(ParallelUpload *upload)
 
 int journal_park(ParallelUpload *upload)
 {
-    size_t count = upload->filling ? 1 : 0;
+    size_t count = upload->parts.filling ? 1 : 0;
+    bool is_complete = upload->stage != STAGE_RECEIVING && upload->stage != STAGE_COMPLETING;
     const StagedPart *part;
 
-    TAILQ_FOREACH (part, &upload->full, link)
+    TAILQ_FOREACH (part, &upload->parts.full, link)
         count++;
 
     json_auto_t *json =
         json_pack("{so sO sI sI sI sI sb sb sb sI sI}", "plan", plan_to_json(&upload->plan), "etags", upload->etags,
-                  "part_size", (json_int_t)upload->part_size, "size", (json_int_t)upload->size, "crc32c",
+                  "part_size", (json_int_t)upload->parts.size, "size", (json_int_t)upload->session->size, "crc32c",
                   (json_int_t)upload->crc, "parts", (json_int_t)count, "is_sealed", upload->is_sealed, "is_complete",
-                  upload->stage > UPLOAD_COMPLETING, "is_in_doubt", upload->is_in_doubt, "old_generation",
+                  is_complete, "is_in_doubt", upload->session->is_in_doubt, "old_generation",
                   (json_int_t)upload->old_generation, "staged_generation", (json_int_t)upload->staged_generation);
-    upload->is_parked = true;
-    upload->parked_count = count;
+    upload->journal.is_parked = true;
+    upload->journal.parked_count = count;
 
     UNLOCK_SCOPE(upload);
     return write_file(upload, "parked", json);
@@ -145,68 +144,67 @@ int journal_read_part(ParallelUpload *upload, StagedPart *part)
     UNLOCK_SCOPE(upload);
     PartHeader header;
 
-    if (!upload->parked_parts) {
-        upload->parked_parts = open_file(upload, "parked", false);
-        json_decref(read_json(upload->parked_parts));
+    if (!upload->journal.parked_parts) {
+        upload->journal.parked_parts = open_file(upload, "parked", false);
+        json_decref(read_json(upload->journal.parked_parts));
     }
-    if (!upload->parked_parts || fread(&header, sizeof(header), 1, upload->parked_parts) != 1 ||
-        header.size > upload->part_size || header.number == 0 || header.number > upload->part_count)
+    if (!upload->journal.parked_parts || fread(&header, sizeof(header), 1, upload->journal.parked_parts) != 1 ||
+        header.size > upload->parts.size || header.number == 0 || header.number > json_array_size(upload->etags))
         return -EBADMSG;
 
     for (part->number = header.number; part->size < header.size;) {
         uint8_t *data = part->scratches[part->size / SCRATCH_BYTES].data;
         size_t count = MIN(SCRATCH_BYTES, header.size - part->size);
 
-        if (fread(data, count, 1, upload->parked_parts) != 1)
+        if (fread(data, count, 1, upload->journal.parked_parts) != 1)
             return -EBADMSG;
         part->crc = crc32c(part->crc, data, count);
         part->size += count;
     }
 
     /* Only the last may be short. */
-    bool is_last = ++upload->unparked_count == upload->parked_count;
-    return part->crc == header.crc && (is_last || part->size == upload->part_size) ? 0 : -EBADMSG;
+    bool is_last = ++upload->journal.unparked_count == upload->journal.parked_count;
+    return part->crc == header.crc && (is_last || part->size == upload->parts.size) ? 0 : -EBADMSG;
 }
 
 void journal_stop_reading(ParallelUpload *upload)
 {
-    if (upload->parked_parts)
-        fclose(TAKE_PTR(upload->parked_parts));
-    upload->unparked_count = 0;
+    if (upload->journal.parked_parts)
+        fclose(TAKE_PTR(upload->journal.parked_parts));
+    upload->journal.unparked_count = 0;
 }
 
 void journal_forget_parked(ParallelUpload *upload)
 {
     journal_stop_reading(upload);
-    if (upload->is_parked) {
+    if (upload->journal.is_parked) {
         UNLOCK_SCOPE(upload);
-        unlinkat(upload->directory, "parked", 0);
+        unlinkat(upload->journal.directory, "parked", 0);
     }
-    upload->is_parked = false;
-    upload->parked_count = 0;
+    upload->journal.is_parked = false;
+    upload->journal.parked_count = 0;
 }
 
-void journal_close(ParallelUpload *upload)
+static void remove_files(const ParallelUpload *upload)
 {
-    UNLOCK_SCOPE(upload);
+    _cleanup_free_ char *path = path_of(upload);
 
-    closep(&upload->directory);
-    upload->directory = -1;
+    unlinkat(upload->journal.directory, UNFINISHED, 0);
+    unlinkat(upload->journal.directory, "parked", 0);
+    unlinkat(upload->journal.directory, "staged", 0);
+    rmdir(path);
 }
 
-void journal_remove(ParallelUpload *upload)
+void journal_close(ParallelUpload *upload, bool removes)
 {
-    if (upload->directory < 0)
+    if (upload->journal.directory < 0)
         return;
 
     UNLOCK_SCOPE(upload);
-    _cleanup_free_ char *path = path_of(upload);
-    unlinkat(upload->directory, UNFINISHED, 0);
-    unlinkat(upload->directory, "parked", 0);
-    unlinkat(upload->directory, "staged", 0);
-    rmdir(path);
-    close(upload->directory);
-    upload->directory = -1;
+    if (removes)
+        remove_files(upload);
+    close(upload->journal.directory);
+    upload->journal.directory = -1;
 }
 
 static bool load_session(ParallelUpload *upload)
@@ -228,18 +226,17 @@ static bool load_session(ParallelUpload *upload)
         return false;
 
     json_array_extend(upload->etags, etags);
-    upload->part_count = (uint32_t)json_array_size(etags);
-    upload->part_size = (uint64_t)part_size;
-    upload->size = (uint64_t)size;
+    upload->parts.size = (uint64_t)part_size;
+    upload->session->size = (uint64_t)size;
     upload->crc = (uint32_t)crc;
     upload->is_sealed = is_sealed;
-    upload->is_in_doubt = is_in_doubt;
+    upload->session->is_in_doubt = is_in_doubt;
     upload->may_be_completing = is_sealed && count == 0 && staged_generation == 0;
     upload->old_generation = (uint64_t)old_generation;
     upload->staged_generation = (uint64_t)staged_generation;
-    upload->stage = is_complete ? UPLOAD_CHECKING : UPLOAD_RECEIVING;
-    upload->is_parked = true;
-    upload->parked_count = (size_t)count;
+    upload->stage = is_complete ? STAGE_CHECKING : STAGE_RECEIVING;
+    upload->journal.is_parked = true;
+    upload->journal.parked_count = (size_t)count;
     upload->idle_before = (nsec_t)MAX(time(NULL) - status.st_mtime, 0) * SECOND;
     return true;
 }
@@ -253,7 +250,7 @@ static bool load_staged(ParallelUpload *upload)
     int format;
 
     if (is_missing) {
-        journal_remove(upload);
+        remove_files(upload);
         return false;
     }
     if (json_unpack(json, "{si ss ss ss}", "format", &format, "upstream", &upstream, "key", &key, "multipart_id",
@@ -267,30 +264,19 @@ static bool load_staged(ParallelUpload *upload)
     upload->plan.key = xstrdup(key);
     upload->plan.project = project ? xstrdup(project) : NULL;
     upload->multipart_id = xstrdup(multipart_id);
-    return bucket_name_is_valid(bucket) && streq(upstream, upload->uploader->service->settings->upstream);
-}
-
-static bool load(ParallelUpload *upload)
-{
-    LOCK_SCOPE(&upload->lock);
-
-    /* Another daemon may share the directory, and holds its own uploads locked. */
-    if (lock_directory(upload) < 0 || !load_staged(upload))
+    if (!bucket_name_is_valid(bucket) || !streq(upstream, upload->uploader->service->settings->upstream))
         return false;
-    if (!load_session(upload)) {
-        upload->may_be_completing = true;
-        upload_end(upload, 410, "gcscache was stopped before it could save the upload. Start the upload again.");
-    }
+    upload->session = session_open(upload->uploader->service->upload_sessions, key, upload->id, false);
+    upload->session->parallel = upload;
     return true;
 }
 
-ParallelUpload *journal_load(Uploader *uploader, const char *id)
+bool journal_load(ParallelUpload *upload)
 {
-    ParallelUpload *upload = upload_new(uploader, id);
-
-    if (!load(upload)) {
-        upload_free(upload);
-        return NULL;
-    }
-    return upload;
+    /* Another daemon may share the directory, and holds its own uploads locked. */
+    if (lock_directory(upload) < 0 || !load_staged(upload))
+        return false;
+    if (!load_session(upload))
+        upload->may_be_completing = true;
+    return true;
 }

@@ -1,45 +1,42 @@
-/* The memory of an upload's parts. One part is its own; it gets more, up to a fair share, as they are to be had. */
+#include "daemon/uploads/parallel/parts.h"
+
 #include "base/checksum.h"
-#include "daemon/uploads/parallel/internal.h"
 
 #define PARTS_HELD_MAX 32
 
-static size_t scratches_per_part(const ParallelUpload *upload)
+static size_t scratches_per_part(const Parts *parts)
 {
-    return upload->part_size / SCRATCH_BYTES;
+    return parts->size / SCRATCH_BYTES;
 }
 
-static size_t fair_share(const ParallelUpload *upload)
+static size_t fair_share(const Parts *parts)
 {
-    const Budget *reservations = &upload->uploader->reservations;
-
-    return CLAMP(reservations->limit / MAX(reservations->used, 1), 1, PARTS_HELD_MAX);
+    return CLAMP(parts->reservations->limit / MAX(parts->reservations->used, 1), 1, PARTS_HELD_MAX);
 }
 
-static StagedPart *part_new(ParallelUpload *upload)
+static StagedPart *part_new(Parts *parts)
 {
-    StagedPart *part = xcalloc(1, sizeof(StagedPart) + scratches_per_part(upload) * sizeof(Scratch));
+    StagedPart *part = xcalloc(1, sizeof(StagedPart) + scratches_per_part(parts) * sizeof(Scratch));
 
-    part->upload = upload;
-    part->pieces = xcalloc(scratches_per_part(upload), sizeof(Slice));
-    upload->parts_held++;
+    part->pieces = xcalloc(scratches_per_part(parts), sizeof(Slice));
+    parts->held++;
     return part;
 }
 
-static void part_free(StagedPart *part)
+static void part_free(Parts *parts, StagedPart *part)
 {
     buffered_request_clear(&part->call);
     while (part->scratch_count > 0)
-        scratch_give(part->upload->uploader->service->cache, &part->scratches[--part->scratch_count]);
-    part->upload->parts_held--;
+        scratch_give(parts->cache, &part->scratches[--part->scratch_count]);
+    parts->held--;
     free(part->pieces);
     free(part);
 }
 
-static bool part_get_memory(StagedPart *part)
+static bool part_get_memory(Parts *parts, StagedPart *part)
 {
-    for (; part->scratch_count < scratches_per_part(part->upload); part->scratch_count++)
-        if (!scratch_take(part->upload->uploader->service->cache, &part->scratches[part->scratch_count]))
+    for (; part->scratch_count < scratches_per_part(parts); part->scratch_count++)
+        if (!scratch_take(parts->cache, &part->scratches[part->scratch_count]))
             return false;
     return true;
 }
@@ -53,59 +50,58 @@ static StagedPart *pop(PartList *list)
     return part;
 }
 
-bool parts_admit(ParallelUpload *upload)
+bool parts_admit(Parts *parts)
 {
-    if (!upload->is_admitted) {
-        if (!budget_take(&upload->uploader->reservations, scratches_per_part(upload)))
+    if (!parts->is_admitted) {
+        if (!budget_take(parts->reservations, scratches_per_part(parts)))
             return false;
-        upload->is_admitted = true;
+        parts->is_admitted = true;
 
-        StagedPart *part = part_new(upload);
-        TAILQ_INSERT_HEAD(&upload->spare, part, link);
+        StagedPart *part = part_new(parts);
+        TAILQ_INSERT_HEAD(&parts->spare, part, link);
     }
-    return TAILQ_EMPTY(&upload->spare) || part_get_memory(TAILQ_FIRST(&upload->spare));
+    return TAILQ_EMPTY(&parts->spare) || part_get_memory(parts, TAILQ_FIRST(&parts->spare));
 }
 
-StagedPart *parts_obtain(ParallelUpload *upload)
+StagedPart *parts_obtain(Parts *parts)
 {
-    StagedPart *part = pop(&upload->spare);
+    StagedPart *part = pop(&parts->spare);
 
-    if (part || upload->parts_held >= fair_share(upload))
+    if (part || parts->held >= fair_share(parts))
         return part;
-    part = part_new(upload);
-    if (part_get_memory(part))
+    part = part_new(parts);
+    if (part_get_memory(parts, part))
         return part;
-    part_free(part);
+    part_free(parts, part);
     return NULL;
 }
 
-void parts_recycle(ParallelUpload *upload, StagedPart *part)
+void parts_recycle(Parts *parts, StagedPart *part)
 {
-    if (upload->parts_held > fair_share(upload)) {
-        part_free(part);
+    if (parts->held > fair_share(parts)) {
+        part_free(parts, part);
         return;
     }
     buffered_request_clear(&part->call);
     part->size = part->crc = part->damaged_tries = 0;
-    TAILQ_INSERT_HEAD(&upload->spare, part, link);
+    TAILQ_INSERT_HEAD(&parts->spare, part, link);
 }
 
-void parts_trim(ParallelUpload *upload)
+void parts_trim(Parts *parts)
 {
-    for (StagedPart *part; upload->parts_held > 1 && (part = pop(&upload->spare));)
-        part_free(part);
+    for (StagedPart *part; parts->held > 1 && (part = pop(&parts->spare));)
+        part_free(parts, part);
 }
 
-void parts_release(ParallelUpload *upload)
+void parts_release(Parts *parts)
 {
-    for (StagedPart *part; (part = TAKE_PTR(upload->filling) ?: pop(&upload->full) ?: pop(&upload->spare));)
-        part_free(part);
-    if (upload->is_admitted)
-        budget_give(&upload->uploader->reservations, scratches_per_part(upload));
-    upload->is_admitted = false;
+    for (StagedPart *part; (part = TAKE_PTR(parts->filling) ?: pop(&parts->full) ?: pop(&parts->spare));)
+        part_free(parts, part);
+    if (parts->is_admitted)
+        budget_give(parts->reservations, scratches_per_part(parts));
+    parts->is_admitted = false;
 }
 
-/* Takes no more than fits the present scratch. */
 size_t part_append(StagedPart *part, const void *data, size_t size)
 {
     size_t offset = part->size % SCRATCH_BYTES, count = MIN(size, SCRATCH_BYTES - offset);

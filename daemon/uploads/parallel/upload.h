@@ -1,14 +1,13 @@
-/* One parallel upload, as the requests of its client see it. Thread-safe.
+/* The compose sink of an upload session, as the requests of its client see it. Thread-safe.
  *
  * The bytes go up as an XML multipart upload to a staging name. Once their size and CRC32C are confirmed there, one
  * compose gives them their real name and metadata, under the client's preconditions. Nothing else touches that name. */
 #pragma once
 #include "daemon/uploads/parallel/uploader.h"
 #include "daemon/uploads/plan.h"
+#include "daemon/uploads/session.h"
 
 #define UPLOAD_ID_PREFIX "gcscache-"
-
-typedef struct ParallelUpload ParallelUpload;
 
 /* A request's hold on an upload. A later one displaces it, since the client has then given up on it. */
 typedef struct UploadHandle {
@@ -27,9 +26,9 @@ typedef enum HandleResult {
 } HandleResult;
 
 /* Both take a handle with its lane and waiter set. The first takes over the plan, and returns false if there is no
- * room; the second returns false if there is no such session. */
+ * room; the second returns false if the session is relayed. */
 bool upload_begin(Uploader *uploader, UploadPlan *plan, const Request *request, UploadHandle *handle);
-bool upload_join(Uploader *uploader, const char *id, const Request *request, UploadHandle *handle);
+bool upload_join(UploadSession *session, const Request *request, UploadHandle *handle);
 
 /* Never while waiting. Accepts a handle that has no upload. */
 void upload_leave(UploadHandle *handle);

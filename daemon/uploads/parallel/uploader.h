@@ -4,9 +4,13 @@
 #include "daemon/worker.h"
 
 typedef struct Uploader Uploader;
+typedef struct ParallelUpload ParallelUpload;
 
 /* Takes up what an earlier run has left: sessions to resume, and parts to clean up. */
 Uploader *uploader_start(Service *service);
+
+/* Has its thread look at the upload. Under the session's lock. */
+void uploader_schedule(ParallelUpload *upload);
 
 /* Requests that wait for an upload, and all later ones, are told to try again. */
 void uploader_halt(Uploader *uploader);

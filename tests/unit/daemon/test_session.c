@@ -1,4 +1,4 @@
-/* How long the table of forwarded uploads holds their memory. The daemon's own limit is too long to wait for. */
+/* How long the table of upload sessions holds their memory. The daemon's own limit is too long to wait for. */
 #include "cache/parts.h"
 #include "daemon/uploads/session.h"
 #include "tests/unit/scratch.h"
@@ -41,9 +41,10 @@ static int tear_down(void **state)
 
 static UploadSession *begin_session(void)
 {
-    UploadSession *session = session_open(uploads, "bucket/name", "id");
+    UploadSession *session = session_open(uploads, "bucket/name", "id", true);
+    LOCK_SCOPE(&session->lock);
 
-    session_write(session, lane, 0, half_a_block, sizeof(half_a_block));
+    session_append(session, lane, half_a_block, sizeof(half_a_block));
     assert_int_equal(cache->staged_blocks, 1);
     return session;
 }
@@ -61,7 +62,7 @@ static void abandoned_session_gives_up_its_page_though_no_other_opens(void **sta
     await_the_page(20 * SECOND);
 
     assert_int_equal(cache->staged_blocks, 0);
-    assert_null(session_find(uploads, "bucket/name", "id"));
+    assert_null(session_find(uploads, "bucket", "id"));
 }
 
 static void session_is_not_idle_while_a_chunk_arrives(void **state)
