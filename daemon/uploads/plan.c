@@ -115,6 +115,9 @@ bool plan_make(const Request *request, json_t *resource, const char *content_typ
     plan->conditions = xstrdup("");
     plan->pretty_print = request->pretty_print;
     plan->project = request->billing_project ? xstrdup(request->billing_project) : NULL;
+    plan->authorization = request->has_token ? xstrdup(request_header(request, "Authorization")) : NULL;
+    if (request->is_signed || request->has_encryption_key || request->has_broken_escape || request->has_dot_segments)
+        return false;
     if (!name || !object_name_is_valid(name) || !read_resource(plan, resource))
         return false;
     plan->key = xasprintf("%s/%s", request->bucket, name);
@@ -130,6 +133,17 @@ bool plan_make(const Request *request, json_t *resource, const char *content_typ
         if (!read_header(plan, request->api, &request->headers.items[i]))
             return false;
     return plan_add_headers(plan, request);
+}
+
+bool plan_make_resumable(const Request *request, const Buffer *body, UploadPlan *plan)
+{
+    const char *stated = request_header(request, "X-Upload-Content-Length");
+    json_auto_t *resource = body->size > 0 ? json_parse_object(body->data, body->size) : json_object();
+
+    plan->is_resumable = true;
+    plan->length = UPLOAD_SIZE_UNKNOWN;
+    return request->api == API_JSON && resource && (!stated || parse_number(stated, &plan->length)) &&
+           plan_make(request, resource, request_header(request, "X-Upload-Content-Type"), plan);
 }
 
 /* No bytes have two CRCs, so claims that differ leave one that nothing matches. */

@@ -20,6 +20,9 @@ typedef struct UploadPlan {
  * if the request asks for anything that would come out differently. Clear the plan either way. */
 bool plan_make(const Request *request, json_t *resource, const char *content_type, UploadPlan *plan);
 
+/* The same for the request that opens a resumable session, with its whole body. */
+bool plan_make_resumable(const Request *request, const Buffer *body, UploadPlan *plan);
+
 /* Adds the checksum and metadata that a request may have in its headers. Returns false if it has an MD5. */
 bool plan_add_headers(UploadPlan *plan, const Request *request);
 

@@ -34,6 +34,7 @@ static void unref(UploadSession *session)
         return;
     assert(!session->is_writing && !session->parallel);
     drop_bytes(session);
+    plan_clear(&session->plan);
     free(session->parts);
     free(session->key);
     free(session->id);

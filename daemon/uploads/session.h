@@ -5,12 +5,14 @@
  *                        |         `--> compose (parallel/): parts, and then one compose
  *                        `--> UploadCapture --> the cache, once GCS has committed the same bytes
  *
+ * A resumable session is opened in GCS, and so begins relayed. Its first chunk may switch it to the compose sink.
+ *
  * The table is thread-safe. It forgets a session that nobody refers to once that is idle for long, or the idlest of
  * too many, which costs only misses. No thread holds the table's lock and a session's lock at once. */
 #pragma once
 #include "base/loop.h"
 #include "cache/write/capture.h"
-#include "protocol/object.h"
+#include "daemon/uploads/plan.h"
 
 #define SESSION_IDLE_MAX (10 * MINUTE)
 
@@ -31,6 +33,7 @@ typedef struct UploadSession {
     /* Guards the rest, and the compose sink: a client may repeat a chunk while the first try is still arriving. */
     Lock lock;
     struct ParallelUpload *parallel; /* The compose sink, or NULL while the session is relayed. */
+    UploadPlan plan;                 /* Has a key for as long as the compose sink could take over. */
     uint64_t size;                   /* Of the bytes so far. */
     bool keeps_bytes;
     UploadCapture *capture;

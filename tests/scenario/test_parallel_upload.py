@@ -134,7 +134,40 @@ def test_session_of_unknown_length_may_end_anywhere_with_an_empty_request(gcs, c
 
     assert session.send("*/*").json()["size"] == str(size)
     assert cache.get(PATH).body == DATA[:size]
-    assert len(gcs.requests(operation="compose")) == 1
+    assert len(gcs.requests(operation="compose")) == (1 if size else 0)
+
+
+SMALL_SESSIONS = {
+    "one chunk": lambda session, data: session.chunk(data, 0),
+    "asked first": lambda session, data: session.received() == 0 and session.chunk(data, 0),
+    "open-ended": lambda session, data: session.send("0-*/*", data),
+    "open-ended, chunked": lambda session, data: session.send("0-*/*", in_pieces(data)),
+}
+
+
+@pytest.mark.parametrize(("kind", "size"), [*((kind, 100) for kind in SMALL_SESSIONS), ("one chunk", 15 * MIB)])
+def test_small_session_of_unstated_length_costs_what_it_does_directly(gcs, cache, direct, kind, size):
+    expected = SMALL_SESSIONS[kind](Session(direct, "data/ckpt/direct"), DATA[:size])
+    calls = [request.operation for request in gcs.requests()]
+    gcs.log.clear()
+
+    reply = SMALL_SESSIONS[kind](Session(cache, PATH), DATA[:size])
+
+    assert reply.json()["md5Hash"] == expected.json()["md5Hash"]
+    assert [request.operation for request in gcs.requests()] == calls
+    cache.wait_for_disk()
+    assert cache.get(PATH).body == DATA[:size]
+    assert gcs.data_bytes_sent() == 0
+
+
+def test_session_is_parallel_under_the_token_that_opened_it_though_nothing_is_cached(gcs, make_cache):
+    cache = make_cache(config=CONFIG + "cache = no\n", memory="256M")
+    token = gcs.access.issue_token("trainer@example.com")
+
+    assert in_chunks(cache, "ckpt/model", {"Authorization": f"Bearer {token}"}).status == 200
+
+    assert [request.identity for request in gcs.requests(operation="compose")] == ["trainer@example.com"]
+    assert gcs.object(PATH).read() == DATA
 
 
 def test_chunks_may_repeat_and_overlap_but_not_leave_a_gap(gcs, cache):
@@ -252,7 +285,7 @@ def test_upload_far_larger_than_memory_stays_within_it(make_origin, make_cache, 
 def test_finished_sessions_leave_room_for_more(gcs, cache):
     with cache.session() as client:
         for number in range(1024):
-            assert Session(client, f"data/ckpt/{number}").chunk(b"x", 0).status == 200
+            assert Session(client, f"data/ckpt/{number}").in_parts(b"xy").chunk(b"xy", 0).status == 200
     before = cache.metric("uploads_parallel_total")
 
     wait_until(lambda: cache.put(PATH, DATA).status == 200 and cache.metric("uploads_parallel_total") > before)

@@ -21,14 +21,14 @@ def cache(make_cache):
 @pytest.fixture
 def twin(gcs, cache):
     """An old version that nothing but its generation tells from the upload."""
-    assert Session(cache, PATH, metadata=STEP).chunk(DATA, 0).status == 200
+    assert Session(cache, PATH, metadata=STEP).in_parts(DATA).chunk(DATA, 0).status == 200
     wait_until_nothing_is_staged(gcs, cache)
     return gcs.object(PATH)
 
 
 @pytest.fixture
 def session(cache, twin):
-    return Session(cache, PATH, metadata=STEP)
+    return Session(cache, PATH, metadata=STEP).in_parts(DATA)
 
 
 def stop_in_doubt(gcs, cache, session, background):
@@ -55,8 +55,8 @@ def test_commit_is_told_from_an_old_version_with_the_same_bytes(gcs, cache, twin
 RIVALS = {
     "none": lambda gcs, cache: None,
     "plain upload": lambda gcs, cache: gcs.put(PATH, DATA, metadata=STEP),
-    "other metadata": lambda gcs, cache: Session(cache, PATH, metadata={"step": "3"}).chunk(DATA, 0),
-    "no metadata": lambda gcs, cache: Session(cache, PATH).chunk(DATA, 0),
+    "other metadata": lambda gcs, cache: Session(cache, PATH, metadata={"step": "3"}).in_parts(DATA).chunk(DATA, 0),
+    "no metadata": lambda gcs, cache: Session(cache, PATH).in_parts(DATA).chunk(DATA, 0),
 }
 
 

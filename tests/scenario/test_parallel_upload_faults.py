@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import socket
+import struct
 import threading
 
 import pytest
@@ -38,7 +39,8 @@ def check_that_only_the_old_version_is_left(gcs, cache, old):
     assert gcs.paths("data") == [PATH]
     assert gcs.object(PATH).generation == old.generation
     cache.verify(old)
-    assert all(request.name.startswith(".gcscache-upload-") for request in gcs.requests("DELETE"))
+    deletions = [request for request in gcs.requests("DELETE") if request.operation != "upload-cancel"]
+    assert all(request.name.startswith(".gcscache-upload-") for request in deletions)
 
 
 def check_that_it_was_committed_once(gcs, cache, reply):
@@ -175,14 +177,16 @@ def test_compose_whose_success_describes_no_object_is_not_repeated(gcs, cache, a
 
 
 @pytest.mark.concurrent
-def test_workers_go_on_while_state_dir_hangs(gcs, make_cache, background):
+@pytest.mark.parametrize("access", ["writing", "reading"])
+def test_workers_go_on_while_state_dir_hangs(gcs, make_cache, background, access):
     cache = make_cache(config=CONFIG, workers=1, start=False)
     disk = FaultyDisk(cache)
     cache.start()
     version = gcs.put("data/labels", b"cat")
     session = Session(cache, PATH)
-    session.chunk(DATA, 0, MIB)
-    cache.restart()
+    if access == "reading":
+        session.chunk(DATA, 0, MIB)
+        cache.restart()
 
     with disk.suffering(HANG, under=cache.settings["state_dir"]):
         first = background(session.chunk, DATA, 0)
@@ -207,7 +211,7 @@ def test_session_outlasts_an_outage_that_its_retries_do_not(gcs, cache, old):
 
 @pytest.mark.parametrize("operation", ["multipart-part", "multipart-complete"])
 def test_client_that_asks_again_is_not_failed_by_earlier_tries(gcs, cache, background, operation):
-    session = Session(cache, PATH)
+    session = Session(cache, PATH).in_parts(DATA)
     data = DATA[:MIB]
 
     with gcs.hold_next_request(operation=operation) as gate:
@@ -224,7 +228,7 @@ def test_client_that_asks_again_is_not_failed_by_earlier_tries(gcs, cache, backg
 
 def test_tokens_that_expire_on_the_way_do_not_lose_the_upload(gcs, cache, old):
     first, second = (gcs.access.issue_token("trainer@example.com") for _ in range(2))
-    session = Session(cache, PATH, {"Authorization": f"Bearer {first}"})
+    session = Session(cache, PATH, {"Authorization": f"Bearer {first}"}).in_parts(DATA)
     gcs.access.revoke(first)
 
     assert session.chunk(DATA, 0).status == 401
@@ -306,7 +310,7 @@ def die_after_the_last_byte(cache, session, header):
 
 @pytest.mark.parametrize("restarts", [False, True], ids=["running", "restarted"])
 def test_checksum_of_a_last_chunk_that_dies_still_holds(gcs, cache, old, restarts):
-    session = Session(cache, PATH)
+    session = Session(cache, PATH).in_parts(DATA)
     die_after_the_last_byte(cache, session, "X-Goog-Hash: crc32c=AAAAAA==")
     if restarts:
         cache.restart()
@@ -319,7 +323,7 @@ def test_checksum_of_a_last_chunk_that_dies_still_holds(gcs, cache, old, restart
 
 
 def test_metadata_of_a_last_chunk_that_dies_is_kept(cache):
-    session = Session(cache, PATH)
+    session = Session(cache, PATH).in_parts(DATA)
     die_after_the_last_byte(cache, session, "X-Goog-Meta-Step: 5")
 
     assert session.send(f"*/{2 * PART}").json()["metadata"] == {"step": "5"}
@@ -436,6 +440,63 @@ def test_kill_leaves_the_old_version_and_the_next_start_cleans_up(gcs, cache, ol
     wait_until(lambda: not list(cache.settings["state_dir"].glob("uploads/*")), "the upload is cleaned up")
     assert gcs.backend.multipart_uploads.pop(theirs)
     check_that_only_the_old_version_is_left(gcs, cache, old)
+
+
+def test_session_that_the_daemon_has_forgotten_fails_in_gcs(gcs, cache, old):
+    session = Session(cache, PATH)
+    session.chunk(DATA, 0, 7 * MIB)
+    cache.kill()
+    shutil.rmtree(cache.settings["state_dir"])
+    cache.start()
+
+    assert session.send(f"*/{7 * MIB}").status == 499
+
+    cache.verify(old)
+
+
+def test_session_that_a_restart_finds_without_bytes_goes_on_in_one_stream(gcs, cache):
+    session = Session(cache, PATH)
+    cache.kill()
+    cache.start()
+
+    check_that_it_was_committed_once(gcs, cache, session.chunk(DATA, 0))
+
+
+@pytest.mark.parametrize("fault", [LoseReply(), Status(503), Status(405)], ids=repr)
+def test_failure_to_cancel_the_session_in_gcs_does_not_lose_the_upload(gcs, cache, fault):
+    gcs.inject(fault, operation="upload-cancel")
+
+    check_that_it_was_committed_once(gcs, cache, Session(cache, PATH).chunk(DATA, 0))
+
+    assert cache.metric("uploads_parallel_total") == (fault != Status(405))
+
+
+@pytest.mark.parametrize("data", [b"", b"abc"])
+def test_session_saved_in_format_1_goes_on(gcs, cache, direct, data):
+    """The records are as version 0.1 wrote them. Its clients hold an id that GCS does not know."""
+    upload_id = "gcscache-" + "0123456789abcdef" * 2
+    direct.request("POST", "/data/.gcscache-upload-0123456789abcdef?uploads", b"")
+    (multipart_id,) = gcs.backend.multipart_uploads
+    crc, count = gcs.put("other/copy", data).content.crc32c, len(data[:1])
+    staged = {"format": 1, "upstream": gcs.url, "key": PATH, "project": None, "multipart_id": multipart_id}
+    plan = {"resource": {"name": "ckpt/model"}, "conditions": "", "fields": None, "pretty_print": True, "length": -1}
+    parked = {"plan": plan, "etags": [None] * count, "part_size": PART, "size": len(data), "crc32c": crc}
+    parked |= {"parts": count, "is_sealed": False, "is_complete": False, "is_in_doubt": False}
+    parked |= {"old_generation": -1, "staged_generation": 0}
+    cache.stop()
+    record = cache.settings["state_dir"] / "uploads" / upload_id
+    record.mkdir(parents=True)
+    (record / "staged").write_text(json.dumps(staged) + "\n")
+    part = struct.pack("=IIQ", 1, crc, len(data)) + data
+    (record / "parked").write_bytes(json.dumps(parked).encode() + b"\n" + part * count)
+    cache.start()
+
+    location = f"/upload/storage/v1/b/data/o?uploadType=resumable&upload_id={upload_id}"
+    assert cache.request("PUT", location, b"", {"Content-Range": f"bytes */{len(data)}"}).status == 200
+
+    assert cache.get(PATH).body == data
+    assert len(gcs.requests(operation="compose")) == 1
+    wait_until_nothing_is_staged(gcs, cache)
 
 
 def flip_last_byte(file):

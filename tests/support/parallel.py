@@ -31,6 +31,11 @@ class Session:
         piece = data[start:end]
         return self.send(f"{start}-{start + len(piece) - 1}/{'*' if end else len(data)}", piece, headers)
 
+    def in_parts(self, data: bytes) -> "Session":
+        """Sends the first byte alone, after which the upload is parallel however small it turns out to be."""
+        assert self.chunk(data, 0, 1).status == 308
+        return self
+
     def received(self) -> int:
         reply = self.send("*/*")
         assert reply.status == 308, reply

@@ -10,7 +10,7 @@
 
 /* Below this, the extra round trips cost more than the streams save. */
 #define KNOWN_LENGTH_MIN (16 * MIB)
-/* A single request of unknown length is held back this far, in case it is small. */
+/* A request of unknown length that carries the whole object is held back this far, in case it is small. */
 #define UNKNOWN_LENGTH_MIN MIB
 
 typedef enum Phase {
@@ -37,7 +37,8 @@ typedef struct Receiver {
     bool body_has_ended;
 
     Spool held;
-    UploadPlan plan;
+    UploadPlan plan;        /* Of a single request. */
+    UploadSession *session; /* Of a resumable upload, or NULL. */
     UploadHandle handle;
 
     Payload payload;
@@ -93,46 +94,37 @@ static int make_plan(Receiver *receiver)
     int need_more = receiver->body_has_ended || held->size > LIMIT_METADATA_BYTES ? -1 : 0;
     _cleanup_(headers_clear) Headers media_headers = {0};
     json_auto_t *resource = NULL;
-    uint64_t length = receiver->body_size;
 
     if (receiver->asked.kind == UPLOAD_MULTIPART) {
         if (!read_multipart_head(receiver, &resource, &media_headers))
             return need_more;
         content_type = headers_get(&media_headers, "Content-Type");
-    } else if (receiver->asked.kind == UPLOAD_OPEN_SESSION) {
-        const char *stated = request_header(request, "X-Upload-Content-Length");
-
-        if (!receiver->body_has_ended)
-            return need_more;
-        length = UPLOAD_SIZE_UNKNOWN;
-        if (stated && !parse_number(stated, &length))
-            return -1;
-        resource = held->size > 0 ? json_parse_object(held->data, held->size) : json_object();
-        content_type = request_header(request, "X-Upload-Content-Type");
     } else {
         resource = json_object();
     }
 
     UploadPlan *plan = &receiver->plan;
-    plan->length = length;
-    plan->is_resumable = receiver->asked.kind == UPLOAD_OPEN_SESSION;
-    bool suits = resource && length >= KNOWN_LENGTH_MIN && plan_make(request, resource, content_type, plan) &&
+    plan->length = receiver->body_size;
+    bool suits = resource && plan_make(request, resource, content_type, plan) &&
                  settings_policy(service_of(receiver)->settings, plan->key)->parallel_upload;
     return suits ? 1 : -1;
 }
 
 static Step decide(Receiver *receiver)
 {
-    int r = receiver->plan.key ? 1 : make_plan(receiver);
+    Uploader *uploader = service_of(receiver)->uploader;
+    const Request *request = receiver->exchange->request;
+    bool is_whole_object = !receiver->session || receiver->asked.length == UPLOAD_SIZE_UNKNOWN;
+    int r = receiver->session || receiver->plan.key ? 1 : make_plan(receiver);
 
     if (r <= 0)
         return r < 0 ? forward(receiver) : STEP_DONE;
-    if (!receiver->plan.is_resumable && receiver->body_has_ended)
+    if (is_whole_object && receiver->body_has_ended)
         return forward(receiver);
-    if (!receiver->plan.is_resumable && receiver->body_size == UPLOAD_SIZE_UNKNOWN &&
-        receiver->held.size < UNKNOWN_LENGTH_MIN)
+    if (is_whole_object && receiver->body_size == UPLOAD_SIZE_UNKNOWN && receiver->held.size < UNKNOWN_LENGTH_MIN)
         return STEP_DONE;
-    if (!upload_begin(service_of(receiver)->uploader, &receiver->plan, receiver->exchange->request, &receiver->handle))
+    if (!(receiver->session ? upload_take_over(uploader, receiver->session, request, &receiver->handle)
+                            : upload_begin(uploader, &receiver->plan, request, &receiver->handle)))
         return forward(receiver);
     receiver->phase = PHASE_OPENING;
     return STEP_DONE;
@@ -202,15 +194,17 @@ static Step await_opening(Receiver *receiver)
     if (result == HANDLE_DECLINED)
         return forward(receiver);
     receiver->phase = result == HANDLE_OPEN ? PHASE_WRITING : PHASE_OVER;
-    if (result != HANDLE_OPEN || receiver->asked.kind == UPLOAD_OPEN_SESSION)
+    if (result != HANDLE_OPEN)
         return STEP_DONE;
+    if (receiver->asked.kind == UPLOAD_CHUNK)
+        check_chunk(receiver, size, length);
 
     receiver->offset = receiver->asked.offset;
     payload_begin(&receiver->payload, receiver->exchange->request, &receiver->asked, on_payload, receiver);
     if (receiver->held.size > 0)
         payload_add(&receiver->payload, receiver->held.data, receiver->held.size);
     spool_clear(&receiver->held);
-    return receiver->asked.kind == UPLOAD_CHUNK ? check_chunk(receiver, size, length) : STEP_DONE;
+    return STEP_DONE;
 }
 
 /* Deals with all of the body that has been absorbed. */
@@ -252,18 +246,6 @@ static size_t take(Exchange *exchange, const char *data, size_t size)
     size_t count = receiver->absorbed > 0 ? MIN(receiver->absorbed, size) : size;
     receiver->absorbed -= MIN(receiver->absorbed, count);
     return count;
-}
-
-static void send_session(Receiver *receiver)
-{
-    Exchange *exchange = receiver->exchange;
-    Reply reply = {.status = 200};
-
-    headers_addf(&reply.headers, "Location", "http://%s/upload/storage/v1/b/%s/o?uploadType=resumable&upload_id=%s",
-                 exchange->host, exchange->request->bucket, upload_id(&receiver->handle));
-    headers_add(&reply.headers, "X-GUploader-UploadID", upload_id(&receiver->handle));
-    headers_add(&reply.headers, "Content-Type", "text/plain; charset=utf-8");
-    exchange_send_reply(exchange, &reply, NULL);
 }
 
 static void send_progress(Exchange *exchange, uint64_t size)
@@ -318,10 +300,6 @@ static void respond(Exchange *exchange)
     receiver->body_has_ended = true;
     if (catch_up(receiver) != STEP_DONE)
         return;
-    if (receiver->phase == PHASE_WRITING && receiver->asked.kind == UPLOAD_OPEN_SESSION) {
-        send_session(receiver);
-        return;
-    }
     if (receiver->phase == PHASE_WRITING && !receiver->payload_has_ended) {
         receiver->payload_has_ended = true;
         if (!payload_end(&receiver->payload))
@@ -350,6 +328,7 @@ static void finish(Exchange *exchange)
     buffer_clear(&receiver->backlog);
     spool_clear(&receiver->held);
     plan_clear(&receiver->plan);
+    session_leave(receiver->session);
     free(receiver);
 }
 
@@ -361,18 +340,16 @@ static void wake(Task *task)
     exchange_wake(receiver->exchange);
 }
 
-static void join_session(Receiver *receiver, const char *id)
+static void join_session(Receiver *receiver)
 {
-    const Request *request = receiver->exchange->request;
-    _cleanup_(session_leavep) UploadSession *session =
-        session_find(service_of(receiver)->upload_sessions, request->bucket, id);
-
     receiver->handle.cancels = receiver->asked.kind == UPLOAD_CANCEL;
     receiver->phase = receiver->handle.cancels ? PHASE_ENDING : PHASE_OPENING;
     if (receiver->asked.kind != UPLOAD_CHUNK && !receiver->handle.cancels)
         refuse(receiver, 400, "The request is not a chunk of a resumable upload. Check its Content-Range.");
-    else if (!session || !upload_join(session, request, &receiver->handle))
+    else if (!receiver->session)
         refuse(receiver, 410, "gcscache no longer has this upload. Start the upload again.");
+    else if (!upload_join(receiver->session, receiver->exchange->request, &receiver->handle))
+        refuse(receiver, 503, "gcscache cannot go on with the upload just now.");
 }
 
 static uint64_t body_size_of(const Request *request)
@@ -383,14 +360,18 @@ static uint64_t body_size_of(const Request *request)
     return request_header(request, "Transfer-Encoding") ? UPLOAD_SIZE_UNKNOWN : size;
 }
 
-static bool may_suit(const Request *request, UploadKind kind)
+/* Whether the request begins an object that may be large. Tells also whether its session is composed already. */
+static bool may_suit(const Request *request, const Upload *asked, UploadSession *session, bool *ret_is_composed)
 {
-    if (request->is_signed || request->has_encryption_key || request->has_broken_escape || request->has_dot_segments ||
-        request->method_override)
-        return false;
-    if (kind == UPLOAD_OPEN_SESSION)
-        return request->api == API_JSON;
-    return (kind == UPLOAD_WHOLE || kind == UPLOAD_MULTIPART) && body_size_of(request) >= KNOWN_LENGTH_MIN;
+    if (!session)
+        return (asked->kind == UPLOAD_WHOLE || asked->kind == UPLOAD_MULTIPART) &&
+               body_size_of(request) >= KNOWN_LENGTH_MIN;
+
+    LOCK_SCOPE(&session->lock);
+    *ret_is_composed = session->parallel;
+    return session->plan.key && asked->kind == UPLOAD_CHUNK && asked->offset == 0 && asked->length != 0 &&
+           MIN(asked->total, session->plan.length) >= KNOWN_LENGTH_MIN &&
+           (asked->length != UPLOAD_SIZE_UNKNOWN || body_size_of(request) >= KNOWN_LENGTH_MIN);
 }
 
 bool parallel_upload_start(Exchange *exchange)
@@ -404,20 +385,23 @@ bool parallel_upload_start(Exchange *exchange)
         return false;
 
     Upload asked = upload_describe(request);
-    const char *id = request_query(request, "upload_id") ?: "";
-    bool is_ours = request->route == ROUTE_UPLOAD && startswith(id, UPLOAD_ID_PREFIX);
-    if (!is_ours && !may_suit(request, asked.kind))
+    const char *id = request->route == ROUTE_UPLOAD ? request_query_value(request, "upload_id") : NULL;
+    _cleanup_(session_leavep) UploadSession *session =
+        id ? session_find(service->upload_sessions, request->bucket, id) : NULL;
+    bool is_composed = id && startswith(id, UPLOAD_ID_PREFIX); /* Version 0.1 gave its clients such ids. */
+    if (!may_suit(request, &asked, session, &is_composed) && !is_composed)
         return false;
 
     Receiver *receiver = xnew(Receiver);
     receiver->exchange = exchange;
     receiver->asked = asked;
+    receiver->session = TAKE_PTR(session);
     receiver->body_size = body_size_of(request);
     receiver->held.budget = &service->buffers;
     receiver->handle =
         (UploadHandle){.lane = exchange->worker->lane, .waiter = {.run = wake, .loop = exchange->worker->loop}};
     exchange_hand_over(exchange, &handler, receiver);
-    if (is_ours)
-        join_session(receiver, id);
+    if (is_composed)
+        join_session(receiver);
     return true;
 }

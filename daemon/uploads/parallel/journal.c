@@ -112,8 +112,9 @@ int journal_create(ParallelUpload *upload)
         return r;
 
     json_auto_t *json =
-        json_pack("{si ss ss ss? ss}", "format", FORMAT, "upstream", upload->uploader->service->settings->upstream,
-                  "key", upload->plan.key, "project", upload->plan.project, "multipart_id", upload->multipart_id);
+        json_pack("{si ss ss ss? ss ss?}", "format", FORMAT, "upstream", upload->uploader->service->settings->upstream,
+                  "key", upload->plan.key, "project", upload->plan.project, "multipart_id", upload->multipart_id,
+                  "session", upload->session->id);
     return write_file(upload, "staged", json);
 }
 
@@ -266,7 +267,8 @@ static bool load_staged(ParallelUpload *upload)
     upload->multipart_id = xstrdup(multipart_id);
     if (!bucket_name_is_valid(bucket) || !streq(upstream, upload->uploader->service->settings->upstream))
         return false;
-    upload->session = session_open(upload->uploader->service->upload_sessions, key, upload->id, false);
+    upload->session = session_open(upload->uploader->service->upload_sessions, key,
+                                   json_member_text(json, "session") ?: upload->id, false);
     upload->session->parallel = upload;
     return true;
 }

@@ -1,6 +1,6 @@
 /* What the state directory keeps of an upload, in a directory of its own that the daemon holds locked:
  *
- *     staged    JSON: what to clean up in GCS. Written before the first part is sent.
+ *     staged    JSON: what to clean up in GCS, and the session's id. Written before the first part is sent.
  *     parked    Only while a session is not in memory. A line of JSON, then the parts that GCS does not have.
  *
  * So a session outlives an orderly stop, and after a kill only its clean-up does. No token is kept.

@@ -9,7 +9,7 @@
 #include "protocol/url.h"
 
 #define STAGING_PREFIX ".gcscache-upload-"
-#define STAGING_DIGITS 16      /* The rest of the id stays secret, since it may be the session's credential. */
+#define STAGING_DIGITS 16      /* No more: in records of version 0.1, the whole id is the session's credential. */
 #define WAIT_MAX (30 * MINUTE) /* Google says that completing an upload can take several minutes. */
 #define DELAY_MIN (50 * MILLISECOND)
 #define DELAY_MAX (10 * SECOND)
@@ -130,6 +130,13 @@ static void describe_start(ParallelUpload *upload, BufferedRequest *call)
     buffer_append_text(&call->target, "?uploads");
 }
 
+static UploadStage begin_receiving(ParallelUpload *upload)
+{
+    metric_count(uploads_parallel_total);
+    upload_wake_handle(upload);
+    return STAGE_RECEIVING;
+}
+
 static UploadStage judge_start(ParallelUpload *upload, const BufferedRequest *call)
 {
     if (call->status == 200)
@@ -143,9 +150,22 @@ static UploadStage judge_start(ParallelUpload *upload, const BufferedRequest *ca
         _cleanup_free_ char *cause = xasprintf("cannot write to state-dir: %s", strerror(-r));
         return upload_decline(upload, cause);
     }
-    metric_count(uploads_parallel_total);
-    upload_wake_handle(upload);
-    return STAGE_RECEIVING;
+    return upload->gcs_session ? STAGE_TAKING_OVER : begin_receiving(upload);
+}
+
+/* Once the daemon has forgotten the upload, a late request goes to GCS. It must fail there: an empty session would
+ * answer 308, which some clients take for success at the end of a file. */
+static void describe_takeover(ParallelUpload *upload, BufferedRequest *call)
+{
+    buffer_append_text(&call->target, upload->gcs_session);
+    headers_add(&call->headers, "Content-Length", "0");
+    call->is_repeatable = call->may_become_daemon = true;
+}
+
+static UploadStage judge_takeover(ParallelUpload *upload, const BufferedRequest *call)
+{
+    return call->status == 499 || call->status == 204 ? begin_receiving(upload)
+                                                      : upload_decline(upload, "GCS does not cancel its session");
 }
 
 void stage_describe_part(ParallelUpload *upload, StagedPart *part)
@@ -399,6 +419,7 @@ static const struct Stage {
     [STAGE_ADMITTING] = {.group = GROUP_OPENING},
     [STAGE_PROBING] = {GROUP_OPENING, "DELETE", describe_staged, judge_probe, true},
     [STAGE_STARTING] = {GROUP_OPENING, "POST", describe_start, judge_start, true},
+    [STAGE_TAKING_OVER] = {GROUP_OPENING, "DELETE", describe_takeover, judge_takeover, false},
     [STAGE_RECEIVING] = {.group = GROUP_STAGING},
     [STAGE_COMPLETING] = {GROUP_STAGING, "POST", describe_completion, judge_completion, true},
     [STAGE_CHECKING] = {GROUP_STAGING, "HEAD", describe_staged, judge_check, false},

@@ -1,8 +1,8 @@
 /* The stages of a parallel upload: the request that each sends, and where its reply leads. On the uploader's thread,
  * under the session's lock.
  *
- *     opening     ADMITTING --> PROBING --> STARTING        A failure here declines the upload.
- *                     .------------------------'
+ *     opening     ADMITTING --> PROBING --> STARTING --> TAKING_OVER    A refusal declines the upload.
+ *                     .------------------------'--------------'
  *     staging     RECEIVING --> COMPLETING <--> CHECKING    Back while GCS may still be completing.
  *                     .--------------------------' ^ |
  *                     |            .--- in doubt --' | in doubt, and the staged object is gone
@@ -22,7 +22,8 @@ typedef enum UploadStage {
     STAGE_ADMITTING, /* Getting the memory for one part, so that it need never wait for another upload. */
     STAGE_PROBING,   /* Whether a staged object could be deleted. */
     STAGE_STARTING,
-    STAGE_RECEIVING, /* The client's bytes, and sending them as parts. */
+    STAGE_TAKING_OVER, /* Cancelling the client's resumable session in GCS, if it has one. */
+    STAGE_RECEIVING,   /* The client's bytes, and sending them as parts. */
     STAGE_COMPLETING,
     STAGE_CHECKING, /* The staged object's size and CRC32C. */
     STAGE_LOOKING,  /* At the version to be replaced, so that it is not taken for the new one if a reply is lost. */

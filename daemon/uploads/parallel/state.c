@@ -40,6 +40,7 @@ void upload_free(ParallelUpload *upload)
     json_decref(upload->etags);
     json_decref(upload->outcome.json);
     free(upload->outcome.message);
+    free(upload->gcs_session);
     free(upload->multipart_id);
     budget_give(&upload->uploader->places, 1);
     free(upload);

@@ -54,6 +54,7 @@ struct ParallelUpload {
     json_t *etags; /* One for each part; null until GCS has that. */
 
     /* What is known of GCS. */
+    char *gcs_session; /* The target of the resumable session that it takes over, or NULL. */
     char *multipart_id;
     uint64_t staged_generation;
     uint64_t old_generation; /* Of the real name before any compose: 0 if there was none, or GENERATION_UNKNOWN. */

@@ -44,25 +44,45 @@ static uint64_t choose_part_size(uint64_t length, uint64_t memory)
     return ROUND_UP(MAX(size, PART_MIN), SCRATCH_BYTES);
 }
 
-bool upload_begin(Uploader *uploader, UploadPlan *plan, const Request *request, UploadHandle *handle)
+static void attach(Uploader *uploader, UploadSession *session, const Request *request)
 {
-    const Service *service = uploader->service;
-    ParallelUpload *upload = upload_new(uploader, NULL);
+    assert(!session->parallel && session->size == 0);
+
+    UploadPlan *plan = &session->plan;
+    ParallelUpload *upload = session->parallel = upload_new(uploader, NULL);
 
     if (!upload) {
         log_warning_limited("too many parallel uploads are open: gs://%s goes in one stream", plan->key);
-        return false;
+        return;
     }
-    upload->session = session_open(service->upload_sessions, plan->key, plan->is_resumable ? upload->id : NULL,
-                                   settings_policy(service->settings, plan->key)->cache);
-    upload->parts.size = choose_part_size(plan->length, service->settings->memory);
+    session->references++;
+    upload->session = session;
+    upload->gcs_session = plan->is_resumable ? xstrdup(request->upstream_target) : NULL;
+    upload->parts.size = choose_part_size(plan->length, uploader->service->settings->memory);
     upload->plan = *plan;
     *plan = (UploadPlan){0};
+}
 
-    LOCK_SCOPE(&upload->session->lock);
-    upload->session->parallel = upload;
-    arrive(upload, request, handle);
-    return true;
+bool upload_begin(Uploader *uploader, UploadPlan *plan, const Request *request, UploadHandle *handle)
+{
+    const Service *service = uploader->service;
+    _cleanup_(session_leavep) UploadSession *session =
+        session_open(service->upload_sessions, plan->key, NULL, settings_policy(service->settings, plan->key)->cache);
+
+    session->plan = *plan;
+    *plan = (UploadPlan){0};
+    return upload_take_over(uploader, session, request, handle);
+}
+
+bool upload_take_over(Uploader *uploader, UploadSession *session, const Request *request, UploadHandle *handle)
+{
+    LOCK_SCOPE(&session->lock);
+
+    if (session->plan.key)
+        attach(uploader, session, request);
+    if (session->parallel)
+        arrive(session->parallel, request, handle);
+    return session->parallel;
 }
 
 bool upload_join(UploadSession *session, const Request *request, UploadHandle *handle)
@@ -88,15 +108,10 @@ void upload_leave(UploadHandle *handle)
         return;
     if (upload_has_ended(upload))
         upload_end_write(upload, handle->lane);
-    else if (!upload->plan.is_resumable || upload_group(upload) == GROUP_OPENING)
+    else if (!upload->plan.is_resumable)
         cancel(upload, 499, "The client has left.");
     upload->handle = NULL;
     upload->touched_at = clock_now();
-}
-
-const char *upload_id(const UploadHandle *handle)
-{
-    return handle->upload->id;
 }
 
 static HandleResult await_change(UploadHandle *handle)

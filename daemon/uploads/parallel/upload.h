@@ -25,15 +25,15 @@ typedef enum HandleResult {
     HANDLE_OVER,     /* For this request at least: upload_reply() tells how. */
 } HandleResult;
 
-/* Both take a handle with its lane and waiter set. The first takes over the plan, and returns false if there is no
- * room; the second returns false if the session is relayed. */
+/* Each takes a handle with its lane and waiter set, and returns false if the request is to be forwarded instead.
+ * The first is for an upload of one request, and takes over the plan. The second is for the first chunk of a resumable
+ * session, and the third for its later requests. */
 bool upload_begin(Uploader *uploader, UploadPlan *plan, const Request *request, UploadHandle *handle);
+bool upload_take_over(Uploader *uploader, UploadSession *session, const Request *request, UploadHandle *handle);
 bool upload_join(UploadSession *session, const Request *request, UploadHandle *handle);
 
 /* Never while waiting. Accepts a handle that has no upload. */
 void upload_leave(UploadHandle *handle);
-
-const char *upload_id(const UploadHandle *handle);
 
 /* If it is open, tells how many bytes it has and its length, which may be UPLOAD_SIZE_UNKNOWN. */
 HandleResult upload_check(UploadHandle *handle, uint64_t *ret_size, uint64_t *ret_length);

@@ -27,9 +27,12 @@ static bool is_sending(const ParallelUpload *upload)
     return buffered_request_is_under_way(&upload->call);
 }
 
-/* Moves a session from memory to the state directory. */
+/* Moves an open session from memory to the state directory. */
 static bool park(ParallelUpload *upload)
 {
+    if (!upload->plan.is_resumable || upload_group(upload) == GROUP_OPENING || upload_has_ended(upload) ||
+        upload->cancellation.status != 0)
+        return false;
     if (upload->session->is_writing) {
         upload->session->is_in_doubt = true;
         upload_end_write(upload, NULL);
@@ -50,12 +53,6 @@ static bool park(ParallelUpload *upload)
     return true;
 }
 
-static bool is_open_session(const ParallelUpload *upload)
-{
-    return upload->plan.is_resumable && upload_group(upload) != GROUP_OPENING && !upload_has_ended(upload) &&
-           upload->cancellation.status == 0;
-}
-
 static void abandon(ParallelUpload *upload, const char *message)
 {
     if (upload->cancellation.status == 0)
@@ -68,7 +65,7 @@ static void tend(ParallelUpload *upload)
     LOCK_SCOPE(&upload->session->lock);
     nsec_t idle = upload->idle_before + clock_now() - upload->touched_at;
 
-    if (upload->handle || !is_open_session(upload) || is_sending(upload))
+    if (upload->handle || upload_has_ended(upload) || is_sending(upload))
         return;
     if (idle > SESSION_LIFETIME)
         abandon(upload, "The upload has expired. " START_AGAIN);
@@ -170,7 +167,7 @@ static void put_away(ParallelUpload *upload)
 {
     LOCK_SCOPE(&upload->session->lock);
 
-    if (!is_open_session(upload) || !park(upload))
+    if (!park(upload))
         abandon(upload, "gcscache has stopped. " START_AGAIN);
 }
 
