@@ -44,6 +44,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--latency", type=duration, default=0, help="to the first byte of each response, such as 30ms")
     add("--bandwidth", type=size, default=0, help="per second of each download, such as 50MB")
     add("--upload-bandwidth", type=size, help="of each upload; by default the same")
+    add("--total-bandwidth", type=size, default=0, help="per second of all downloads together")
+    add("--request-limit", type=float, default=0, help="requests per second; the excess gets a 429")
+    add("--retry-after", type=int, metavar="SECONDS", help="send this Retry-After with each such 429")
     add("--tls", metavar="CA_FILE", help="serve HTTPS, and write the certificate to trust to this file")
     add("--require-token", action="store_true", help="refuse requests that have no token from the token server")
     add("--bucket", action="append", default=[], help="make an empty bucket; may be repeated")
@@ -82,6 +85,9 @@ def main() -> None:
         origin.latency = arguments.latency
         origin.bandwidth = arguments.bandwidth
         origin.upload_bandwidth = origin.bandwidth if arguments.upload_bandwidth is None else arguments.upload_bandwidth
+        origin.total_bandwidth = arguments.total_bandwidth
+        origin.request_limit = arguments.request_limit
+        origin.retry_after = arguments.retry_after
         if origin.ca_file:
             shutil.copyfile(origin.ca_file, arguments.tls)
         for bucket in arguments.bucket:

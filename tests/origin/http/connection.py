@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 from http.client import responses
 
+from tests.origin.http.limits import CATCH_UP_SECONDS_MAX, Link
 from tests.origin.http.messages import Chunk, Hangup, Headers, Request, Response
 
 MAX_LINE_BYTES = 128 * 1024
@@ -20,21 +21,27 @@ PIECE_BYTES = 256 * 1024
 
 
 class Pacer:
-    """Keeps one body to a number of bytes per second; 0 is no limit."""
+    """Keeps one body to a number of bytes per second, of which 0 is no limit, and to its share of a link."""
 
-    def __init__(self, rate: float) -> None:
+    def __init__(self, rate: float, link: Link | None = None) -> None:
         self.piece_bytes = max(1, min(PIECE_BYTES, int(rate / 100))) if rate else PIECE_BYTES
+        if link:
+            self.piece_bytes = min(self.piece_bytes, link.piece_bytes)
         self._rate = rate
-        self._due = time.monotonic()
+        self._link = link
+        self._started = self._due = time.monotonic()
 
     def pay(self, size: int) -> None:
-        if not self._rate:
-            return
-        now = time.monotonic()
-        # Make up for late wake-ups, but let no stream save up credit during a pause.
-        self._due = max(self._due, now - 0.02) + size / self._rate
-        if self._due > now:
-            time.sleep(self._due - now)
+        if self._rate:
+            self._due = max(self._due, time.monotonic() - CATCH_UP_SECONDS_MAX) + size / self._rate
+            _sleep_until(self._due)
+        if self._link and size:
+            _sleep_until(self._link.book(size, self._started, time.monotonic()))
+
+
+def _sleep_until(due: float) -> None:
+    if (seconds := due - time.monotonic()) > 0:
+        time.sleep(seconds)
 
 
 class Connection:
@@ -56,7 +63,7 @@ class Connection:
             request.attach_body(self._read_body(headers, upload_rate()))
         return request
 
-    def send(self, request: Request, response: Response, rate: float, close: bool) -> None:
+    def send(self, request: Request, response: Response, rate: float, close: bool, link: Link | None = None) -> None:
         bodiless = response.status in (204, 304)
         lines = [f"HTTP/1.1 {response.status} {responses.get(response.status, 'Unknown')}"]
         lines += [f"{name}: {value}" for name, value in response.headers]
@@ -67,10 +74,13 @@ class Connection:
             lines.append("Connection: close")
         head = ("\r\n".join(lines) + "\r\n\r\n").encode(errors="surrogateescape")
         request.status = response.status
+        if link:
+            # Block once the reader's window is full: bytes that wait in our own buffer would not have crossed a link.
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, link.piece_bytes)
         if bodiless or request.method == "HEAD":
             self._socket.sendall(head)
         else:
-            self._send_with_body(request, response, head, Pacer(rate))
+            self._send_with_body(request, response, head, Pacer(rate, link))
 
     def peer_has_gone(self) -> bool:
         poller = select.poll()

@@ -12,6 +12,7 @@ from typing import Any
 
 from tests.origin.http.connection import Connection
 from tests.origin.http.faults import Fault, Gate, InjectedStatus
+from tests.origin.http.limits import Link, RequestLimit
 from tests.origin.http.listener import Listener
 from tests.origin.http.log import Match, RequestLog
 from tests.origin.http.messages import Hangup, Request, Response
@@ -57,6 +58,7 @@ class Service(ABC):
         self.latency = 0.0  # seconds before the first byte of each response
         self.bandwidth = 0.0  # bytes per second of each response body; 0 is no limit
         self.upload_bandwidth = 0.0  # the same for each request body
+        self.retry_after: int | None = None  # seconds, in the Retry-After of each request over `request_limit`
         self.log = RequestLog(keep_log)
         self.crashes: list[str] = []  # tracebacks of the service's own bugs
         self.listener = Listener(host, port, tls, self._serve)
@@ -66,6 +68,26 @@ class Service(ABC):
         self._rules_lock = threading.Lock()
         self._faults: list[Rule] = []
         self._gates: list[Rule] = []
+        self._link: Link | None = None
+        self._request_limit: RequestLimit | None = None
+
+    @property
+    def total_bandwidth(self) -> float:
+        """Bytes per second of all response bodies together; 0 is no limit. A change applies to new responses."""
+        return self._link.rate if self._link else 0
+
+    @total_bandwidth.setter
+    def total_bandwidth(self, rate: float) -> None:
+        self._link = Link(rate) if rate else None
+
+    @property
+    def request_limit(self) -> float:
+        """Requests per second, beyond which the answer is 429; 0 is no limit. Setting it refills the token bucket."""
+        return self._request_limit.rate if self._request_limit else 0
+
+    @request_limit.setter
+    def request_limit(self, rate: float) -> None:
+        self._request_limit = RequestLimit(rate) if rate else None
 
     @abstractmethod
     def route(self, request: Request) -> Callable[[], Response]:
@@ -175,7 +197,7 @@ class Service(ABC):
         call = self.route(request)
         self.log.begin(request)
         try:
-            response = self._respond(connection, request, call)
+            response = self._throttle(request) or self._respond(connection, request, call)
             # A client that was never told to continue may or may not send its body.
             close = connection.awaits_continue or request.headers.get("connection").lower() == "close"
             if not connection.awaits_continue:
@@ -183,7 +205,7 @@ class Service(ABC):
                     pass
             if self.latency:
                 time.sleep(self.latency)
-            connection.send(request, response, self.bandwidth, close)
+            connection.send(request, response, self.bandwidth, close, self._link)
         except BaseException:
             request.aborted = True
             raise
@@ -192,6 +214,14 @@ class Service(ABC):
             self.log.end(request)
         if close:
             raise Hangup
+
+    def _throttle(self, request: Request) -> Response | None:
+        """The 429 for a request over the limit, which then has no effect and meets no fault or gate."""
+        limit = self._request_limit
+        if not limit or limit.admit(time.monotonic()):
+            return None
+        headers = {} if self.retry_after is None else {"Retry-After": str(self.retry_after)}
+        return self._injected_error(request, InjectedStatus(429, headers))
 
     def _respond(self, connection: Connection, request: Request, call: Callable[[], Response]) -> Response:
         faults = self._choose_faults(request)
