@@ -464,6 +464,18 @@ def test_trust_is_withheld_until_the_account_is_known(gcs, make_cache, backgroun
     assert cache.verify(unread) == HIT
 
 
+@pytest.mark.parametrize("fault", [Status(503), Reset()], ids=["overloaded", "reset"])
+def test_passing_fault_of_the_metadata_server_does_not_end_trust(gcs, make_cache, fault):
+    cache, version = trusting_cache(gcs, make_cache, "metadata")
+    gcs.tokens.inject(fault, operation="metadata")
+    gcs.access.revoke()
+
+    cache.list("data")
+    cache.wait_for_metric("token_refreshes_total", 2)
+
+    assert cache.verify(version) == HIT
+
+
 def test_token_is_used_though_the_metadata_server_names_no_account(gcs, make_cache):
     gcs.tokens.inject(Status(404), operation="metadata", times=None)
     cache, version = trusting_cache(gcs, make_cache, "metadata")

@@ -49,15 +49,21 @@ static int ask_metadata_server(AuthClient *client, const char *url, AuthReply *r
     return auth_client_send(client, &request, reply, ret_error);
 }
 
-/* Adds the account and the scopes, where the server names them. The token is of use without. */
-static void describe_metadata_token(AuthClient *client, Token *token)
+static bool is_overloaded(const AuthReply *reply)
+{
+    return reply->status == 429 || reply->status >= 500;
+}
+
+/* Adds the account and the scopes, where the server names them. A passing fault fails the attempt, which is repeated:
+ * a token without its account would end all trust. */
+static int describe_metadata_token(AuthClient *client, Token *token, char **ret_error)
 {
     _cleanup_free_ char *url = metadata_url("instance/service-accounts/default/?recursive=true"), *error = NULL;
     _cleanup_(auth_reply_clear) AuthReply reply = {0};
     Buffer scopes = {0};
 
     if (ask_metadata_server(client, url, &reply, &error) < 0)
-        return;
+        return reply.status == 0 || is_overloaded(&reply) ? auth_fail(ret_error, "%s", error) : 0;
 
     json_auto_t *account = json_loadb(reply.body.data, reply.body.size, 0, NULL);
     const json_t *list = json_object_get(account, "scopes");
@@ -69,6 +75,7 @@ static void describe_metadata_token(AuthClient *client, Token *token)
     const char *email = json_text(account, "email") ?: "";
     if (strchr(email, '@') || startswith(email, "principal://"))
         token->account = xasprintf("%s with scopes %s", email, token->scopes ?: "");
+    return 0;
 }
 
 static int fetch_from_metadata_server(const Identity *identity, AuthClient *client, Token *ret, char **ret_error)
@@ -79,15 +86,13 @@ static int fetch_from_metadata_server(const Identity *identity, AuthClient *clie
     if (r == 0)
         r = parse_oauth_reply(&reply.body, ret, ret_error);
     if (r == 0)
-        describe_metadata_token(client, ret);
+        return describe_metadata_token(client, ret, ret_error);
 
     if (reply.status == 0)
         return -EHOSTDOWN;
 
     /* Other clouds answer at the same address. */
-    bool is_overloaded = reply.status == 429 || reply.status >= 500;
-    bool is_absent = reply.status == 404 || (!reply.from_metadata_server && !is_overloaded);
-    return r < 0 && is_absent ? -ENODEV : r;
+    return reply.status == 404 || (!reply.from_metadata_server && !is_overloaded(&reply)) ? -ENODEV : r;
 }
 
 static const char *first_scope(const Identity *identity)

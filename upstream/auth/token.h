@@ -11,6 +11,6 @@ typedef struct Token {
 } Token;
 
 /* Fails with -EHOSTDOWN if nothing answers at the metadata server's address, and with -ENODEV if what answers is not
- * a metadata server or has no service account. */
+ * a metadata server or has no service account. Either way the caller clears *ret, which starts zeroed. */
 int token_fetch(const Identity *identity, AuthClient *client, Token *ret, char **ret_error);
 void token_clear(Token *token);
