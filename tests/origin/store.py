@@ -137,6 +137,8 @@ class Store:
         """Makes a new live generation. `rest` sets other fields of `Version`."""
         now = self.clock.tick()
         properties = {"storageClass": bucket.properties["storageClass"]} | properties
+        if key := bucket.setting("encryption", "defaultKmsKeyName"):
+            properties.setdefault("kmsKeyName", f"{key}/cryptoKeyVersions/1")
         if bucket.zonal:
             content = Joined([content])  # which has no MD5
             properties["storageClass"] = "RAPID"
