@@ -97,3 +97,22 @@ def test_daemon_restarts_in_the_middle_of_a_save(library, ending, job, gcs, cach
         wanted = first + last
     assert_is_saved(client, job, gcs, wanted)
     assert_nothing_is_left_over(gcs)
+
+
+@pytest.mark.parametrize("library", ["gcsfs", pytest.param("pyarrow", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("is_parallel", [True])
+def test_small_file_of_unstated_length_costs_two_requests_and_has_its_md5(library, job, gcs):
+    client, file = job.library(library), story.local_file(job, bytes(100))
+
+    if library in FIRST_PIECE:
+        client.begin_saving("run/model")
+        client.save_piece("run/model", file)
+        client.finish_saving("run/model")
+    else:
+        client.upload(file, "run/model")
+
+    assert [request.operation for request in gcs.requests() if request.method != "GET"] == [
+        "upload-start",
+        "upload-chunk",
+    ]
+    assert gcs.object("data/run/model").content.md5

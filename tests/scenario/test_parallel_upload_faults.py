@@ -474,6 +474,7 @@ def test_failure_to_cancel_the_session_in_gcs_does_not_lose_the_upload(gcs, cach
 @pytest.mark.parametrize("data", [b"", b"abc"])
 def test_session_saved_in_format_1_goes_on(gcs, cache, direct, data):
     """The records are as version 0.1 wrote them. Its clients hold an id that GCS does not know."""
+    gcs.backend.omits_zero_size = True
     upload_id = "gcscache-" + "0123456789abcdef" * 2
     direct.request("POST", "/data/.gcscache-upload-0123456789abcdef?uploads", b"")
     (multipart_id,) = gcs.backend.multipart_uploads
