@@ -1,5 +1,5 @@
-/* The stages of a parallel upload: the request that each sends, and where its reply leads. On the uploader's thread,
- * under the session's lock.
+/* The stages of a parallel upload: the request that each sends, and where its reply leads. All calls need the
+ * session's lock, and only upload_group() and upload_has_ended() are for workers too.
  *
  *     opening     ADMITTING --> PROBING --> STARTING --> TAKING_OVER    A refusal declines the upload.
  *                     .------------------------'--------------'

@@ -27,7 +27,7 @@ static bool is_sending(const ParallelUpload *upload)
     return buffered_request_is_under_way(&upload->call);
 }
 
-/* Moves an open session from memory to the state directory. */
+/* Moves an open session from memory to the state directory. Returns false for any other upload, and on failure. */
 static bool park(ParallelUpload *upload)
 {
     if (!upload->plan.is_resumable || upload_group(upload) == GROUP_OPENING || upload_has_ended(upload) ||
