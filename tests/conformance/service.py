@@ -71,7 +71,10 @@ class Service(Client):
         proxy = urllib.request.getproxies().get("https")
         if not proxy or urllib.request.proxy_bypass(server.netloc):
             return http.client.HTTPSConnection(server.netloc, timeout=TIMEOUT, context=context)
-        connection = http.client.HTTPSConnection(proxy.split("://")[-1].rstrip("/"), timeout=TIMEOUT, context=context)
+        hop = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+        if hop.username:
+            raise Failure("https_proxy has a user name, and a proxy that needs a login is not supported")
+        connection = http.client.HTTPSConnection(hop.hostname or "", hop.port or 80, timeout=TIMEOUT, context=context)
         connection.set_tunnel(server.netloc)
         return connection
 

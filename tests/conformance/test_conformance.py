@@ -1,15 +1,17 @@
 """scripts/conformance, as a user runs it."""
 
+import base64
 import contextlib
 import json
 import os
 import pty
 import re
 import signal
+import socket
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import pytest
 
@@ -308,6 +310,16 @@ def test_ids_of_uploads_are_hidden_in_every_form():
         assert redactor.for_public(text.format(secret)) == text.format("UPLOAD_ID")
 
 
+def test_prefix_is_hidden_in_every_spelling():
+    folder = Folder.under("gs://data/private/é")
+    token = base64.b64encode(f"{folder.name}a".encode()).decode()
+    spellings = [folder.name, quote(folder.name), quote(folder.name, safe=""), json.dumps(folder.name), f'"{token}"']
+
+    hidden = [Redactor(folder).for_public(spelling) for spelling in spellings]
+
+    assert hidden == ["FOLDER/", "FOLDER/", "FOLDER%2F", '"FOLDER/"', '"BASE64"']
+
+
 def test_relay_refuses_names_outside_the_folder():
     folder = Folder("data", "", "run/")
     compose = "/storage/v1/b/data/o/run%2Fa/compose"
@@ -387,6 +399,21 @@ def test_dry_run_with_a_key_file_writes_nothing(gcs, conform, tmp_path):
 
     assert result.returncode == 0 and "Cost: " in result.stderr
     assert {(seen.method, seen.identity) for seen in gcs.requests()} == {("GET", "owner@example.com")}
+
+
+def test_direct_requests_go_through_the_https_proxy(make_origin, conform):
+    origin = make_origin(tls=True)
+
+    with socket.create_server(("127.0.0.1", 0)) as proxy, ThreadPoolExecutor(1) as thread:
+        proxy.settimeout(60)
+        variables = {"https_proxy": f"http://127.0.0.1:{proxy.getsockname()[1]}"}
+        run = thread.submit(conform, "--dry-run", origin=origin, environment=variables)
+        with proxy.accept()[0] as connection:
+            assert connection.recv(4096).startswith(f"CONNECT {origin.address} ".encode())
+            connection.sendall(b"HTTP/1.1 403 Not through me\r\n\r\n")
+            result = run.result()
+
+    assert result.returncode == 2 and "403 Not through me" in result.stderr
 
 
 @pytest.mark.parametrize(
