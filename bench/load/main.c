@@ -7,13 +7,14 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "bench/load/loaders.h"
 #include "bench/load/reader.h"
 
 #define USAGE                                                                                                        \
     "usage: load (--port N [--ca-file FILE] | --mount DIRECTORY) --names NAME-#### --object-size BYTES\n"            \
     "  [--objects N] [--piece-size BYTES] [--readers N] [--order random|shuffled|sequential|scans]\n"                \
     "  [--seed N] [--limit-ms N] [--busy-poll] [--check-every-byte | --skim] [--words-are-numbers] [--probe NAME]\n" \
-    "  [--upload]"
+    "  [--subset N] [--take BYTES] [--pace BYTES_PER_SECOND] [--count-failures] [--upload | --print-names]"
 
 #define PROBE_SIZE (4 * KIB)
 #define PROBE_PAUSE MILLISECOND
@@ -23,8 +24,10 @@ typedef struct Run {
     SSL_CTX *tls_context;
     const char *mount;
     nsec_t time_limit;
+    uint64_t pace;
     bool uploads;
-    bool busy_poll; /* Spares the server the cost of waking us. */
+    bool prints_names; /* In the order of their reads, instead of reading. */
+    bool busy_poll;    /* Spares the server the cost of waking us. */
     Workload workload;
     Workload probe; /* One small object, read on the side. If there is one, the latencies reported are its own. */
 
@@ -66,6 +69,16 @@ static void apply_option(Run *run, const char *name, const char *value)
         run->busy_poll = true;
     else if (streq(name, "upload"))
         run->uploads = true;
+    else if (streq(name, "print-names"))
+        run->prints_names = true;
+    else if (streq(name, "pace"))
+        run->pace = number_argument(value);
+    else if (streq(name, "subset"))
+        run->workload.subset = number_argument(value);
+    else if (streq(name, "take"))
+        run->workload.take = number_argument(value);
+    else if (streq(name, "count-failures"))
+        run->workload.counts_failures = true;
     else if (streq(name, "probe"))
         run->probe.names = value;
     else if (streq(name, "names"))
@@ -110,13 +123,19 @@ static void parse_arguments(Run *run, int argc, char **argv)
         {"words-are-numbers", no_argument, NULL, 0},
         {"skim", no_argument, NULL, 0},
         {"upload", no_argument, NULL, 0},
+        {"print-names", no_argument, NULL, 0},
+        {"pace", required_argument, NULL, 0},
+        {"subset", required_argument, NULL, 0},
+        {"take", required_argument, NULL, 0},
+        {"count-failures", no_argument, NULL, 0},
         {0},
     };
     int result, index;
 
     while ((result = getopt_long(argc, argv, "", options, &index)) == 0)
         apply_option(run, options[index].name, optarg ?: "");
-    if (result != -1 || optind < argc || (!run->port && !run->mount) ||
+    if (result != -1 || optind < argc || (!run->port && !run->mount && !run->prints_names) ||
+        (run->prints_names && run->workload.order == ORDER_RANDOM) ||
         (run->workload.skim && run->workload.check_every_byte))
         die(USAGE);
 }
@@ -127,7 +146,7 @@ static void tend_probe(Reader *probe, nsec_t *next_request)
     if (!probe->workload)
         return;
     if (probe->state != READER_IDLE) {
-        if (reader_receive(probe))
+        if (reader_receive(probe, RECEIVE_SIZE))
             *next_request = clock_now() + PROBE_PAUSE;
     } else if (clock_now() >= *next_request) {
         reader_request(probe);
@@ -163,13 +182,24 @@ static void read_over_http(Run *run)
 
         tend_probe(&probe, &next_probe);
         for (int i = 0; i < count; i++) {
-            if (reader_receive(events[i].data.ptr) && !reader_request(events[i].data.ptr))
+            if (reader_receive(events[i].data.ptr, RECEIVE_SIZE) && !reader_request(events[i].data.ptr))
                 active--;
             /* After every read, or the probe would measure our own queue. */
             tend_probe(&probe, &next_probe);
         }
     }
     run->elapsed = clock_now() - start;
+}
+
+static void read_as_loaders(Run *run)
+{
+    run->elapsed = loaders_run(&run->workload, run->port, run->tls_context, run->pace, run->time_limit);
+}
+
+static void print_names(Workload *workload)
+{
+    for (Piece piece; workload_next(workload, 0, &piece);)
+        printf("gs://bench/%s\n", piece.name);
 }
 
 static void read_from_mount(Run *run)
@@ -225,9 +255,11 @@ static void print_result(Run *run)
     Workload *timed = run->probe.names ? &run->probe : &run->workload;
 
     printf("{\"seconds\": %.9f, \"idle_seconds\": %.9f, \"bytes\": %" PRIu64 ", \"reads\": %" PRIu64
-           ", \"piece_size\": %" PRIu64 ", \"finished\": %s, \"p50_seconds\": %.9f, \"p99_seconds\": %.9f}\n",
+           ", \"failures\": %" PRIu64 ", \"piece_size\": %" PRIu64
+           ", \"finished\": %s, \"p50_seconds\": %.9f, \"p99_seconds\": %.9f}\n",
            in_seconds(run->elapsed), in_seconds(run->idle), run->workload.bytes_read, run->workload.pieces_read,
-           run->workload.piece_size, run->workload.pieces_read == run->workload.pieces ? "true" : "false",
+           run->workload.failures, run->workload.piece_size,
+           run->workload.pieces_read == run->workload.pieces ? "true" : "false",
            in_seconds(workload_latency_percentile(timed, 50)), in_seconds(workload_latency_percentile(timed, 99)));
 }
 
@@ -246,14 +278,19 @@ int main(int argc, char **argv)
     if (run.probe.names)
         workload_prepare(&run.probe);
 
-    if (run.mount)
+    if (run.prints_names)
+        print_names(&run.workload);
+    else if (run.mount)
         count_time_off_cpu(&run, read_from_mount);
     else if (run.uploads)
         count_time_off_cpu(&run, upload);
+    else if (run.pace > 0 || run.workload.take > 0 || run.workload.counts_failures)
+        count_time_off_cpu(&run, read_as_loaders);
     else
         read_over_http(&run);
 
-    print_result(&run);
+    if (!run.prints_names)
+        print_result(&run);
     workload_clear(&run.workload);
     workload_clear(&run.probe);
     return EXIT_SUCCESS;

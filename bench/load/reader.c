@@ -29,7 +29,9 @@ bool reader_request(Reader *reader)
         return false;
 
     char range[64] = "", request[NAME_LIMIT + 256];
-    if (reads_ranges(reader))
+    if (reads_ranges(reader) && reader->workload->take > 0)
+        snprintf(range, sizeof(range), "Range: bytes=%" PRIu64 "-\r\n", piece->offset);
+    else if (reads_ranges(reader))
         snprintf(range, sizeof(range), "Range: bytes=%" PRIu64 "-%" PRIu64 "\r\n", piece->offset, piece->end - 1);
     int size = snprintf(request, sizeof(request),
                         "GET /bench/%s HTTP/1.1\r\nHost: 127.0.0.1\r\nUser-Agent: gcscache-bench\r\n"
@@ -43,13 +45,23 @@ bool reader_request(Reader *reader)
     return true;
 }
 
-static void check_head(const Reader *reader)
+static void fail(Reader *reader, const char *problem, const char *head)
 {
+    if (!reader->workload->counts_failures)
+        die("%s: %s\n%s", reader->piece.name, problem, head);
+    reader->workload->failures++;
+    reader->state = READER_FAILED;
+}
+
+static void check_head(Reader *reader)
+{
+    const Workload *workload = reader->workload;
+    uint64_t asked = workload->take > 0 ? workload->object_size - reader->piece.offset : workload->piece_size;
     const char *length = head_value(reader->head, "\r\nContent-Length:");
 
     if (!startswith(reader->head, reads_ranges(reader) ? "HTTP/1.1 206" : "HTTP/1.1 200") || !length ||
-        strtoull(length, NULL, 10) != reader->workload->piece_size)
-        die("%s: wrong status or length:\n%s", reader->piece.name, reader->head);
+        strtoull(length, NULL, 10) != asked)
+        fail(reader, "wrong status or length:", reader->head);
 }
 
 /* Returns how many of the bytes belong to the head. */
@@ -69,8 +81,8 @@ static size_t take_head(Reader *reader, const char *data, size_t size)
         return size;
     }
     *blank_line = '\0';
-    check_head(reader);
     reader->state = READER_AWAITING_BODY;
+    check_head(reader);
     return (size_t)(blank_line + 4 - reader->head) - earlier;
 }
 
@@ -88,21 +100,29 @@ static void skip_some_body(Reader *reader)
     }
 }
 
-bool reader_receive(Reader *reader)
+bool reader_receive(Reader *reader, size_t size_max)
 {
     static _Alignas(4096) char data[RECEIVE_SIZE];
     bool skims = reader->workload->skim && !reader->wire.tls;
 
     /* TLS holds bytes of its own that epoll cannot see, so it is drained. Plain readers take turns. */
     do {
-        ssize_t size = wire_receive(&reader->wire, data, skims ? SKIM_READ_SIZE : sizeof(data));
+        ssize_t size = wire_receive(&reader->wire, data, skims ? SKIM_READ_SIZE : MIN(size_max, sizeof(data)));
         if (size == -EAGAIN)
             return false;
-        if (size < 0 || reader->state == READER_IDLE)
-            die("%s: the server closed the connection or spoke out of turn", reader->piece.name);
+        if (size < 0 || reader->state == READER_IDLE) {
+            fail(reader, "the server closed the connection or spoke out of turn", "");
+            return false;
+        }
 
         size_t head_size = reader->state == READER_AWAITING_HEAD ? take_head(reader, data, (size_t)size) : 0;
-        if (workload_accept(reader->workload, &reader->piece, data + head_size, (size_t)size - head_size)) {
+        if (reader->state == READER_FAILED)
+            return false;
+
+        size_t body_size = (size_t)size - head_size;
+        if (reader->workload->take > 0)
+            body_size = MIN(body_size, reader->piece.end - reader->piece.offset);
+        if (workload_accept(reader->workload, &reader->piece, data + head_size, body_size)) {
             reader->state = READER_IDLE;
             return true;
         }

@@ -9,6 +9,7 @@ typedef enum ReaderState {
     READER_IDLE,
     READER_AWAITING_HEAD,
     READER_AWAITING_BODY,
+    READER_FAILED, /* Only in a workload that counts failures. */
 } ReaderState;
 
 typedef struct Reader {
@@ -27,8 +28,8 @@ void reader_connect(Reader *reader, uint16_t port, SSL_CTX *tls_context);
 /* Returns false if the workload has nothing left for this reader. */
 bool reader_request(Reader *reader);
 
-/* Takes what has arrived, without waiting. Returns whether the reply is now complete. */
-bool reader_receive(Reader *reader);
+/* Takes up to `size_max` bytes of what has arrived, without waiting. Returns whether the piece is now complete. */
+bool reader_receive(Reader *reader, size_t size_max);
 
 /* Writes the next object instead of reading it, and waits for the reply. */
 void reader_upload(Reader *reader);

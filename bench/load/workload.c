@@ -6,10 +6,20 @@
 #include "bench/support/wire.h"
 
 #define SAMPLE_SIZE ((size_t)16)
+#define SUBSET_SEED UINT64_MAX
 
-static uint64_t draw_below(const Workload *workload, uint64_t draw, uint64_t limit)
+static uint64_t draw_below(uint64_t seed, uint64_t draw, uint64_t limit)
 {
-    return hash64(&draw, sizeof(draw), workload->seed) % limit;
+    return hash64(&draw, sizeof(draw), seed) % limit;
+}
+
+static void shuffle(uint64_t *pieces, uint64_t count, uint64_t seed)
+{
+    for (uint64_t last = 0; last < count; last++) {
+        uint64_t place = draw_below(seed, last, last + 1), piece = pieces[last];
+        pieces[last] = pieces[place];
+        pieces[place] = piece;
+    }
 }
 
 void workload_prepare(Workload *workload)
@@ -24,16 +34,22 @@ void workload_prepare(Workload *workload)
         die("--piece-size must divide --object-size");
 
     workload->pieces = workload->objects * (workload->object_size / workload->piece_size);
+    if (workload->subset > (workload->order == ORDER_SHUFFLED ? workload->pieces : 0))
+        die("--subset needs --order shuffled, and at least that many pieces");
+    if (workload->take > workload->piece_size)
+        die("--take must not exceed a piece");
     workload->cursors = xcalloc(workload->readers, sizeof(uint64_t));
     if (workload->order != ORDER_SHUFFLED)
         return;
 
     workload->shuffled = xcalloc(workload->pieces, sizeof(uint64_t));
-    for (uint64_t piece = 0; piece < workload->pieces; piece++) {
-        uint64_t place = draw_below(workload, piece, piece + 1);
-        workload->shuffled[piece] = workload->shuffled[place];
-        workload->shuffled[place] = piece;
+    for (uint64_t piece = 0; piece < workload->pieces; piece++)
+        workload->shuffled[piece] = piece;
+    if (workload->subset > 0) {
+        shuffle(workload->shuffled, workload->pieces, SUBSET_SEED);
+        workload->pieces = workload->subset;
     }
+    shuffle(workload->shuffled, workload->pieces, workload->seed);
 }
 
 void workload_clear(Workload *workload)
@@ -52,7 +68,7 @@ static bool choose_piece(Workload *workload, uint64_t reader, uint64_t *ret)
 
     uint64_t turn = workload->cursors[0]++;
     if (workload->order == ORDER_RANDOM) {
-        *ret = draw_below(workload, turn, workload->pieces);
+        *ret = draw_below(workload->seed, turn, workload->pieces);
         return true;
     }
     if (turn >= workload->pieces)
@@ -70,7 +86,7 @@ bool workload_next(Workload *workload, uint64_t reader, Piece *ret)
     uint64_t pieces_per_object = workload->object_size / workload->piece_size;
     ret->object = piece / pieces_per_object;
     ret->offset = piece % pieces_per_object * workload->piece_size;
-    ret->end = ret->offset + workload->piece_size;
+    ret->end = ret->offset + (workload->take ?: workload->piece_size);
 
     uint64_t digits = ret->object;
     for (size_t i = strlen(workload->names) + 1; i-- > 0;) {

@@ -20,9 +20,12 @@ typedef struct Workload {
     uint64_t piece_size;
     uint64_t readers;
     uint64_t seed;
+    uint64_t subset; /* If not 0, a shuffled order has only so many pieces: the same ones, whatever the seed. */
+    uint64_t take;   /* If not 0, readers ask from a piece to the object's end, and hang up after so many bytes. */
     Order order;
     bool check_every_byte;  /* Otherwise both ends of whatever one system call returns. */
     bool skim;              /* Copies out only samples, since copying costs more than a server's sendfile(). */
+    bool counts_failures;   /* An error or a cut reply stops only its reader. Wrong bytes still end the run. */
     bool words_are_numbers; /* Objects from bulk_load repeat their number instead of the pattern. */
 
     uint64_t pieces;
@@ -31,6 +34,7 @@ typedef struct Workload {
 
     uint64_t bytes_read;
     uint64_t pieces_read;
+    uint64_t failures;
     nsec_t *latencies;
     size_t latencies_capacity;
 } Workload;

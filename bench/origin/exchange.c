@@ -4,8 +4,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-/* How far a stream that was held up may catch up at full speed, as it could within a TCP window. */
-#define CATCH_UP_LIMIT (20 * MILLISECOND)
+#include "base/buffer.h"
+#include "bench/origin/limits.h"
+
+#define XML_TYPE "Content-Type: application/xml\r\n"
 #define JSON_TYPE "Content-Type: application/json\r\n"
 
 static void sleep_until(nsec_t time)
@@ -21,7 +23,7 @@ static void keep_pace(Exchange *exchange, size_t size)
     if (exchange->pace->bytes_per_second == 0)
         return;
 
-    nsec_t earliest = clock_now() - CATCH_UP_LIMIT;
+    nsec_t earliest = clock_now() - CATCH_UP_MAX;
     exchange->body_due = MAX(exchange->body_due, earliest) + size * SECOND / exchange->pace->bytes_per_second;
     sleep_until(exchange->body_due);
 }
@@ -109,21 +111,33 @@ bool exchange_send_head(Exchange *exchange, const char *status, const char *head
         xasprintf("HTTP/1.1 %s\r\nContent-Length: %" PRIu64 "\r\n%s\r\n", status, body_size, headers);
 
     sleep_until(exchange->arrived + exchange->pace->delay);
-    exchange->body_due = clock_now();
+    exchange->body_started = exchange->body_due = clock_now();
     return wire_send(exchange->wire, head, strlen(head));
+}
+
+size_t exchange_piece_size(void)
+{
+    size_t size = link_piece_size();
+
+    return size > 0 ? MIN(size, CHUNK_SIZE) : CHUNK_SIZE;
 }
 
 bool exchange_send_body(Exchange *exchange, const char *data, size_t size)
 {
     keep_pace(exchange, size);
+    if (link_piece_size() > 0)
+        sleep_until(link_book(size, exchange->body_started));
     return wire_send(exchange->wire, data, size);
 }
 
 bool exchange_send_text(Exchange *exchange, const char *status, const char *headers, const char *text)
 {
-    if (!exchange_send_head(exchange, status, headers, strlen(text)))
-        return false;
-    return !*text || streq(exchange->method, "HEAD") || exchange_send_body(exchange, text, strlen(text));
+    size_t size = strlen(text), piece_size = exchange_piece_size();
+    bool usable = exchange_send_head(exchange, status, headers, size);
+
+    for (size_t offset = 0; usable && offset < size && !streq(exchange->method, "HEAD"); offset += piece_size)
+        usable = exchange_send_body(exchange, text + offset, MIN(size - offset, piece_size));
+    return usable;
 }
 
 bool exchange_send_json(Exchange *exchange, const char *json)
@@ -136,4 +150,18 @@ bool exchange_send_error(Exchange *exchange, const char *status)
     _cleanup_free_ char *json = xasprintf("{\"error\":{\"code\":%.3s,\"message\":\"%s\"}}", status, status);
 
     return exchange_send_text(exchange, status, JSON_TYPE, json) && exchange->body_left == 0;
+}
+
+bool exchange_send_throttled(Exchange *exchange)
+{
+    static const char xml[] = "<?xml version='1.0' encoding='UTF-8'?><Error><Code>SlowDown</Code></Error>";
+    static const char json[] = "{\"error\":{\"code\":429,\"errors\":[{\"reason\":\"rateLimitExceeded\"}]}}";
+    bool is_xml = startswith(exchange->path, "/bench/");
+    _cleanup_(buffer_clear) Buffer headers = {0};
+
+    buffer_append_text(&headers, is_xml ? XML_TYPE : JSON_TYPE);
+    if (exchange->pace->retry_after > 0)
+        buffer_printf(&headers, "Retry-After: %" PRIu64 "\r\n", exchange->pace->retry_after);
+    return exchange_send_text(exchange, "429 Too Many Requests", headers.data, is_xml ? xml : json) &&
+           exchange->body_left == 0;
 }

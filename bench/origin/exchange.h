@@ -11,6 +11,7 @@ typedef struct Pace {
     uint64_t bytes_per_second; /* For each body, in either direction; 0 for no limit. */
     uint64_t stall_every;      /* One read in this many is delayed further; 0 for none. */
     nsec_t stall;
+    uint64_t retry_after; /* Seconds, for the Retry-After of a 429; 0 for no such header. */
 } Pace;
 
 typedef struct Exchange {
@@ -21,6 +22,7 @@ typedef struct Exchange {
     char *query;
 
     nsec_t arrived;
+    nsec_t body_started;
     nsec_t body_due;
     uint64_t body_left;
     const char *early_body; /* What came with the head. */
@@ -40,8 +42,14 @@ size_t exchange_receive_body(Exchange *exchange, char *data);
 
 /* Each of the headers ends in CRLF. */
 bool exchange_send_head(Exchange *exchange, const char *status, const char *headers, uint64_t body_size);
+
+/* A body is sent in pieces of at most exchange_piece_size() bytes. */
+size_t exchange_piece_size(void);
 bool exchange_send_body(Exchange *exchange, const char *data, size_t size);
 
 bool exchange_send_text(Exchange *exchange, const char *status, const char *headers, const char *text);
 bool exchange_send_json(Exchange *exchange, const char *json);
 bool exchange_send_error(Exchange *exchange, const char *status);
+
+/* GCS's 429, in the format of the API that was called. */
+bool exchange_send_throttled(Exchange *exchange);

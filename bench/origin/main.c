@@ -1,13 +1,19 @@
 /* A stand-in for GCS that is fast enough to measure against: one thread for each connection, on loopback. */
 #include <getopt.h>
+#include <netinet/tcp.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 
+#include "bench/origin/bucket.h"
+#include "bench/origin/counters.h"
+#include "bench/origin/limits.h"
 #include "bench/origin/reads.h"
 #include "bench/origin/uploads.h"
 
-#define USAGE "usage: origin [--delay-ms N] [--bytes-per-second N] [--stall-every N --stall-ms N] [--tls KEY_AND_CERT]"
+#define USAGE                                                                                                   \
+    "usage: origin [--delay-ms N] [--bytes-per-second N] [--stall-every N --stall-ms N] [--tls KEY_AND_CERT]\n" \
+    "  [--total-bandwidth BYTES_PER_SECOND] [--request-limit PER_SECOND [--retry-after SECONDS]]"
 
 static Pace pace;
 static SSL_CTX *tls_context;
@@ -47,19 +53,38 @@ static bool route(Exchange *exchange)
         return route_json(exchange, json_name);
     if (streq(path, "/storage/v1/b/bench/o"))
         return reply_with_listing(exchange);
-    if (streq(path, "/_counters"))
-        return reply_with_counters(exchange);
+    if (streq(path, "/storage/v1/b/bench"))
+        return reply_with_bucket(exchange);
+    if (streq(path, "/storage/v1/b/bench/storageLayout"))
+        return reply_with_storage_layout(exchange);
     return exchange_send_error(exchange, "404 Not found");
+}
+
+static bool serve_request(Exchange *exchange)
+{
+    if (streq(exchange->path, "/_counters"))
+        return reply_with_counters(exchange);
+
+    counters.requests++;
+    if (request_limit_admit())
+        return route(exchange);
+    counters.throttled++;
+    return exchange_send_throttled(exchange);
 }
 
 static void *serve_connection(void *fd)
 {
     Wire wire;
 
+    /* Block once the reader's window is full: bytes that wait in our own buffer would not have crossed a link. */
+    int unsent_max = (int)exchange_piece_size();
+    if (link_piece_size() > 0)
+        setsockopt((int)(intptr_t)fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &unsent_max, sizeof(unsent_max));
+
     for (bool usable = wire_open(&wire, (int)(intptr_t)fd, tls_context); usable;) {
         _cleanup_(exchange_clear) Exchange exchange = {.wire = &wire, .pace = &pace};
 
-        usable = exchange_receive_head(&exchange) && route(&exchange);
+        usable = exchange_receive_head(&exchange) && serve_request(&exchange);
     }
     wire_close(&wire);
     return NULL;
@@ -80,9 +105,15 @@ static SSL_CTX *open_tls_context(const char *pem_file)
 static void parse_arguments(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"delay-ms", required_argument, NULL, 'd'},    {"bytes-per-second", required_argument, NULL, 'b'},
-        {"stall-every", required_argument, NULL, 'e'}, {"stall-ms", required_argument, NULL, 's'},
-        {"tls", required_argument, NULL, 't'},         {0},
+        {"delay-ms", required_argument, NULL, 'd'},
+        {"bytes-per-second", required_argument, NULL, 'b'},
+        {"stall-every", required_argument, NULL, 'e'},
+        {"stall-ms", required_argument, NULL, 's'},
+        {"tls", required_argument, NULL, 't'},
+        {"total-bandwidth", required_argument, NULL, 'B'},
+        {"request-limit", required_argument, NULL, 'l'},
+        {"retry-after", required_argument, NULL, 'r'},
+        {0},
     };
 
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) >= 0;) {
@@ -101,6 +132,15 @@ static void parse_arguments(int argc, char **argv)
             break;
         case 't':
             tls_context = open_tls_context(optarg);
+            break;
+        case 'B':
+            link_set_rate(number_argument(optarg));
+            break;
+        case 'l':
+            request_limit_set(number_argument(optarg));
+            break;
+        case 'r':
+            pace.retry_after = number_argument(optarg);
             break;
         default:
             die(USAGE);

@@ -1,5 +1,5 @@
 /* Every object gs://bench/SIZE/ANYTHING exists, and has SIZE bytes. But a folder SIZE/ANYTHING-of-COUNT/ holds only
- * COUNT objects, numbered from 0, so that it can be listed and read-ahead finds its end. */
+ * COUNT objects, numbered from 0 in six digits or more, so that it can be listed and read-ahead finds its end. */
 #pragma once
 #include "base/buffer.h"
 #include "bench/support/content.h"

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import datetime
+import os
 import resource
 import signal
 import sys
@@ -34,6 +35,8 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--build", type=Path, default=REPOSITORY / "build", help="use the programs in this directory, and build nothing"
     )
+    add("--binary", type=Path, help="measure this gcscache instead of the build's; saves nothing")
+    add("--no-peers", action="store_true", help="measure only gcscache, to compare two binaries; saves nothing")
     add("--scratch", type=Path, help="a directory on the disk to measure; by default the build directory")
     add("--results", type=Path, help="where rows are saved; by default bench-results in the build directory")
     add("--report", action="store_true", help="run nothing, and print the saved rows")
@@ -46,6 +49,9 @@ def parse_arguments() -> argparse.Namespace:
     if arguments.rounds is not None and arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     arguments.rows = [row for row in ROWS if not arguments.names or {row.name, row.group} & set(arguments.names)]
+    if arguments.binary and not (arguments.binary.is_file() and os.access(arguments.binary, os.X_OK)):
+        parser.error(f"there is no program at {arguments.binary}")
+    arguments.saves = not (arguments.quick or arguments.binary or arguments.no_peers)
     arguments.build = arguments.build.resolve()
     arguments.scratch = (arguments.scratch or arguments.build).resolve()
     arguments.results = arguments.results or arguments.build / "bench-results"
@@ -56,7 +62,9 @@ def measure(row: Row, arguments: argparse.Namespace, commit: str) -> Result:
     meter = machine.CpuMeter()
     with contextlib.ExitStack() as closing:
         directory = Path(closing.enter_context(tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.scratch)))
-        rig = Rig(arguments.build, directory, Cores.divide(), arguments.quick, arguments.rounds, closing)
+        binary = (arguments.binary or arguments.build / "gcscache").resolve()
+        only = row.subject if arguments.no_peers else None
+        rig = Rig(arguments.build, binary, directory, Cores.divide(), arguments.quick, arguments.rounds, only, closing)
         try:
             series = row.measure(rig)
         except (Failure, OSError) as error:
@@ -72,7 +80,7 @@ def run_rows(arguments: argparse.Namespace) -> bool:
     _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
 
-    commit = machine.commit()
+    commit = f"unknown ({arguments.binary})" if arguments.binary else machine.commit()
     measured = []
     for row in arguments.rows:
         print(f"{row.name}: ", end="", file=sys.stderr, flush=True)
@@ -84,10 +92,10 @@ def run_rows(arguments: argparse.Namespace) -> bool:
             continue
         print(f"{report.number(row.score(result))}, in {time.monotonic() - started:.0f} s", file=sys.stderr)
         measured.append((row, result))
-        if not arguments.quick:
+        if arguments.saves:
             result.save(arguments.results / f"{row.name}.json")
     if measured:
-        print(report.full_report(measured))
+        print(report.full_report(measured, has_peers=not arguments.no_peers))
     return len(measured) == len(arguments.rows)
 
 

@@ -1,9 +1,10 @@
-"""The rows that have a peer, as bars on a logarithmic scale."""
+"""The rows that compare a speed with a peer's, as bars on a logarithmic scale."""
 
 import math
 from xml.sax.saxutils import escape
 
 from bench.suite.report import Measured, number
+from bench.suite.results import SPEEDS
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _LINE_HEIGHT = 820, 340, 760, 56, 24
 _INK, _GRID, _MET, _MISSED = "#1f2328", "#d0d7de", "#2f6fb7", "#d1772b"
@@ -18,7 +19,7 @@ def _upright(x: float, top: float, bottom: float, colour: str, width: int = 1) -
 
 
 def draw(measured: Measured) -> str:
-    compared = [(row, result) for row, result in measured if row.against and row.must]
+    compared = [(row, result) for row, result in measured if row.against and row.must and row.figure in SPEEDS]
     # Latencies are inverted, so that right is always better.
     powers = [-1 if row.lower_is_better else 1 for row, _ in compared]
     gains = [row.score(result) ** power for (row, result), power in zip(compared, powers, strict=True)]

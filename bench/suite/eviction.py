@@ -14,7 +14,7 @@ def _start(rig: Rig) -> tuple[Daemon, int]:
 
 def _epochs(rig: Rig, daemon: Daemon, dataset: str, objects: int, order: str, count: int) -> list[Figures]:
     """A hit is a byte that the origin did not send, so wasted read-ahead counts against it."""
-    reads = {"names": f"{MIB}/{dataset}-#####-of-{objects:05}", "object_size": MIB, "objects": objects, "readers": 4}
+    reads = {"names": f"{MIB}/{dataset}-of-{objects}/######", "object_size": MIB, "objects": objects, "readers": 4}
     figures = []
     for epoch in range(count):
         reading = rig.load(daemon, None, **reads, order=order, seed=epoch, check_every_byte=True)

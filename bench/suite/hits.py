@@ -66,7 +66,9 @@ def ram_hits(rig: Rig, reads: Reads) -> Series:
     rig.start_origin()
     daemon = rig.start_daemon(memory=4 * GIB, cache_size=2 * GIB, metadata_ttl="forever")
     nginxes = start_nginxes(rig, reads.object_size, aio=False)
-    servers: dict[str, Server] = {"gcscache": daemon, **nginxes, "Varnish": start_varnish(rig)}
+    servers: dict[str, Server] = {"gcscache": daemon, **nginxes}
+    if not rig.only:
+        servers["Varnish"] = start_varnish(rig)
 
     def measure(server: Server) -> Figures:
         before = daemon.metrics()["served_zero_copy_bytes_total"]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from bench.suite.peers import mount_gcsfuse
 from bench.suite.processes import GIB, KIB, MIB, Daemon
-from bench.suite.results import MEDIAN_LATENCY, TAIL_LATENCY, THROUGHPUT, Figures, Series
+from bench.suite.results import BYTES_PER_BYTE, MEDIAN_LATENCY, TAIL_LATENCY, THROUGHPUT, Figures, Series
 from bench.suite.rig import Reading, Rig
 
 GCS_PACE = {"delay_ms": 30, "bytes_per_second": 50_000_000}
@@ -28,7 +28,7 @@ def _figures(reading: Reading) -> Figures:
         figures |= {MEDIAN_LATENCY: reading.p50_seconds * 1e3, TAIL_LATENCY: reading.p99_seconds * 1e3}
     if reading.server_cpu_seconds:
         figures["CPU s per GB"] = reading.server_cpu_seconds / reading.bytes * 1e9
-    return figures | reading.busy_shares() | {"origin bytes per byte": reading.origin_bytes / reading.bytes}
+    return figures | reading.busy_shares() | {BYTES_PER_BYTE: reading.origin_bytes / reading.bytes}
 
 
 def _start(rig: Rig, **stalls: int) -> Daemon:

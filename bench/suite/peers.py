@@ -101,6 +101,8 @@ def drop_from_page_cache(path: Path) -> None:
 
 def start_nginxes(rig: Rig, object_size: int, aio: bool) -> dict[str, Nginx]:
     """Which slice size is best depends on the reads, so both are measured."""
+    if rig.only:
+        return {}
     if object_size <= MIB:
         return {"nginx": rig.adopt(Nginx(rig, None, aio))}
     return {f"nginx, slice {size}": rig.adopt(Nginx(rig, size, aio)) for size in ("1m", "8m")}
@@ -124,6 +126,8 @@ class Mount:
 
 def mount_gcsfuse(rig: Rig, url: str, folder: str, **tuning: object) -> Mount | None:
     """Shows one folder of gs://bench under a root. Leaves a note instead where that is not possible."""
+    if rig.only:
+        return None
     if not GCSFUSE.exists() or not os.access("/dev/fuse", os.R_OK | os.W_OK):
         rig.notes.append("gcsfuse was not measured: it is not installed, or /dev/fuse cannot be opened.")
         return None

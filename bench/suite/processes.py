@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import re
+import resource
 import signal
 import subprocess
 import time
@@ -94,6 +95,10 @@ class Server:
         except subprocess.TimeoutExpired:
             os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
+
+    def limit_file_size(self, size: int) -> None:
+        """From now on, its writes beyond this offset of any file fail."""
+        resource.prlimit(self._process.pid, resource.RLIMIT_FSIZE, (size, size))
 
     def cpu_seconds(self) -> float:
         """User and system time of every thread and child, which includes their share of loopback TCP."""

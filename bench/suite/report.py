@@ -13,6 +13,10 @@ _GROUP_TITLES = {
     "ssd": "Hits from SSD",
     "mixed": "Hits from RAM and SSD at once",
     "cold": "Cold reads",
+    "first": "The first epoch",
+    "part": "A job that reads a part of a dataset",
+    "limit": "Under a limit",
+    "sparse": "Sparse reads",
     "epochs": "Hit ratios",
     "checkpoint": "Checkpoints",
     "warm": "Warming",
@@ -35,7 +39,7 @@ def _figure(row: Row, result: Result, contender: str) -> str:
 
 
 def _score(row: Row, value: float | None) -> str:
-    return "" if value is None else number(value) + ("x" if row.against else "%")
+    return "" if value is None else number(value) + row.unit
 
 
 def _summary_line(row: Row, result: Result) -> list[str]:
@@ -54,7 +58,7 @@ def _summary_line(row: Row, result: Result) -> list[str]:
         f"**{_score(row, row.score(result))}**",
         must,
         verdict,
-        _score(row, row.aim),
+        "; ".join(filter(None, [_score(row, row.aim), row.further_aim])),
         "; ".join(f"{name}: {_figure(row, result, name)}" for name in peers),
     ]
 
@@ -99,8 +103,10 @@ def _conditions(measured: Measured) -> str:
     return "\n".join(lines)
 
 
-def full_report(measured: Measured) -> str:
-    parts = [summary(measured), "### Hardware and versions", _conditions(measured)]
+def full_report(measured: Measured, has_peers: bool = True) -> str:
+    """Without peers there are no verdicts."""
+    parts = [summary(measured)] if has_peers else []
+    parts += ["### Hardware and versions", _conditions(measured)]
     for group, members in itertools.groupby(measured, key=lambda pair: pair[0].group):
         parts += [f"### {_GROUP_TITLES[group]}", details(list(members))]
     return "\n\n".join(parts)

@@ -23,7 +23,17 @@ ORIGIN_BUSY = "origin busy %"
 RESTORE_FETCHED = "MB fetched to restore"
 START_TIME = "start-up s"
 MEMORY_SHARE = "RAM, % of budget"
-LOWER_IS_BETTER = {MEDIAN_LATENCY, TAIL_LATENCY, WAITING}
+SECONDS = "s"
+MISS_LATENCY = "small miss ms"
+FETCHED = "MB fetched"
+BYTES_PER_BYTE = "origin bytes per byte"
+REQUESTS = "requests"
+REQUESTS_PER_FILE = "requests per file"
+THROTTLED = "% throttled"
+FAILURES = "failed reads"
+LINK_SHARE = "warm, % of link"
+LOWER_IS_BETTER = {MEDIAN_LATENCY, TAIL_LATENCY, WAITING, SECONDS, MISS_LATENCY, FETCHED, THROTTLED}
+SPEEDS = {READ_RATE, THROUGHPUT, MEDIAN_LATENCY, TAIL_LATENCY, SECONDS, MISS_LATENCY}
 
 
 @dataclass(frozen=True)

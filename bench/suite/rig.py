@@ -38,6 +38,7 @@ class Reading:
     idle_seconds: float
     bytes: int
     reads: int
+    failures: int
     piece_size: int
     finished: bool
     p50_seconds: float
@@ -79,10 +80,12 @@ class Origin(Server):
 @dataclass
 class Rig:
     build: Path
+    binary: Path
     directory: Path
     cores: Cores
     quick: bool
     rounds: int | None
+    only: str | None  # The one contender to measure, if the peers are skipped.
     closing: contextlib.ExitStack
     notes: list[str] = field(default_factory=list)
     servers: list[Server] = field(default_factory=list)
@@ -106,7 +109,7 @@ class Rig:
     def start_daemon(self, name: str = "gcscache", /, **settings: object) -> Daemon:
         """A daemon with the name of an earlier one takes over its cache."""
         usual = {"upstream": self.origin.url, "ca_file": self.origin.ca_file, "credentials": "none", "workers": 1}
-        return self.adopt(Daemon(self.build / "gcscache", self.directory / name, self.cores.server, **usual | settings))
+        return self.adopt(Daemon(self.binary, self.directory / name, self.cores.server, **usual | settings))
 
     def load(self, server: Server | None, cores: Collection[int] | None = None, **options: object) -> Reading:
         """Reads from a server, or without one from the origin. The options are those of bench/load."""
@@ -130,7 +133,7 @@ class Rig:
 
     def interleave(self, contenders: Mapping[str, Callable[[], Figures]], rounds: int) -> Series:
         """Contenders take turns, and each round starts with the next one, so that drift falls on all alike."""
-        names = list(contenders)
+        names = [self.only] if self.only else list(contenders)
         series: Series = {name: [] for name in names}
         for number in range(self.rounds or (1 if self.quick else rounds)):
             first = number % len(names)

@@ -5,25 +5,34 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from bench.suite import checkpoints, eviction, growth, hits, misses, warming
+from bench.suite import checkpoints, columns, eviction, first_epoch, growth, hits, limits, misses, sparse, warming
 from bench.suite.hits import Reads
 from bench.suite.processes import GIB, KIB, MIB
 from bench.suite.results import (
+    BYTES_PER_BYTE,
+    FAILURES,
+    FETCHED,
     HIT_RATIO,
+    LINK_SHARE,
     LOWER_IS_BETTER,
     MEDIAN_LATENCY,
     MEMORY_SHARE,
+    MISS_LATENCY,
     READ_RATE,
+    REQUESTS,
+    REQUESTS_PER_FILE,
     RESTORE_FETCHED,
+    SECONDS,
     START_TIME,
     TAIL_LATENCY,
+    THROTTLED,
     THROUGHPUT,
     WAITING,
     Result,
     Series,
 )
 from bench.suite.rig import Rig
-from bench.suite.training import training_job
+from bench.suite.training import cold_epoch, training_job
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,7 @@ class Row:
     aim: float | None = None
     clause: Clause | None = None
     subject: str = "gcscache"
+    further_aim: str = ""  # In words, for what `aim` cannot say.
 
     @property
     def group(self) -> str:
@@ -55,6 +65,15 @@ class Row:
     def lower_is_better(self) -> bool:
         return self.figure in LOWER_IS_BETTER
 
+    @property
+    def is_difference(self) -> bool:
+        """Two hit ratios are compared by their difference, and all other figures by their ratio."""
+        return self.against is not None and self.figure == HIT_RATIO
+
+    @property
+    def unit(self) -> str:
+        return " points" if self.is_difference else "x" if self.against else "%"
+
     def rival(self, result: Result) -> str | None:
         """The peer at its best."""
         variants = [name for name in result.series if self.against and name.startswith(self.against)]
@@ -62,8 +81,11 @@ class Row:
         return best(variants, key=lambda name: result.median(name, self.figure)) if variants else None
 
     def score(self, result: Result) -> float:
-        rival = self.rival(result)
-        return result.median(self.subject, self.figure) / (result.median(rival, self.figure) if rival else 1)
+        own, rival = result.median(self.subject, self.figure), self.rival(result)
+        if not rival:
+            return own
+        theirs = result.median(rival, self.figure)
+        return own - theirs if self.is_difference else own / theirs
 
     def reaches(self, result: Result, target: float) -> bool:
         score = self.score(result)
@@ -89,6 +111,30 @@ _STAYS_LIGHT = Clause(
         result.median("10 million", START_TIME) < 2 and max(result.values("10 million", MEMORY_SHARE)) <= 100
     ),
 )
+
+
+_NONE_FAILS = Clause(operator.and_, ", and no read fails", lambda result: not any(result.values("gcscache", FAILURES)))
+_WARM_GOES_ON = Clause(
+    operator.and_, ", while the warm gets 70% of the link", lambda result: result.median("gcscache", LINK_SHARE) >= 70
+)
+
+
+def _and_at_most(words: str, figure: str, most: float) -> Clause:
+    return Clause(operator.and_, f", {words}", lambda result: result.median("gcscache", figure) <= most)
+
+
+def _and_within(words: str, figure: str, times_direct: float) -> Clause:
+    def holds(result: Result) -> bool:
+        return result.median("gcscache", figure) <= times_direct * result.median("direct", figure)
+
+    return Clause(operator.and_, f", {words}", holds)
+
+
+def _excess(join: Callable[[bool, bool], bool], words: str, most_bytes: int) -> Clause:
+    def holds(result: Result) -> bool:
+        return (result.median("gcscache", FETCHED) - result.median("direct", FETCHED)) * 1e6 <= most_bytes
+
+    return Clause(join, f", {words}", holds)
 
 
 def _label(size: int) -> tuple[str, str]:
@@ -134,6 +180,26 @@ def _training(name: str, count: int, size: int, batch_size: int) -> Row:
     return Row(f"training-{name}", title, measure, WAITING, None, 5, None, _DIRECT_STARVES, "warm")
 
 
+def _part(percent: int, count: int, size: int, must: float, aim: float, clause: Clause | None = None) -> Row:
+    measure = partial(first_epoch.part_of_dataset, count=count, size=size, percent=percent)
+    return Row(f"part-{percent}", f"A random {percent}% of a dataset", measure, FETCHED, "direct", must, aim, clause)
+
+
+def _loaders(name: str, title: str, loaders: int, size: int, pace: int, disk_works: bool) -> Row:
+    measure = partial(limits.loaders_in_little_memory, loaders=loaders, size=size, pace=pace, disk_works=disk_works)
+    return Row(f"limit-{name}", title, measure, FETCHED, "direct", must=1.15, aim=1.02)
+
+
+def _thin(name: str, title: str, measure: Callable[[Rig], Series], objects: int) -> Row:
+    clause = _excess(operator.or_, "or 6 MiB more for each object", objects * 6 * MIB)
+    return Row(f"sparse-{name}", title, measure, FETCHED, "direct", 3, 1.5, clause)
+
+
+def _column(library: str) -> Row:
+    measure = partial(columns.column_reads, library=library.lower(), files=8)
+    return _thin(library.lower(), f"One Parquet column, {library}", measure, objects=8)
+
+
 ROWS = [
     _ram(Reads(4096, 4 * KIB, 4 * KIB, readers=64), must=1.4, aim=2),
     _ram(Reads(2048, 128 * KIB, 128 * KIB, readers=32), must=0.9, aim=1.1),
@@ -151,6 +217,109 @@ ROWS = [
     _cold("small", "Cold 100 KiB objects", misses.small_objects, MEDIAN_LATENCY, must=1.1, aim=1.02),
     _cold("shards", "Cold 8 MiB shards in order", misses.numbered_shards, THROUGHPUT, must=3, aim=8),
     _cold("stalls", "Cold reads, 2% stall for 2 s", misses.stalling_origin, TAIL_LATENCY, must=0.2, aim=0.1),
+    Row(
+        "first-training",
+        "Cold training epoch, 100 KiB files",
+        partial(cold_epoch, count=3840, size=100 * KIB),
+        WAITING,
+        None,
+        must=20,
+        aim=8,
+        clause=_DIRECT_STARVES,
+    ),
+    Row("first-demo", "The demo's first epoch", first_epoch.demo, THROUGHPUT, "direct", must=2.5, aim=4),
+    Row(
+        "first-small",
+        "First epoch of 20 kB files",
+        first_epoch.small_files,
+        READ_RATE,
+        "direct",
+        must=3,
+        aim=6,
+        clause=_and_at_most("in at most 1.3 requests a file", REQUESTS_PER_FILE, 1.3),
+    ),
+    Row(
+        "first-follow",
+        "Following a list of 10 caches",
+        first_epoch.following_warm,
+        READ_RATE,
+        "direct",
+        must=4,
+        clause=_and_at_most("with at most 1.1x the bytes", BYTES_PER_BYTE, 1.1),
+        further_aim="as fast as a warm",
+    ),
+    _part(1, count=40_000, size=20_000, must=1.5, aim=1.1),
+    _part(5, count=40_000, size=20_000, must=8, aim=3),
+    _part(
+        25, count=8000, size=256 * KIB, must=4, aim=1.5, clause=_excess(operator.and_, "and at most 1 GiB more", GIB)
+    ),
+    Row(
+        "part-epochs",
+        "Third epoch over 70% of twice the cache",
+        first_epoch.part_of_folder_again,
+        HIT_RATIO,
+        "no prefetch",
+        must=-3,
+        aim=0,
+    ),
+    Row(
+        "limit-requests",
+        "16 readers of 48 MiB at 20 requests/s",
+        limits.throttled_bucket,
+        THROTTLED,
+        None,
+        must=100 / 3,
+        aim=10,
+        clause=_NONE_FAILS,
+    ),
+    Row(
+        "limit-link",
+        "12 paced loaders on a 30 MB/s link",
+        limits.loaders_on_link,
+        SECONDS,
+        "direct",
+        must=1.2,
+        aim=1,
+        clause=_and_within("and 3x for a small miss beside them", MISS_LATENCY, 3),
+        further_aim="1.5x for the miss",
+    ),
+    Row(
+        "limit-warm",
+        "A small miss beside a warm on that link",
+        limits.miss_beside_warm,
+        MISS_LATENCY,
+        "alone",
+        must=3,
+        aim=1.5,
+        clause=_WARM_GOES_ON,
+    ),
+    _loaders("memory", "256 loaders in 256 MiB of memory", 256, size=8 * MIB, pace=1_000_000, disk_works=True),
+    _loaders("disk", "Slow loaders, a disk that keeps nothing", 64, size=16 * MIB, pace=2_000_000, disk_works=False),
+    Row(
+        "sparse-ranges",
+        "100 scattered 8 KiB ranges",
+        sparse.scattered_ranges,
+        FETCHED,
+        "direct",
+        must=4,
+        aim=2,
+        clause=_and_within("and 1.1x the time", SECONDS, 1.1),
+        further_aim="1x the time",
+    ),
+    Row(
+        "sparse-records",
+        "All of an object in shuffled 20 kB records",
+        sparse.shuffled_records,
+        FETCHED,
+        "direct",
+        must=1.2,
+        aim=1.05,
+        clause=_and_within("and a tenth of the requests", REQUESTS, 0.1),
+    ),
+    _column("DuckDB"),
+    _column("pyarrow"),
+    _column("gcsfs"),
+    _thin("abandoned", "Abandoned downloads", partial(sparse.abandoned_downloads, objects=20), objects=20),
     _epochs("ordered", "Twice the cache, in order", partial(eviction.twice_the_cache, order="sequential"), 45, 49),
     _epochs("shuffled", "Twice the cache, shuffled", partial(eviction.twice_the_cache, order="shuffled"), 40, 49),
     _epochs("switch", "Third epoch of a new dataset that fits", eviction.new_dataset, must=90, aim=99),

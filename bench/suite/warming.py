@@ -51,7 +51,7 @@ def warm_against_threads(rig: Rig, count: int, size: int) -> Series:
     def warm() -> Figures:
         prefix = unread_prefix()
         started, cpu = time.monotonic(), daemon.cpu_seconds()
-        run([rig.build / "gcscache", "warm", "--daemon", daemon.url, f"gs://bench/{prefix}"])
+        run([rig.binary, "warm", "--daemon", daemon.url, f"gs://bench/{prefix}"])
         measured = figures(time.monotonic() - started, daemon.cpu_seconds() - cpu)
 
         objects = {"names": f"{prefix}######", "objects": count, "object_size": size}
