@@ -11,7 +11,9 @@
 #include "base/checksum.h"
 #include "cache/index/audit.h"
 
-typedef uint32_t Seal;
+#define VECTOR_BYTES 64
+
+typedef uint32_t Seal; /* The CRC32C of a key and its value, stored behind the value. */
 
 struct Database {
     MDB_env *environment;
@@ -35,20 +37,56 @@ typedef struct Transaction {
 
 typedef int (*Operation)(Transaction *transaction, void *arguments);
 
+/* The fault guard. A damaged file makes LMDB fault anywhere, and makes us fault where we copy from its map. Those two
+ * jump back to guard(). Any other fault is a bug of ours, and must end the process. */
+typedef struct Addresses {
+    uintptr_t start, size;
+} Addresses;
+
 static _Thread_local sigjmp_buf *volatile escape;
+static _Thread_local Addresses recoverable; /* Where a fault is blamed on the file just now. */
 static struct sigaction earlier_actions[NSIG];
+
+static void set_recoverable(Addresses addresses)
+{
+    atomic_signal_fence(memory_order_seq_cst);
+    recoverable = addresses;
+    atomic_signal_fence(memory_order_seq_cst);
+}
+
+/* Makes a call of LMDB's that reads the file, and yields its code. */
+#define IN_LMDB(call)                                 \
+    ({                                                \
+        set_recoverable((Addresses){0, UINTPTR_MAX}); \
+        int code_ = (call);                           \
+        set_recoverable((Addresses){0});              \
+        code_;                                        \
+    })
+
+/* The range is rounded out, since memcpy() may load whole aligned vectors. */
+static void *copy_from_map(void *to, const void *from, size_t size)
+{
+    uintptr_t start = ROUND_DOWN((uintptr_t)from, VECTOR_BYTES);
+
+    set_recoverable((Addresses){start, ROUND_UP((uintptr_t)from + size, VECTOR_BYTES) - start});
+    memcpy(to, from, size);
+    set_recoverable((Addresses){0});
+    return to;
+}
 
 static void on_fault(int signal_number, siginfo_t *info, void *context)
 {
+    bool is_sent = info->si_code <= 0; /* By kill() or the like. */
+
     /* Restoring the signal mask here spares every transaction the system call that would save it. */
-    if (escape) {
+    if (escape && !is_sent && (uintptr_t)info->si_addr - recoverable.start < recoverable.size) {
         pthread_sigmask(SIG_SETMASK, &((ucontext_t *)context)->uc_sigmask, NULL);
         siglongjmp(*escape, 1);
     }
 
-    /* Not ours. A real fault comes again by itself, with its address, when this returns. */
+    /* Hand the signal to its earlier handler. A real fault comes again by itself, with its address, on return. */
     sigaction(signal_number, &earlier_actions[signal_number], NULL);
-    if (info->si_code <= 0)
+    if (is_sent)
         raise(signal_number);
 }
 
@@ -77,12 +115,13 @@ static int to_errno(int code)
     return code == MDB_MAP_FULL ? -ENOSPC : -EUCLEAN;
 }
 
-/* Returns -EFAULT if the operation faults. */
+/* Returns -EFAULT if the file makes the operation fault. */
 static int guard(Operation operation, Transaction *transaction, void *arguments)
 {
     sigjmp_buf here, *outer = escape;
 
     if (sigsetjmp(here, 0) != 0) {
+        set_recoverable((Addresses){0});
         escape = outer;
         return -EFAULT;
     }
@@ -97,8 +136,8 @@ static int begin(Transaction *transaction, void *flags)
     MDB_env *environment = transaction->database->environment;
 
     /* If the file's header is gone, fault here, where nothing has been allocated or locked yet. */
-    mdb_env_info(environment, &(MDB_envinfo){0});
-    return to_errno(mdb_txn_begin(environment, NULL, *(unsigned *)flags, &transaction->handle));
+    IN_LMDB(mdb_env_info(environment, &(MDB_envinfo){0}));
+    return to_errno(IN_LMDB(mdb_txn_begin(environment, NULL, *(unsigned *)flags, &transaction->handle)));
 }
 
 static int transact(Database *database, unsigned flags, Operation operation, void *arguments)
@@ -130,7 +169,7 @@ static int measure(Transaction *transaction, uint64_t *ret)
 {
     MDB_stat pages;
 
-    int r = to_errno(mdb_stat(transaction->handle, transaction->database->table, &pages));
+    int r = to_errno(IN_LMDB(mdb_stat(transaction->handle, transaction->database->table, &pages)));
     if (r == 0)
         *ret = (pages.ms_branch_pages + pages.ms_leaf_pages + pages.ms_overflow_pages) * pages.ms_psize;
     return r;
@@ -164,7 +203,7 @@ static int open_table(Transaction *transaction, void *arguments)
 
     int r = audit(transaction, &(Commit){0});
     if (r == 0)
-        r = to_errno(mdb_dbi_open(transaction->handle, NULL, 0, &database->table));
+        r = to_errno(IN_LMDB(mdb_dbi_open(transaction->handle, NULL, 0, &database->table)));
     return r < 0 ? r : measure(transaction, &database->live_size);
 }
 
@@ -173,7 +212,7 @@ static int open_environment(Transaction *transaction, void *path)
     Database *database = transaction->database;
     unsigned flags = MDB_NOSUBDIR | MDB_NOSYNC | MDB_NORDAHEAD | MDB_NOTLS;
 
-    int r = to_errno(mdb_env_open(database->environment, path, flags, 0600));
+    int r = to_errno(IN_LMDB(mdb_env_open(database->environment, path, flags, 0600)));
     return r < 0 ? r : to_errno(mdb_env_get_fd(database->environment, &database->fd));
 }
 
@@ -251,8 +290,8 @@ static bool unseal(Slice key, MDB_val stored, Buffer *out)
         return false;
 
     size_t size = stored.mv_size - sizeof(seal);
-    memcpy(&seal, (const char *)stored.mv_data + size, sizeof(seal));
-    buffer_append(out, stored.mv_data, size);
+    copy_from_map(&seal, (const char *)stored.mv_data + size, sizeof(seal));
+    copy_from_map(buffer_extend(out, size), stored.mv_data, size);
     if (seal_of(key, (Slice){out->data + start, size}) == seal)
         return true;
     out->size = start;
@@ -270,7 +309,7 @@ static int get(Transaction *transaction, void *arguments)
     const Get *request = arguments;
     MDB_val key = {request->key.size, (void *)request->key.data}, stored = {0};
 
-    int r = to_errno(mdb_get(transaction->handle, transaction->database->table, &key, &stored));
+    int r = to_errno(IN_LMDB(mdb_get(transaction->handle, transaction->database->table, &key, &stored)));
     return r == 0 && !unseal(request->key, stored, request->value) ? -EBADMSG : r;
 }
 
@@ -290,9 +329,9 @@ static int seek(MDB_cursor *cursor, const Scan *request, MDB_val *key, MDB_val *
 {
     *key = (MDB_val){request->from.size, (void *)request->from.data};
 
-    int code = mdb_cursor_get(cursor, key, stored, key->mv_size > 0 ? MDB_SET_RANGE : MDB_FIRST);
+    int code = IN_LMDB(mdb_cursor_get(cursor, key, stored, key->mv_size > 0 ? MDB_SET_RANGE : MDB_FIRST));
     if (request->backwards && (code == 0 || code == MDB_NOTFOUND))
-        code = mdb_cursor_get(cursor, key, stored, code == 0 ? MDB_PREV : MDB_LAST);
+        code = IN_LMDB(mdb_cursor_get(cursor, key, stored, code == 0 ? MDB_PREV : MDB_LAST));
     return code;
 }
 
@@ -304,7 +343,7 @@ static int scan(Transaction *transaction, void *arguments)
     Buffer *record = &transaction->record;
     MDB_val key, stored = {0};
 
-    int code = mdb_cursor_open(transaction->handle, transaction->database->table, &transaction->cursor);
+    int code = IN_LMDB(mdb_cursor_open(transaction->handle, transaction->database->table, &transaction->cursor));
     if (code == 0)
         code = seek(transaction->cursor, request, &key, &stored);
 
@@ -313,7 +352,7 @@ static int scan(Transaction *transaction, void *arguments)
             return -EUCLEAN;
 
         /* A damaged branch can lead back to earlier keys, and whoever scans in steps would then never finish. */
-        Slice found = {memcpy(keys[count % 2], key.mv_data, key.mv_size), key.mv_size};
+        Slice found = {copy_from_map(keys[count % 2], key.mv_data, key.mv_size), key.mv_size};
         int order = compare_keys(found, previous);
         if (request->backwards ? order >= 0 : order < 0 || (order == 0 && count > 0))
             return -EUCLEAN;
@@ -323,7 +362,7 @@ static int scan(Transaction *transaction, void *arguments)
         bool is_whole = unseal(found, stored, record);
         if (!request->visit(found, (Slice){is_whole ? record->data : NULL, record->size}, request->context))
             return 0;
-        code = mdb_cursor_get(transaction->cursor, &key, &stored, request->backwards ? MDB_PREV : MDB_NEXT);
+        code = IN_LMDB(mdb_cursor_get(transaction->cursor, &key, &stored, request->backwards ? MDB_PREV : MDB_NEXT));
     }
     return code == MDB_NOTFOUND ? 0 : to_errno(code);
 }
@@ -339,13 +378,13 @@ static int apply(Transaction *transaction, const DatabaseChange *change)
     MDB_val key = {change->key.size, (void *)change->key.data};
 
     if (!change->value.data) {
-        int code = mdb_del(transaction->handle, table, &key, NULL);
+        int code = IN_LMDB(mdb_del(transaction->handle, table, &key, NULL));
         return code == MDB_NOTFOUND ? 0 : to_errno(code);
     }
 
     Seal seal = seal_of(change->key, change->value);
     MDB_val stored = {change->value.size + sizeof(seal), NULL};
-    int r = to_errno(mdb_put(transaction->handle, table, &key, &stored, MDB_RESERVE));
+    int r = to_errno(IN_LMDB(mdb_put(transaction->handle, table, &key, &stored, MDB_RESERVE)));
     if (r == 0)
         memcpy(mempcpy(stored.mv_data, change->value.data, change->value.size), &seal, sizeof(seal));
     return r;
@@ -362,7 +401,7 @@ static int commit(Transaction *transaction, void *arguments)
     if (r == 0)
         r = measure(transaction, &live_size);
     if (r == 0)
-        r = to_errno(mdb_txn_commit(TAKE_PTR(transaction->handle)));
+        r = to_errno(IN_LMDB(mdb_txn_commit(TAKE_PTR(transaction->handle))));
     if (r == 0)
         transaction->database->live_size = live_size;
     return r;

@@ -1,7 +1,8 @@
 /* One LMDB file of ordered keys and checksummed values. The only user of LMDB.
  *
  * LMDB trusts its file, and faults or aborts on a damaged one. Here that returns -EUCLEAN instead, after which the
- * database is good for nothing but database_close(). Any thread may read, and one may write. */
+ * database is good for nothing but database_close(). A fault in our own code, a visitor included, still ends the
+ * process. Any thread may read, and one may write. */
 #pragma once
 #include "base/buffer.h"
 

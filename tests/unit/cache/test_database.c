@@ -1,4 +1,8 @@
 #include <fcntl.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 
 #include "cache/index/database.h"
 #include "tests/unit/scratch.h"
@@ -157,6 +161,43 @@ static void a_file_cut_short_while_open_gives_errors(void **state)
     assert_int_equal(open_database(), -EUCLEAN);
 }
 
+/* LMDB finds such a value without touching its pages, so the fault comes in our copy of it. */
+static void a_value_that_runs_past_the_end_of_the_file_gives_an_error(void **state)
+{
+    static char large[MIB];
+    _cleanup_(buffer_clear) Buffer value = {0};
+
+    assert_int_equal(open_database(), 0);
+    assert_int_equal(database_commit(database, &(DatabaseChange){{"a", 1}, {large, sizeof(large)}}, 1), 0);
+    assert_int_equal(truncate(PATH, sizeof(large) / 2), 0);
+    assert_int_equal(database_get(database, text_slice("a"), &value), -EUCLEAN);
+    database_close(database);
+}
+
+static bool follow_bad_pointer(Slice key, Slice value, void *pointer)
+{
+    return *(volatile char *)pointer;
+}
+
+static void a_bad_pointer_of_our_own_ends_the_process(void **state)
+{
+    _cleanup_(buffer_clear) Buffer image = make_file();
+    int status;
+
+    pid_t child = fork();
+    if (child == 0) {
+        void *forbidden = mmap(NULL, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+        prctl(PR_SET_DUMPABLE, 0);
+        signal(SIGSEGV, SIG_DFL);
+        if (open_database() == 0)
+            database_scan(database, text_slice(""), false, follow_bad_pointer, forbidden);
+        _exit(0);
+    }
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGSEGV);
+}
+
 static void damage(int fd, const Buffer *image, uint64_t *seed)
 {
     size_t page_count = image->size / PAGE;
@@ -234,6 +275,8 @@ int main(void)
         scratch_test(a_sound_file_is_never_called_damaged),
         scratch_test(a_commit_that_does_not_fit_changes_nothing),
         scratch_test(a_file_cut_short_while_open_gives_errors),
+        scratch_test(a_value_that_runs_past_the_end_of_the_file_gives_an_error),
+        scratch_test(a_bad_pointer_of_our_own_ends_the_process),
         scratch_test(no_damage_yields_a_crash_a_hang_or_a_false_value),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
