@@ -3,15 +3,9 @@
 #include <unistd.h>
 
 #include "base/lock.h"
-#include "base/log.h"
 #include "base/metrics.h"
 #include "cache/store/evictor.h"
 
-#define FAILURES_TO_DEGRADE 3
-#define DEGRADED_RETRY (250 * MILLISECOND)
-#define READ_PARDON (5 * SECOND)
-#define OVERDUE_READS_TO_DEGRADE 2
-#define HANG_TO_BREAK (30 * SECOND)
 #define FEWEST_SLOTS 3
 
 /* An upload that is still unread after the cache has turned over this many times is no longer spared. */
@@ -26,13 +20,6 @@ typedef struct Slot {
     uint32_t writes_in_flight;
 } Slot;
 
-/* Kept apart for reads and writes, since a full disk can still be read. */
-typedef struct Health {
-    _Atomic unsigned failures_in_a_row;
-    _Atomic nsec_t retry_at;
-    _Atomic unsigned overdue_count;
-} Health;
-
 typedef struct Disk {
     Directory *directory;
     Slot *slots;
@@ -43,12 +30,7 @@ typedef struct Disk {
     uint32_t standing_counts[STANDING_COUNT]; /* Not kept for ordinary ones. */
     uint32_t writes_in_flight;
     Slot *open[SEGMENT_CLASS_COUNT];
-
-    Health reading;
-    Health writing;
-    _Atomic nsec_t overdue_at; /* When an operation last became overdue. */
-    _Atomic bool has_lost_index;
-    _Atomic bool is_degraded;
+    Health health;
 } Disk;
 
 struct Store {
@@ -221,6 +203,7 @@ void store_attach(Store *store, const StoreDisk *disks, uint64_t segment_size)
             continue;
         assert(disk->slot_count == 0);
         disk->directory = disks[i].directory;
+        disk->health.path = disk->directory->path;
         disk->slots = xcalloc(count, sizeof(Slot));
         disk->first_slot = first_slot;
         disk->usable_slots = count;
@@ -285,59 +268,6 @@ int store_surrender_slot(Store *store)
             return -EAGAIN;
     }
     return ftruncate(disk->directory->segments_fd, (off_t)(disk->usable_slots * store->segment_size)) < 0 ? -errno : 0;
-}
-
-static bool is_failing(const Health *health)
-{
-    return health->failures_in_a_row >= FAILURES_TO_DEGRADE;
-}
-
-static bool is_worth_trying(const Health *health)
-{
-    return !is_failing(health) || clock_now() >= health->retry_at;
-}
-
-static bool has_hung_reads(const Disk *disk)
-{
-    return disk->reading.overdue_count >= OVERDUE_READS_TO_DEGRADE;
-}
-
-static bool is_hung(const Disk *disk)
-{
-    return has_hung_reads(disk) || disk->writing.overdue_count > 0;
-}
-
-static bool should_be_degraded(const Disk *disk)
-{
-    return is_failing(&disk->reading) || is_failing(&disk->writing) || is_hung(disk) || disk->has_lost_index;
-}
-
-/* Looks again after each report, since another thread may have changed the facts meanwhile. */
-static void report_health(Disk *disk)
-{
-    for (bool is_degraded; (is_degraded = should_be_degraded(disk)) != disk->is_degraded;) {
-        if (atomic_exchange(&disk->is_degraded, is_degraded) == is_degraded)
-            continue;
-        metric_add(disks_degraded, is_degraded ? 1 : -1);
-        if (is_degraded)
-            log_warning_limited("cache disk %s is degraded%s: GCS serves its share", disk->directory->path,
-                                is_hung(disk) ? ", since it is slower than disk-timeout" : "");
-        else
-            log_every(10 * SECOND, LOG_INFO, "cache disk %s is back in service", disk->directory->path);
-    }
-}
-
-static void note_outcome(Disk *disk, Health *health, int error)
-{
-    if (error < 0) {
-        metric_count(disk_errors_total);
-        log_warning_limited("cannot %s cache disk %s: %s", health == &disk->reading ? "read" : "write to",
-                            disk->directory->path, strerror(-error));
-        health->retry_at = clock_now() + DEGRADED_RETRY;
-        health->failures_in_a_row++;
-    } else if (health->failures_in_a_row > 0)
-        health->failures_in_a_row = 0;
-    report_health(disk);
 }
 
 typedef struct Search {
@@ -439,8 +369,8 @@ static Disk *choose_disk(Store *store, uint32_t passed_over)
         size_t number = (store->next_disk + step) % store->disk_count;
         Disk *disk = &store->disks[number];
 
-        if (!(passed_over & 1U << number) && disk->usable_slots > 0 && !is_hung(disk) &&
-            is_worth_trying(&disk->writing) && (!best || disk->writes_in_flight < best->writes_in_flight))
+        if (!(passed_over & 1U << number) && disk->usable_slots > 0 && health_allows(&disk->health, DISK_WRITE) &&
+            (!best || disk->writes_in_flight < best->writes_in_flight))
             best = disk;
     }
     return best;
@@ -476,11 +406,7 @@ void store_end_write(Store *store, SegmentId segment, int error)
 {
     Disk *disk = disk_of(store, segment);
 
-    /* What could not be read has been fetched and put elsewhere, so no read may ever come to clear the disk. */
-    if (error == 0 && is_failing(&disk->reading) &&
-        (is_failing(&disk->writing) || clock_now() > disk->reading.retry_at + READ_PARDON))
-        disk->reading.failures_in_a_row = FAILURES_TO_DEGRADE - 1;
-    note_outcome(disk, &disk->writing, error);
+    health_note_outcome(&disk->health, DISK_WRITE, error);
 
     LOCK_SCOPE(&store->lock);
     disk->slots[position_of(segment)].writes_in_flight--;
@@ -540,8 +466,7 @@ bool store_is_live(const Store *store, SegmentId segment)
 
 bool store_is_readable(const Store *store, SegmentId segment)
 {
-    const Disk *disk = disk_of(store, segment);
-    return store_is_live(store, segment) && !has_hung_reads(disk) && is_worth_trying(&disk->reading);
+    return store_is_live(store, segment) && health_allows(&disk_of(store, segment)->health, DISK_READ);
 }
 
 Extent store_locate(const Store *store, SegmentId segment, uint32_t offset)
@@ -552,44 +477,32 @@ Extent store_locate(const Store *store, SegmentId segment, uint32_t offset)
 
 void store_note_read(Store *store, SegmentId segment, int error)
 {
-    Disk *disk = disk_of(store, segment);
-    note_outcome(disk, &disk->reading, error);
+    health_note_outcome(&disk_of(store, segment)->health, DISK_READ, error);
 }
 
 void store_note_overdue(Store *store, SegmentId segment, DiskAccess access, bool is_overdue)
 {
-    Disk *disk = disk_of(store, segment);
-    Health *health = access == DISK_READ ? &disk->reading : &disk->writing;
-
-    if (is_overdue) {
-        disk->overdue_at = clock_now();
-        health->overdue_count++;
-    } else
-        health->overdue_count--;
-    report_health(disk);
+    health_note_overdue(&disk_of(store, segment)->health, access, is_overdue);
 }
 
 void store_note_index(Store *store, bool is_lost)
 {
-    store->disks[0].has_lost_index = is_lost;
-    report_health(&store->disks[0]);
+    health_note_index(&store->disks[0].health, is_lost);
 }
 
 bool store_is_degraded(const Store *store, size_t disk_number)
 {
-    return store->disks[disk_number].slot_count == 0 || store->disks[disk_number].is_degraded;
+    return store->disks[disk_number].slot_count == 0 || store->disks[disk_number].health.is_degraded;
 }
 
 bool store_is_broken(const Store *store, size_t disk_number)
 {
-    const Disk *disk = &store->disks[disk_number];
-
-    return is_failing(&disk->writing) || (is_hung(disk) && clock_now() > disk->overdue_at + HANG_TO_BREAK);
+    return health_is_broken(&store->disks[disk_number].health);
 }
 
 bool store_has_index(const Store *store)
 {
-    return !store->disks[0].has_lost_index;
+    return !store->disks[0].health.has_lost_index;
 }
 
 static void end_unread(Store *store, SegmentId segment)

@@ -1,11 +1,12 @@
 /* The store: a log of segments on each disk, written once and evicted whole. It knows no keys and does no I/O on
- * data: it hands out space, says where an address lies, and tracks which disks work.
+ * data: it hands out space on the disks that work (see health.h), and says where an address lies.
  *
  * Readers hold nothing. They check that the segment is live before and after reading, so that eviction is one store.
  * A segment with writes in flight is not reused. Thread-safe; reading takes no lock. */
 #pragma once
 #include "cache/key.h"
 #include "cache/store/directory.h"
+#include "cache/store/health.h"
 
 typedef struct Store Store;
 
@@ -32,11 +33,6 @@ typedef struct SegmentRecord {
     uint64_t sequence; /* The order in which segments were opened. */
     uint64_t standing;
 } SegmentRecord;
-
-typedef enum DiskAccess {
-    DISK_READ,
-    DISK_WRITE,
-} DiskAccess;
 
 typedef struct StoreDisk {
     Directory *directory;
@@ -92,16 +88,13 @@ bool store_is_readable(const Store *store, SegmentId segment);
 Extent store_locate(const Store *store, SegmentId segment, uint32_t offset);
 void store_note_read(Store *store, SegmentId segment, int error);
 
-/* Tells of an operation that has become overdue, and again when it ends. A disk takes no writes while one of them is
- * overdue, and no work at all while two reads are, so that a hung one cannot soak up the pool. */
+/* Tells of an operation that has become overdue, and again when it ends. */
 void store_note_overdue(Store *store, SegmentId segment, DiskAccess access, bool is_overdue);
 
 /* The first disk counts as degraded while it has no index. */
 void store_note_index(Store *store, bool is_lost);
 bool store_is_degraded(const Store *store, size_t disk_number);
-
-/* Whether the disk is worse than slow for the moment: its writes fail, or it has hung for half a minute. */
-bool store_is_broken(const Store *store, size_t disk_number);
+bool store_is_broken(const Store *store, size_t disk_number); /* See health_is_broken(). */
 bool store_has_index(const Store *store);
 
 /* Tells eviction that a client used a block, which lies in that segment or was missed: SEGMENT_NONE. */
