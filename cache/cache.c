@@ -51,6 +51,7 @@ int cache_open(const CacheOptions *options, Cache **ret)
     cache->io_engine = options->io_engine;
     cache->disk_timeout = options->disk_timeout;
     cache->pins = pins_new(cache);
+    cache->scanner = scanner_new(cache, pins_upkeep);
     disks_start_retrying(disks, take_index, cache);
     *ret = cache;
     return 0;
@@ -59,6 +60,7 @@ int cache_open(const CacheOptions *options, Cache **ret)
 void cache_close(Cache *cache)
 {
     disks_await_retrying(cache->disks);
+    scanner_free(cache->scanner);
     pins_free(cache->pins);
     free(cache->quarantine);
     free(cache->series);

@@ -24,6 +24,7 @@ struct Cache {
     Trust *trust;
     Names *names;
     Pins *pins;
+    Scanner *scanner;
     Vouchers *vouchers;
     struct Lookups *lookups;
     struct Surveys *surveys;

@@ -71,6 +71,8 @@ struct Index {
     nsec_t reopen_at;
 };
 
+static _Thread_local bool is_index_thread;
+
 /* What a commit may add to the file, and so also bounds LMDB's dirty pages. */
 static uint64_t headroom(const IndexOptions *options)
 {
@@ -232,6 +234,17 @@ static bool has_room(const Index *index)
     return index->pending_bytes < index->options.memory;
 }
 
+/* With index->lock held: waits until that many changes have left the queue. Returns whether they have. */
+static bool await_retired(Index *index, uint64_t count, nsec_t timeout)
+{
+    nsec_t deadline = clock_now() + timeout;
+
+    assert(!is_index_thread);
+    for (nsec_t now; index->retired_count < count && (now = clock_now()) < deadline;)
+        condition_wait_for(&index->committed, &index->lock, deadline - now);
+    return index->retired_count >= count;
+}
+
 /* Holds a writer back to the pace of the commits while the queue is full. Returns false if they have stalled. */
 static bool await_room(Index *index)
 {
@@ -241,18 +254,13 @@ static bool await_room(Index *index)
         return false;
 
     LOCK_SCOPE(&index->lock);
-    uint64_t mark = MIN(index->queued_count, index->retired_count + LARGEST_GROUP);
-    nsec_t deadline = clock_now() + WAIT_STEP;
+    uint64_t count = MIN(index->queued_count, index->retired_count + LARGEST_GROUP);
 
-    for (unsigned steps = 0; !index_has_committed(index, mark) && !index->is_stalled;) {
-        condition_wait_for(&index->committed, &index->lock, WAIT_STEP);
-        if (clock_now() < deadline)
-            continue;
-        deadline = clock_now() + WAIT_STEP;
-        if (++steps == WAIT_STEPS_MAX)
-            index->is_stalled = true;
-    }
-    return index_has_committed(index, mark) || has_room(index);
+    for (unsigned step = 0; step < WAIT_STEPS_MAX && !index->is_stalled; step++)
+        if (await_retired(index, count, WAIT_STEP))
+            return true;
+    index->is_stalled = true;
+    return has_room(index);
 }
 
 void index_delete(Index *index, Slice key)
@@ -298,15 +306,10 @@ int index_peek(Index *index, Slice from, DatabaseVisitor visit, void *context)
     return database_scan(index->database, from, false, visit, context);
 }
 
-uint64_t index_mark(Index *index)
+void index_await_commits(Index *index, nsec_t timeout)
 {
     LOCK_SCOPE(&index->lock);
-    return index->queued_count;
-}
-
-bool index_has_committed(const Index *index, uint64_t mark)
-{
-    return index->retired_count >= mark;
+    await_retired(index, index->queued_count, timeout);
 }
 
 bool index_is_behind(const Index *index)
@@ -516,6 +519,7 @@ static void *run(void *context)
 {
     Index *index = context;
 
+    is_index_thread = true;
     for (;;) {
         recover(index);
 

@@ -4,6 +4,7 @@
  * It is a cache too: any record may vanish. But a record that was replaced or deleted never comes back while the
  * process lives, nor after a kill once that change or any later one has been committed. Thread-safe. */
 #pragma once
+#include "base/clock.h"
 #include "cache/index/database.h"
 
 typedef struct Index Index;
@@ -62,9 +63,8 @@ void index_scan(Index *index, Slice from, bool backwards, DatabaseVisitor visit,
 /* Looks at a committed record from within the is_dead hook. */
 int index_peek(Index *index, Slice from, DatabaseVisitor visit, void *context);
 
-/* Whether all changes that were made before a mark have been dealt with. */
-uint64_t index_mark(Index *index);
-bool index_has_committed(const Index *index, uint64_t mark);
+/* Waits until the changes made so far have been committed or dropped, but no longer than that. */
+void index_await_commits(Index *index, nsec_t timeout);
 
 /* Whether half of the queue, or half of the file, is taken: the time to hold back changes that can be done without. */
 bool index_is_behind(const Index *index);
