@@ -40,6 +40,10 @@ struct BlockPool {
     Page *pages;
     _Atomic size_t shares[SHARE_COUNT];
 
+    Lock waiters_lock;
+    TaskList share_waiters[SHARE_COUNT];
+    _Atomic bool is_share_awaited[SHARE_COUNT];
+
     Lock allocation_lock; /* Taken before a shard's. */
     _Atomic size_t page_count;
     uint64_t lent;
@@ -51,6 +55,8 @@ BlockPool *pool_new(uint64_t capacity)
 {
     BlockPool *pool = memset(xaligned_alloc(64, sizeof(BlockPool)), 0, sizeof(BlockPool));
 
+    for (size_t i = 0; i < SHARE_COUNT; i++)
+        STAILQ_INIT(&pool->share_waiters[i]);
     pool->capacity = ROUND_DOWN(capacity, HUGE_PAGE_BYTES);
     pool->page_count = pool->capacity / PAGE_BYTES;
     size_t pages_size = pool->page_count * sizeof(Page);
@@ -98,9 +104,33 @@ bool pool_share_take(BlockPool *pool, Share share, size_t pages)
     return false;
 }
 
+static void wake_share_waiters(BlockPool *pool, Share share)
+{
+    LOCK_SCOPE(&pool->waiters_lock);
+
+    pool->is_share_awaited[share] = false;
+    task_list_post_all(&pool->share_waiters[share]);
+}
+
 void pool_share_give(BlockPool *pool, Share share, size_t pages)
 {
-    pool->shares[share] -= pages;
+    size_t taken = atomic_fetch_sub(&pool->shares[share], pages);
+
+    assert(taken >= pages);
+    if (pool->is_share_awaited[share])
+        wake_share_waiters(pool, share);
+}
+
+/* Announces first and looks second, the reverse of pool_share_give(), so that one of the two sees the other. */
+void pool_share_await(BlockPool *pool, Share share, Task *waiter)
+{
+    {
+        LOCK_SCOPE(&pool->waiters_lock);
+        STAILQ_INSERT_TAIL(&pool->share_waiters[share], waiter, link);
+        pool->is_share_awaited[share] = true;
+    }
+    if (pool->shares[share] < pool_share_limit(pool, share))
+        wake_share_waiters(pool, share);
 }
 
 static uint64_t hash_key(const BlockKey *key)

@@ -75,6 +75,9 @@ size_t pool_share_limit(const BlockPool *pool, Share share);
 bool pool_share_take(BlockPool *pool, Share share, size_t pages);
 void pool_share_give(BlockPool *pool, Share share, size_t pages);
 
+/* Posts the waiter once the share has a page left, which another thread may take first. */
+void pool_share_await(BlockPool *pool, Share share, Task *waiter);
+
 /* Returns memory to the kernel so that another tier may use it. Fails if that memory is pinned just now. */
 bool pool_lend(BlockPool *pool, uint64_t bytes);
 void pool_take_back(BlockPool *pool, uint64_t bytes);

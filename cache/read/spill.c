@@ -5,7 +5,7 @@
 
 #define PACK_BYTES (256 * KIB)
 #define PACK_DELAY (50 * MILLISECOND)
-#define RETRY_DELAY (5 * MILLISECOND)
+#define PAGE_RETRY_DELAY (5 * MILLISECOND)
 #define MOST_WRITES 8
 #define MOST_WAITING 8192
 
@@ -39,7 +39,9 @@ struct Spill {
     size_t writes_in_flight;
     Write *packs[SEGMENT_CLASS_COUNT]; /* Being filled. */
     Timer pack_timer;
-    Timer retry_timer;
+    Task share_wake;
+    bool awaits_share;
+    Timer page_retry;
 };
 
 static void pump(Spill *spill);
@@ -57,7 +59,7 @@ void spill_free(Spill *spill)
 {
     assert(spill->waiting_count == 0 && spill->writes_in_flight == 0);
     timer_stop(spill->lane->loop, &spill->pack_timer);
-    timer_stop(spill->lane->loop, &spill->retry_timer);
+    timer_stop(spill->lane->loop, &spill->page_retry);
     free(spill);
 }
 
@@ -172,17 +174,49 @@ static void submit_packs(Timer *timer)
             submit(TAKE_PTR(spill->packs[i]));
 }
 
-/* Of that block, or else of a new pack. NULL if it has to wait. */
+static void on_share_free(Task *task)
+{
+    Spill *spill = CONTAINER_OF(task, Spill, share_wake);
+
+    spill->awaits_share = false;
+    pump(spill);
+    spill->lane->operations--;
+}
+
+static void await_share(Spill *spill)
+{
+    if (spill->awaits_share)
+        return;
+    spill->awaits_share = true;
+    spill->lane->operations++;
+    spill->share_wake = (Task){.run = on_share_free, .loop = spill->lane->loop};
+    pool_share_await(spill->lane->cache->pool, SHARE_WRITES, &spill->share_wake);
+}
+
+static void on_page_retry(Timer *timer)
+{
+    pump(CONTAINER_OF(timer, Spill, page_retry));
+}
+
+/* Makes the write of that block, or else of a new pack. If it has to wait it returns NULL, and pump() will run again.
+ */
 static Write *new_write(Spill *spill, SegmentClass class, Block *block)
 {
     BlockPool *pool = spill->lane->cache->pool;
 
-    if (spill->writes_in_flight >= MOST_WRITES || !pool_share_take(pool, SHARE_WRITES, 1))
+    if (spill->writes_in_flight >= MOST_WRITES)
         return NULL;
+    if (!pool_share_take(pool, SHARE_WRITES, 1)) {
+        await_share(spill);
+        return NULL;
+    }
 
+    /* A pack finds no memory only while every page is pinned. Unpinning wakes nobody, to keep hits cheap. */
     Block *memory = block ? block_ref(block) : block_new_fragment(pool, &(BlockKey){0}, 0, PACK_BYTES);
     if (!memory) {
         pool_share_give(pool, SHARE_WRITES, 1);
+        if (!timer_is_running(&spill->page_retry))
+            timer_start(spill->lane->loop, &spill->page_retry, PAGE_RETRY_DELAY, on_page_retry);
         return NULL;
     }
 
@@ -260,17 +294,10 @@ static bool take_oldest(Spill *spill)
     return true;
 }
 
-static void retry(Timer *timer)
-{
-    pump(CONTAINER_OF(timer, Spill, retry_timer));
-}
-
 static void pump(Spill *spill)
 {
     while (spill->waiting_count > 0 && take_oldest(spill))
         ;
-    if (spill->waiting_count > 0 && spill->writes_in_flight == 0 && !timer_is_running(&spill->retry_timer))
-        timer_start(spill->lane->loop, &spill->retry_timer, RETRY_DELAY, retry);
 }
 
 static void enqueue(Spill *spill, Version *version, Block *block, bool is_upload)

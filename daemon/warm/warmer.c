@@ -13,7 +13,6 @@
 #define PINS_SHOWN 1000
 #define FIRST_REFILL_PAUSE (2 * SECOND)
 #define LONGEST_REFILL_PAUSE (10 * MINUTE)
-#define EVICT_POLL (5 * MILLISECOND)
 
 /* Of the daemon's buffers. The cache's copy of the pins takes several times as much as their text. */
 #define PIN_TEXT_DIVISOR 8
@@ -29,6 +28,7 @@ struct Warmer {
     Preloader *preloader;
     PinList pins;
     TaskList pin_changes;  /* Orders to pin or evict. They take turns, and the first may be saving the pins. */
+    TaskList evictions;    /* Orders that wait for the warms to let go of their names. */
     Slot slots[MOST_JOBS]; /* Oldest first. */
     size_t slot_count, running;
     size_t turn;
@@ -86,6 +86,7 @@ static void pump(Timer *timer)
         if (slot->is_running && job_has_ended(slot->job))
             retire(warmer, slot);
     }
+    task_list_post_all(&warmer->evictions);
 }
 
 static void schedule_pump(void *context)
@@ -266,17 +267,19 @@ static void on_evicted(CacheScan *scan)
                                 wider ? json_sprintf("gs://%s", wider) : NULL));
 }
 
-/* A look-up that a warm has under way would bring its name back. */
-static void evict_once_quiet(Timer *timer)
+/* Evicts once no warm is fetching a name under the prefix, since its look-up would bring the name back. Until then,
+ * this runs again after each pump(), which follows the end of every object. */
+static void evict_once_quiet(Task *task)
 {
-    Order *order = CONTAINER_OF(timer, Order, timer);
+    Order *order = CONTAINER_OF(task, Order, task);
     Warmer *warmer = order->warmer;
     bool is_busy = false;
 
     for (size_t i = 0; i < warmer->slot_count; i++)
         is_busy |= job_leave_out(warmer->slots[i].job, order->prefix);
     if (is_busy) {
-        timer_start(warmer->worker->loop, timer, EVICT_POLL, evict_once_quiet);
+        *task = (Task){.run = evict_once_quiet, .loop = warmer->worker->loop};
+        STAILQ_INSERT_TAIL(&warmer->evictions, task, link);
         return;
     }
     order->scan = (CacheScan){.selection = {order->prefix, true}, .done = on_evicted};
@@ -285,7 +288,7 @@ static void evict_once_quiet(Timer *timer)
 
 static void on_unpinned(CacheScan *scan)
 {
-    evict_once_quiet(&CONTAINER_OF(scan, Order, scan)->timer);
+    evict_once_quiet(&CONTAINER_OF(scan, Order, scan)->task);
 }
 
 static Order *first_pin_change(const Warmer *warmer)
@@ -335,7 +338,7 @@ static void change_pins(Warmer *warmer)
         if (r < 0)
             refuse_pin_change(order, r);
         else
-            evict_once_quiet(&order->timer);
+            evict_once_quiet(&order->task);
     }
 }
 
@@ -460,6 +463,7 @@ Warmer *warmer_new(Worker *worker)
 
     warmer->worker = worker;
     STAILQ_INIT(&warmer->pin_changes);
+    STAILQ_INIT(&warmer->evictions);
     warmer->preloader = preloader_new(worker->lane, schedule_pump, warmer);
     warmer->refill_pause = FIRST_REFILL_PAUSE;
     pin_list_load(&warmer->pins, worker->service->settings->state_dir);

@@ -31,7 +31,6 @@ typedef struct Order {
     Task task;
     Buffer checked; /* The body up to `position`. */
     size_t position, source_count;
-    Timer timer;
     CacheScan scan;
     char *prefix;
     uint64_t pins_removed;
