@@ -223,6 +223,11 @@ void cache_set_pins(Lane *lane, const Selection *selections, size_t count, Cache
         pins_renew(pins);
 }
 
+uint64_t cache_pinned_bytes(const Cache *cache)
+{
+    return store_pinned_bytes(cache->store);
+}
+
 uint64_t cache_pin_capacity(const Cache *cache)
 {
     return store_pin_capacity(cache->store);

@@ -9,7 +9,8 @@
  * already once the scan, which may be NULL, is done. Segments stay pinned over a restart until the first call. */
 void cache_set_pins(Lane *lane, const Selection *selections, size_t count, CacheScan *scan);
 
-/* The most that can be pinned, in bytes. */
+/* The size of the pinned segments, and the most that it may be. */
+uint64_t cache_pinned_bytes(const Cache *cache);
 uint64_t cache_pin_capacity(const Cache *cache);
 
 bool cache_is_pinned(const Cache *cache, const char *key);

@@ -39,6 +39,7 @@ struct Store {
     uint64_t segment_size;
     uint32_t slot_total;
     double percents[STANDING_COUNT];
+    _Atomic uint64_t pinned_bytes;
     Evictor *_Atomic evictor;                   /* NULL until a disk is attached. */
     Evictor *former_evictors[STORE_MOST_DISKS]; /* A visit may still be using one. */
     size_t former_count;
@@ -86,16 +87,18 @@ static uint32_t share_of(const Store *store, const Disk *disk, Standing standing
     return MIN(slots, disk->usable_slots - MIN(disk->usable_slots, FEWEST_SLOTS - 1));
 }
 
-static void count_standing(const Store *store, Disk *disk, Standing standing, int change)
+static void count_standing(Store *store, Disk *disk, Standing standing, int change)
 {
     if (standing == STANDING_ORDINARY)
         return;
     disk->standing_counts[standing] += change;
+    if (standing == STANDING_PINNED)
+        store->pinned_bytes += change * (int64_t)store->segment_size;
     metric_add_to(standing == STANDING_PINNED ? METRIC_disk_pinned_bytes : METRIC_disk_unread_bytes,
                   change * (int64_t)store->segment_size);
 }
 
-static void set_standing(const Store *store, Disk *disk, Slot *slot, Standing standing)
+static void set_standing(Store *store, Disk *disk, Slot *slot, Standing standing)
 {
     count_standing(store, disk, slot->standing, -1);
     count_standing(store, disk, standing, 1);
@@ -423,6 +426,11 @@ bool store_pin(Store *store, SegmentId segment)
 bool store_is_pinned(const Store *store, SegmentId segment)
 {
     return store_is_live(store, segment) && slot_of(store, segment)->standing == STANDING_PINNED;
+}
+
+uint64_t store_pinned_bytes(const Store *store)
+{
+    return store->pinned_bytes;
 }
 
 uint64_t store_pin_capacity(Store *store)

@@ -75,6 +75,7 @@ void store_end_write(Store *store, SegmentId segment, int error);
 /* Returns false if the share is used up. */
 bool store_pin(Store *store, SegmentId segment);
 bool store_is_pinned(const Store *store, SegmentId segment);
+uint64_t store_pinned_bytes(const Store *store);
 uint64_t store_pin_capacity(Store *store);
 
 /* The end releases the segments that have not been pinned again since the beginning, and returns how many. */

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "base/log.h"
-#include "base/metrics.h"
 #include "cache/pins.h"
 #include "cache/read/lookup.h"
 #include "daemon/warm/walk.h"
@@ -105,16 +104,16 @@ static uint64_t usual_named_size(const Job *job)
     return job->named_sized.bytes / MAX(job->named_sized.objects, 1);
 }
 
-static uint64_t pinned_bytes(void)
+static uint64_t pinned_bytes(const Job *job)
 {
-    return (uint64_t)MAX(metric_read(METRIC_disk_pinned_bytes), 0);
+    return cache_pinned_bytes(job->options.worker->service->cache);
 }
 
 /* Pinned data does not make way, but the job's own objects may be part of it. */
 static uint64_t room_of(const Job *job)
 {
     uint64_t own = job->listed_pinned_bytes + job->named_pinned * usual_named_size(job);
-    uint64_t pinned = pinned_bytes(), of_others = pinned - MIN(own, pinned);
+    uint64_t pinned = pinned_bytes(job), of_others = pinned - MIN(own, pinned);
 
     return job->capacity - MIN(of_others, job->capacity);
 }
@@ -461,7 +460,7 @@ json_t *job_describe(const Job *job)
     set_number(out, "fetched_bytes", job->totals.fetched_bytes);
     set_number(out, "failed", job->failed);
     set_number(out, "room_bytes", room_of(job));
-    set_number(out, "pinned_bytes", pinned_bytes());
+    set_number(out, "pinned_bytes", pinned_bytes(job));
     set_number(out, "pin_room_bytes", cache_pin_capacity(job->options.worker->service->cache));
     return out;
 }
