@@ -489,11 +489,13 @@ Store *disks_store(const Disks *disks)
 
 Index *disks_index(const Disks *disks)
 {
+    assert(!disks->is_retrying);
     return disks->index;
 }
 
 const TrustRecord *disks_earlier_trust(const Disks *disks)
 {
+    assert(!disks->is_retrying);
     return disks->has_earlier_trust ? &disks->earlier_trust : NULL;
 }
 

@@ -281,6 +281,7 @@ void index_put(Index *index, Slice key, Slice value, bool is_essential)
 
 bool index_take(Index *index, Slice key, Buffer *value)
 {
+    assert(!index->is_started);
     if (!index_get(index, key, value))
         return false;
 
@@ -303,6 +304,7 @@ void index_scan(Index *index, Slice from, bool backwards, DatabaseVisitor visit,
 
 int index_peek(Index *index, Slice from, DatabaseVisitor visit, void *context)
 {
+    assert(is_index_thread);
     return database_scan(index->database, from, false, visit, context);
 }
 
@@ -354,6 +356,7 @@ static void measure_fullness(Index *index)
 
 static void commit(Index *index, const DatabaseChange *changes, size_t count)
 {
+    assert(is_index_thread || count == 0 || index->failure < 0);
     if (count == 0 || !index->database || index->failure < 0)
         return;
 

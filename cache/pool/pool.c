@@ -326,14 +326,18 @@ Block *block_new_fragment(BlockPool *pool, const BlockKey *key, uint32_t start, 
 
 Block *block_ref(Block *block)
 {
-    block->page->pins++;
+    int pins = block->page->pins++;
+
+    assert(pins > 0);
     return block;
 }
 
 Block *block_unref(Block *block)
 {
-    if (block)
-        block->page->pins--;
+    if (block) {
+        int pins = block->page->pins--;
+        assert(pins > 0);
+    }
     return NULL;
 }
 
@@ -360,6 +364,7 @@ static void wake(Block *block)
 
 void block_advance(BlockPool *pool, Block *block, uint32_t watermark)
 {
+    assert(block->state == BLOCK_FILLING);
     watermark = MIN(watermark, block->size - 1);
     block->watermark = watermark;
     if (watermark >= block->awaited_watermark) {

@@ -108,6 +108,7 @@ void load_start(Lane *lane, Version *version, Block *block, const Location *loca
     bool needs_scratch = lead > 0 || block->size < PACKED_BLOCK_LIMIT;
     Load *load = xmalloc(sizeof(Load) + (needs_scratch ? length + IO_ALIGNMENT : 0));
 
+    assert(block->state == BLOCK_FILLING);
     *load = (Load){lane, version_ref(version), block_ref(block), *location, holds_share, .lead = lead};
     if (needs_scratch)
         load->scratch = (uint8_t *)ROUND_UP((uintptr_t)load->room, IO_ALIGNMENT);

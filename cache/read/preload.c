@@ -359,6 +359,7 @@ void preload_start(Preloader *preloader, Preload *preload)
     _cleanup_(version_unrefp) Version *known = belief.version;
     bool is_as_listed = known && known->info.generation == preload->generation && known->info.size == preload->size;
 
+    assert(!preload->owner);
     if (preloader->count == 0) {
         look_for_clients(preloader);
         preloader->polled_at = clock_now();

@@ -57,7 +57,7 @@ Spill *spill_new(Lane *lane)
 
 void spill_free(Spill *spill)
 {
-    assert(spill->waiting_count == 0 && spill->writes_in_flight == 0);
+    assert(spill->waiting_count == 0 && spill->writes_in_flight == 0 && !spill->awaits_share);
     timer_stop(spill->lane->loop, &spill->pack_timer);
     timer_stop(spill->lane->loop, &spill->page_retry);
     free(spill);
@@ -305,6 +305,7 @@ static void enqueue(Spill *spill, Version *version, Block *block, bool is_upload
     Cache *cache = spill->lane->cache;
     SegmentId segment = block->segment;
 
+    assert(!block->is_fragment);
     if (segment == SEGMENT_PENDING || store_is_live(cache->store, segment) || !cache->index ||
         !atomic_compare_exchange_strong(&block->segment, &segment, SEGMENT_PENDING))
         return;

@@ -148,6 +148,7 @@ static void complete(Task *task)
     IoOperation *operation = CONTAINER_OF(task, IoOperation, task);
     IoQueue *queue = operation->queue;
 
+    operation->queue = NULL;
     queue->in_flight--;
     if (!operation->is_overdue)
         TAILQ_REMOVE(&queue->timely, operation, timely_link);
@@ -290,6 +291,7 @@ void io_submit(IoQueue *queue, IoOperation *operation)
 {
     TaskList *list = operation->is_write ? &line_for(queue, operation->fd)->waiting : &queue->reads;
 
+    assert(!operation->queue);
     queue->waiting_count++;
     operation->queue = queue;
     operation->is_overdue = false;

@@ -140,6 +140,7 @@ static void occupy(Store *store, SegmentId segment, uint64_t sequence, Standing 
     Slot *slot = slot_of(store, segment);
     Disk *disk = disk_of(store, segment);
 
+    assert(slot->writes_in_flight == 0);
     close_slot(disk, slot);
     set_standing(store, disk, slot, standing);
     if (slot->segment == SEGMENT_NONE)
@@ -220,6 +221,7 @@ void store_restore(Store *store, SegmentRecord *records, size_t count)
 {
     LOCK_SCOPE(&store->lock);
 
+    assert(store->last_sequence == 0);
     if (count > 0)
         qsort(records, count, sizeof(*records), compare_sequences);
     for (const SegmentRecord *record = records; count > 0; record++, count--) {
@@ -412,6 +414,7 @@ void store_end_write(Store *store, SegmentId segment, int error)
     health_note_outcome(&disk->health, DISK_WRITE, error);
 
     LOCK_SCOPE(&store->lock);
+    assert(disk->slots[position_of(segment)].writes_in_flight > 0);
     disk->slots[position_of(segment)].writes_in_flight--;
     disk->writes_in_flight--;
 }

@@ -437,6 +437,7 @@ static void carry_out(Task *task)
 
 void warmer_send(Warmer *warmer, Order *order)
 {
+    assert(!order->warmer);
     order->warmer = warmer;
     loop_post(warmer->worker->loop, &order->task, carry_out);
 }
@@ -475,6 +476,7 @@ void warmer_free(Warmer *warmer)
 {
     if (!warmer)
         return;
+    assert(warmer_is_idle(warmer) && STAILQ_EMPTY(&warmer->pin_changes) && STAILQ_EMPTY(&warmer->evictions));
     for (size_t i = 0; i < warmer->slot_count; i++)
         job_free(warmer->slots[i].job);
     timer_stop(warmer->worker->loop, &warmer->pump);
