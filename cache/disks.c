@@ -92,7 +92,7 @@ static int open_directory(Disk *disk)
     return r;
 }
 
-/* Fails for a mistake of the operator's, but not for a fault of the disk. */
+/* Opens a directory. Fails for a mistake of the operator's, but not for a fault of the disk. */
 static int open_at_start(const Disks *disks, Disk *disk)
 {
     disk->first_device = directory_device(disk->path);
@@ -118,7 +118,7 @@ static uint64_t capacity_of(const Disks *disks, const Disk *disk)
     if (!disk->is_open || disk->is_foreign)
         return 0;
 
-    /* Those in service have claimed their space already. */
+    /* Share the free space among the directories on this file system. Those in service have claimed theirs already. */
     size_t sharers = 0;
     for (const Disk *other = disks->disks; other < disks->disks + disks->count; other++)
         sharers += other->used_capacity == 0 && other->first_device == disk->first_device;
@@ -136,7 +136,7 @@ static uint64_t capacity_of(const Disks *disks, const Disk *disk)
     return wanted > DIRECTORY_OVERHEAD ? wanted - DIRECTORY_OVERHEAD : 0;
 }
 
-/* An earlier size is kept while it suits, since changing it empties the cache. */
+/* Chooses one segment size for all disks. The earlier size is kept while it suits, since a change empties the cache. */
 static uint64_t choose_segment_size(const Disks *disks)
 {
     uint64_t smallest = UINT64_MAX, largest = 0, size = MIB;
@@ -159,14 +159,16 @@ static uint64_t choose_segment_size(const Disks *disks)
     return size;
 }
 
-/* An index that has run without a disk has swept out its records. */
+/* Whether the directory's segments are still of use. They are not if the index has run without this disk, and so has
+ * swept out its records. */
 static bool keeps_contents(const Disks *disks, const Disk *disk)
 {
     return !disks->index && disk->capacity > 0 && directory_is_intact(&disk->directory) &&
            disk->directory.state.segment_size == disks->segment_size;
 }
 
-/* Returns the number of slots. */
+/* Marks the directory as open, and claims its space less the reserve. Returns the number of slots, or 0 if it cannot be
+ * used. */
 static uint32_t prepare(Disks *disks, Disk *disk, uint64_t reserved)
 {
     Directory *directory = &disk->directory;
@@ -281,7 +283,8 @@ static void attach(Disks *disks, const StoreDisk *store_disks)
     store_attach(disks->store, store_disks, disks->segment_size);
 }
 
-/* No disk is used without the first, which holds the index. */
+/* Opens the index, and puts into service every disk that can be used. None can without the first, which holds the
+ * index. */
 static void attach_with_index(Disks *disks)
 {
     Disk *first = &disks->disks[0];
@@ -299,7 +302,7 @@ static void attach_with_index(Disks *disks)
                           .reader_count = (unsigned)disks->options.lane_count + 8,
                           .hooks = {find_space, is_dead, emptied, disks, lost}};
 
-    /* An index that cannot be trusted must be gone before the state file says that it can. */
+    /* Delete an index that cannot be trusted now, before the state file says that this directory is intact. */
     int r = index.keep_contents ? 0 : remove_index(first);
     if (r < 0 && first->capacity > 0)
         give_up(disks, first, r);
@@ -311,7 +314,7 @@ static void attach_with_index(Disks *disks)
         store_disks[i] = (StoreDisk){&disk->directory, prepare(disks, disk, i == 0 ? index_initial_size(&index) : 0)};
         slot_total += store_disks[i].slot_count;
 
-        /* An index that sits out this run would not hear of its writes. */
+        /* Delete any index that this run does not use. It would miss this run's writes, and mislead a later run. */
         if ((i > 0 || disk->capacity == 0) && (disk->is_open || !disks->is_retrying))
             remove_index(disk);
     }
@@ -344,7 +347,8 @@ static bool is_awaited(const Disk *disk)
     return disk->used_capacity == 0 && !disk->is_foreign;
 }
 
-/* Closed, they can be unmounted and repaired. Returns whether any is worth another try. */
+/* Closes the directories that are not in service, so that they can be unmounted and repaired. Returns whether any is
+ * worth another try. */
 static bool close_awaited(Disks *disks)
 {
     bool has_any = false;
@@ -357,7 +361,8 @@ static bool close_awaited(Disks *disks)
     return has_any && !disks->disks[0].is_foreign;
 }
 
-/* Once a bad disk is unmounted, its path leads to the boot disk. */
+/* Whether the path leads to the same file system as at the start. Once a bad disk is unmounted, it leads to the boot
+ * disk. */
 static bool is_on_its_own_disk(const Disk *disk)
 {
     dev_t device = directory_device(disk->path);
@@ -370,7 +375,7 @@ static void retry(Disks *disks)
     bool is_gaining_space = false;
 
     for (Disk *disk = disks->disks; disk < disks->disks + disks->count; disk++) {
-        /* Asked twice, since it may be unmounted in between. */
+        /* Check the file system before and after opening, since the disk may be unmounted in between. */
         if (!is_awaited(disk) || !is_on_its_own_disk(disk) || open_directory(disk) < 0 || !is_on_its_own_disk(disk))
             continue;
         disk->capacity = capacity_of(disks, disk);
@@ -378,7 +383,7 @@ static void retry(Disks *disks)
         disk->last_offer = disk->capacity;
     }
 
-    /* A size is for good, so it is not settled while somebody is still clearing the disk. */
+    /* Wait while somebody is still clearing the disk: a capacity cannot be changed once it is in service. */
     if (is_gaining_space)
         return;
     if (disks->index)
@@ -390,7 +395,7 @@ static void retry(Disks *disks)
     }
 }
 
-/* Returns false once it is time to stop. */
+/* Sleeps until the next try. Returns false once it is time to stop. */
 static bool rest(Disks *disks)
 {
     LOCK_SCOPE(&disks->lock);

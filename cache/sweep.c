@@ -15,7 +15,8 @@ static bool look_at_first(Slice key, Slice value, void *context)
     return false;
 }
 
-/* Blocks sort before names, so the same sweep has just removed the dead ones. */
+/* Whether any block of the content is in the index. Blocks sort before names, so this sweep has just removed the dead
+ * ones. */
 static bool has_blocks(Index *index, ContentId content)
 {
     BlockSearch search = {.content = content};
@@ -25,8 +26,8 @@ static bool has_blocks(Index *index, ContentId content)
     return search.is_found;
 }
 
-/* A name that never had bytes on disk still answers stats, and stays while there is room. That of an upload which
- * nobody has read answers nothing. */
+/* A name is dead once its bytes are gone. One that never had bytes on disk still answers stats, and stays while there
+ * is room. That of an upload which nobody has read answers nothing, and goes with its bytes. */
 static bool name_is_dead(const Store *store, Index *index, Slice value, bool is_short_of_space)
 {
     NameRecord record;

@@ -27,7 +27,7 @@ struct Database {
     struct Database *next_abandoned;
 };
 
-/* Whatever must be released is kept here, where it can still be found after a fault. */
+/* A transaction holds all that must be released, so that it can still be found after a fault. */
 typedef struct Transaction {
     Database *database;
     MDB_txn *handle;
@@ -135,7 +135,7 @@ static int begin(Transaction *transaction, void *flags)
 {
     MDB_env *environment = transaction->database->environment;
 
-    /* If the file's header is gone, fault here, where nothing has been allocated or locked yet. */
+    /* Touch the file's header first. If it is gone, the fault then comes before anything is allocated or locked. */
     IN_LMDB(mdb_env_info(environment, &(MDB_envinfo){0}));
     return to_errno(IN_LMDB(mdb_txn_begin(environment, NULL, *(unsigned *)flags, &transaction->handle)));
 }
@@ -216,8 +216,9 @@ static int open_environment(Transaction *transaction, void *path)
     return r < 0 ? r : to_errno(mdb_env_get_fd(database->environment, &database->fd));
 }
 
-/* LMDB keeps its mutexes in a mapped file, where a failing disk would fault a thread that holds one and so hang the
- * others. The directory's lock keeps other processes out, so that file can be in RAM, and needs no name once open. */
+/* Opens the environment with LMDB's lock file in RAM, by way of a symbolic link. On a failing disk that mapped file
+ * would fault a thread that holds one of its mutexes, and so hang the others. No other process needs the file, since
+ * the directory's lock keeps them out. */
 static int open_with_locks_in_ram(Database *database, const char *path)
 {
     _cleanup_(closep) int fd = memfd_create("gcscache-index-locks", MFD_CLOEXEC);
@@ -269,7 +270,8 @@ void database_close(Database *database)
         return;
     }
 
-    /* The writer still holds LMDB's robust mutex, which must stay mapped: give only the disk space back. */
+    /* After a fault in a commit, free only the disk space. The writer still holds LMDB's robust mutex, which must stay
+     * mapped. */
     while (ftruncate(database->fd, 0) < 0 && errno == EINTR)
         ;
     database->next_abandoned = atomic_exchange(&abandoned, database);
@@ -280,7 +282,7 @@ static Seal seal_of(Slice key, Slice value)
     return crc32c(crc32c(0, key.data, key.size), value.data, value.size);
 }
 
-/* Appends the value, and checks the copy, since the file can change at any time. */
+/* Appends the value if it matches its checksum. The copy is what is checked, since the file can change at any time. */
 static bool unseal(Slice key, MDB_val stored, Buffer *out)
 {
     size_t start = out->size;
@@ -351,7 +353,8 @@ static int scan(Transaction *transaction, void *arguments)
         if (key.mv_size == 0 || key.mv_size > DATABASE_LONGEST_KEY)
             return -EUCLEAN;
 
-        /* A damaged branch can lead back to earlier keys, and whoever scans in steps would then never finish. */
+        /* Demand that keys come in order. A damaged branch can lead back to earlier ones, and a scan in steps would
+         * then never finish. */
         Slice found = {copy_from_map(keys[count % 2], key.mv_data, key.mv_size), key.mv_size};
         int order = compare_keys(found, previous);
         if (request->backwards ? order >= 0 : order < 0 || (order == 0 && count > 0))

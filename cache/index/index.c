@@ -35,7 +35,8 @@ typedef struct Change {
 
 typedef STAILQ_HEAD(ChangeList, Change) ChangeList;
 
-/* Reads of the database hold a shard's lock too, so that holding all of them allows it to be replaced. */
+/* A shard of the overlay. A read of the database holds a shard's lock too, so that the thread can wait out every reader
+ * by taking each lock in turn. */
 typedef struct Shard {
     _Alignas(64) Lock lock;
     Database *database; /* NULL while there is none, and changes are dropped. */
@@ -73,7 +74,7 @@ struct Index {
 
 static _Thread_local bool is_index_thread;
 
-/* What a commit may add to the file, and so also bounds LMDB's dirty pages. */
+/* The most that one commit may add to the file. That also bounds LMDB's dirty pages. */
 static uint64_t headroom(const IndexOptions *options)
 {
     return CLAMP(MIN(options->largest_size / 32, options->memory), 256 * KIB, LARGEST_GROUP * GROWTH_PER_CHANGE);
@@ -93,7 +94,8 @@ uint64_t index_initial_size(const IndexOptions *options)
     return size_to_keep(options) + 2 * headroom(options);
 }
 
-/* Dooms the database. That counts as a pending change until its file is gone. */
+/* Takes the database out of service, for the thread to discard. That counts as a pending change until the file is
+ * gone. */
 static void fail(Index *index, int error)
 {
     int none = 0;
@@ -102,7 +104,7 @@ static void fail(Index *index, int error)
         metric_count(index_pending_changes);
 }
 
-/* Returns once every reader that began before has finished. */
+/* Gives readers this database, and returns once every read that began before has finished. */
 static void share_database(Index *index, Database *database)
 {
     for (Shard *shard = index->shards; shard < index->shards + SHARD_COUNT; shard++) {
@@ -118,7 +120,7 @@ static int remove_file(const Index *index)
 
 static int open_database(Index *index, bool keep_contents)
 {
-    /* One for each shard, and two for the sweep. */
+    /* Reader slots: one for each shard, and two for the sweep. */
     unsigned reader_count = MAX(index->options.reader_count, SHARD_COUNT + 2);
 
     int r = keep_contents ? 0 : remove_file(index);
@@ -195,7 +197,7 @@ static bool look_up(Index *index, Shard *shard, uint64_t hash, Slice key, Buffer
     if (change)
         return change->change.value.data;
 
-    /* One bad record means that others may be misplaced, and so hidden from a delete: trust none. */
+    /* Give up the whole database for one bad record: others may be misplaced, where a delete would not find them. */
     int r = database_get(shard->database, key, value);
     if (r < 0 && r != -ENOENT)
         fail(index, -EUCLEAN);
@@ -222,7 +224,7 @@ static void submit(Index *index, DatabaseChange change, bool is_essential)
     if (!is_in_service(index, shard) || (!change.value.data && !look_up(index, shard, hash, change.key, &old_value)))
         return;
 
-    /* A change that cannot even be queued would leave an old record in force, so the whole database has to go. */
+    /* Give up the whole database if even a delete cannot be queued, since the old record would stay in force. */
     if (index->pending_bytes > 2 * index->options.memory)
         fail(index, -ENOBUFS);
     else
@@ -329,6 +331,7 @@ void index_request_sweep(Index *index)
     index->wants_sweep = true;
 }
 
+/* Obtains the disk space for one more commit. */
 static int secure_headroom(Index *index)
 {
     IndexOptions *options = &index->options;
@@ -366,12 +369,13 @@ static void commit(Index *index, const DatabaseChange *changes, size_t count)
     if (r < 0)
         fail(index, r);
 
-    /* LMDB reuses no page that a reader may see, so one that is descheduled would make the file balloon. */
+    /* Wait for the readers of the old snapshot. LMDB reuses no page that one may see, so a descheduled reader would
+     * make the file grow with every commit. */
     share_database(index, index->database);
     measure_fullness(index);
 }
 
-/* Returns whether more changes are waiting. */
+/* Commits the oldest changes in one transaction. Returns whether more are waiting. */
 static bool commit_group(Index *index)
 {
     Change *taken[LARGEST_GROUP];
@@ -392,7 +396,7 @@ static bool commit_group(Index *index)
         has_more = !STAILQ_EMPTY(&index->queue);
     }
 
-    /* Superseded changes go in too: a kill may come before their successors do. */
+    /* Commit superseded changes too: if a kill came before their successors, a still older record would be left. */
     for (size_t i = 0; i < count; i++)
         changes[i] = index->is_full && !taken[i]->is_essential ? (DatabaseChange){.key = taken[i]->change.key}
                                                                : taken[i]->change;
@@ -436,7 +440,7 @@ static bool sweep_record(Slice key, Slice value, void *context)
     return true;
 }
 
-/* Returns whether a sweep is under way. */
+/* Sweeps the next stretch of records, if a sweep is wanted. Returns whether there is more to sweep. */
 static bool sweep_some(Index *index)
 {
     Buffer *position = &index->sweep_position;
@@ -464,7 +468,8 @@ static bool sweep_some(Index *index)
     return position->size > 0;
 }
 
-/* Returns false once it is time to stop. */
+/* Sleeps until there are changes, and a little longer so that they form a group. Returns false once it is time to
+ * stop. */
 static bool rest(Index *index, nsec_t longest)
 {
     LOCK_SCOPE(&index->lock);
@@ -476,7 +481,7 @@ static bool rest(Index *index, nsec_t longest)
     return !index->stopping || !STAILQ_EMPTY(&index->queue);
 }
 
-/* Afterwards nothing is queued and nothing can be, so that the next database starts with no memory of this one. */
+/* Deletes the database and drops every queued change, so that the next database starts with nothing of this one. */
 static void discard_database(Index *index)
 {
     report_loss(index, index->failure);

@@ -121,7 +121,8 @@ void pool_share_give(BlockPool *pool, Share share, size_t pages)
         wake_share_waiters(pool, share);
 }
 
-/* Announces first and looks second, the reverse of pool_share_give(), so that one of the two sees the other. */
+/* Sets is_share_awaited first and reads the share second, the reverse of pool_share_give(), so that one of the two sees
+ * the other. */
 void pool_share_await(BlockPool *pool, Share share, Task *waiter)
 {
     {
@@ -184,6 +185,7 @@ static bool evict(BlockPool *pool, Page *page)
     return true;
 }
 
+/* Empties a page for reuse, by the clock algorithm. Returns NULL if every page is pinned. */
 static Page *claim_page(BlockPool *pool)
 {
     for (size_t step = 0; step < (CHANCES_MOST + 2) * pool->page_count; step++) {
@@ -390,7 +392,8 @@ void block_await(BlockPool *pool, Block *block, uint32_t watermark, Task *waiter
 {
     LOCK_SCOPE(&shard_for(pool, &block->key)->lock);
 
-    /* Announce first and look second, the reverse of block_advance(), so that one of the two sees the other. */
+    /* Set awaited_watermark first and read the watermark second, the reverse of block_advance(), so that one of the two
+     * sees the other. */
     STAILQ_INSERT_TAIL(&block->waiters, waiter, link);
     if (watermark < block->awaited_watermark)
         block->awaited_watermark = watermark;

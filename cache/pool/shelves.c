@@ -177,8 +177,8 @@ static Item *place_item(Shelves *shelves, const ContentId *content, uint64_t obj
     return item;
 }
 
-/* MADV_COLLAPSE works whatever shmem_enabled says, but needs an aligned mapping with one page present. Without it,
- * before Linux 6.1, the extent stays in small pages. */
+/* Backs an extent with a huge page. MADV_COLLAPSE works whatever shmem_enabled says, but needs an aligned mapping with
+ * one page present. Before Linux 6.1 the extent stays in small pages. */
 static void make_huge(int fd, off_t offset)
 {
     uint8_t *area = mmap(NULL, 2 * EXTENT_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -211,7 +211,7 @@ static void shelve(Shelves *shelves, const Offer *offer)
 {
     const Block *block = offer->block;
 
-    /* A block can straddle two extents. */
+    /* Make room for two extents, since a block can straddle them. */
     while (shelves->charged + 2 * EXTENT_BYTES > shelves->limit || shelves->stocked_count >= MOST_SHELVES)
         if (!retire_idlest(shelves, IDLE_TO_REPLACE))
             return;

@@ -61,6 +61,8 @@ static bool is_good(Load *load, int result)
     return false;
 }
 
+/* Releases the block to its readers if the read was good. Otherwise a whole block is fetched from the origin instead,
+ * and a fragment fails. */
 static void conclude(Load *load, int result)
 {
     Cache *cache = load->lane->cache;

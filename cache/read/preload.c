@@ -53,7 +53,8 @@ void preloader_free(Preloader *preloader)
     free(preloader);
 }
 
-/* Part of read-ahead's share, so that readers always have the rest of it, and the reserve. */
+/* The most bytes that may be fetched and not yet written. It is part of read-ahead's share, so that readers always have
+ * the rest of that, and the reserve. */
 static uint64_t window_of(const Preloader *preloader)
 {
     uint64_t share = pool_share_limit(preloader->lane->cache->pool, SHARE_READ_AHEAD) * BLOCK_BYTES;
@@ -69,7 +70,8 @@ static uint64_t run_length_of(const Preloader *preloader)
     return blocks < 4 ? 1 : CLAMP(blocks / RUNS_PER_WINDOW, 2, LONGEST_RUN);
 }
 
-/* Each holds a connection of some 40 KiB outside the pool, which a small budget cannot afford by the hundred. */
+/* How many look-ups may be under way. Each holds a connection of some 40 KiB outside the pool, which a small budget
+ * cannot afford by the hundred. */
 static size_t most_lookups(const Preloader *preloader)
 {
     size_t affordable = pool_share_limit(preloader->lane->cache->pool, SHARE_READ_AHEAD) * LOOKUPS_PER_SHARED_BLOCK;
@@ -96,7 +98,8 @@ static void charge(Preload *preload, uint64_t bytes)
     preload->charge = bytes;
 }
 
-/* A fill holds a page for every block from the start; a look-up takes memory only once its bytes arrive. */
+/* Charges the window for the blocks that are asked for and not yet stored. A fill holds a page for every block from the
+ * start; a look-up takes memory only once its bytes arrive. */
 static void charge_blocks(Preload *preload)
 {
     uint64_t each = preload->holds_pages ? BLOCK_BYTES : MIN(preload->size, BLOCK_BYTES);
@@ -116,7 +119,8 @@ static void finish(Preload *preload, int error)
     preloader->lane->operations--;
 }
 
-/* Eviction makes room only for what looks like a new dataset, so each block is announced under a hash of its own. */
+/* Counts a fetched block, and tells the evictor of it under a hash that it has never seen: it makes room only for what
+ * looks like a new dataset. */
 static void count_fetched(Preload *preload, uint64_t index)
 {
     Preloader *preloader = preload->owner;
@@ -234,7 +238,8 @@ static void ask(Preload *preload)
     preloader->is_backlogged |= preload->asked < preload->wanted;
 }
 
-/* A block that was there already counts as used, so that it does not make way for the rest. */
+/* Counts a block as stored. One that was on disk already also counts as used, so that the rest of the warm does not
+ * evict it. */
 static void count_stored(Preload *preload, SegmentId segment)
 {
     Content *content = preload->version->content;
@@ -251,7 +256,8 @@ static void count_stored(Preload *preload, SegmentId segment)
     preload->owner->waited = 0;
 }
 
-/* A disk that is only busy refuses writes for a while, as a broken one does for good. */
+/* Offers a skipped block to the disks again. A busy disk refuses writes just as a broken one does, so only a long time
+ * without any stored block is a failure. */
 static int write_again(Preload *preload, Block *block)
 {
     nsec_t now = clock_now();
@@ -278,7 +284,8 @@ static int look(Preload *preload)
     if (block && (block->state == BLOCK_FILLING || block->segment == SEGMENT_PENDING))
         return 0;
     if (location_find(lane->cache, preload->version->content, key.index, &location)) {
-        /* So that a client's first read of it is a hit, and its RAM is the first to go. */
+        /* Mark the block as read, so that a client's first read of it is a hit, and its RAM is the first to be
+         * reused. */
         if (block && key.index < preload->fetched_to)
             block_note_read(block);
         count_stored(preload, location.segment);
@@ -289,7 +296,8 @@ static int look(Preload *preload)
     return write_again(preload, block);
 }
 
-/* Blocks that the name does not lead to are as good as not stored. */
+/* Ends a preload whose blocks are all stored. It starts again if the name has moved on to other bytes, since no reader
+ * would find these. */
 static void conclude(Preload *preload)
 {
     if (names_has(preload->owner->lane->cache->names, preload->version))
@@ -372,7 +380,8 @@ void preload_start(Preloader *preloader, Preload *preload)
     if (!timer_is_running(&preloader->poll))
         timer_start(lane->loop, &preloader->poll, 0, on_poll);
 
-    /* The listing has said which bytes are wanted, so a repeat needs no request. Readers still check the name. */
+    /* Skip the look-up if the listed generation is on disk, so that a repeat costs no request. Readers still check the
+     * name. */
     if (is_as_listed && !known->info.may_grow && (preload->size == 0 || is_on_disk(preloader, known->content, 0)))
         adopt(preload, known);
     else

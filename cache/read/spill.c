@@ -21,7 +21,7 @@ typedef struct Item {
 
 typedef STAILQ_HEAD(ItemList, Item) ItemList;
 
-/* Holds one page of SHARE_WRITES. */
+/* One write to a disk: a large block, or a pack of small ones. It holds one page of SHARE_WRITES. */
 typedef struct Write {
     Spill *spill;
     Block *memory;
@@ -69,7 +69,7 @@ static Block *find_block(Spill *spill, const Item *item)
     return block_find(spill->lane->cache->pool, &key);
 }
 
-/* Without an extent, it was not written. */
+/* Records where the block was written, or without an extent that it was skipped, and frees the item. */
 static void finish_item(Spill *spill, Item *item, const Extent *extent)
 {
     Cache *cache = spill->lane->cache;
@@ -114,7 +114,8 @@ static void finish_write(Write *write, bool is_written)
     spill->lane->operations--;
 }
 
-/* The write keeps its memory, but makes way for those to other disks. */
+/* Stops counting a late write against MOST_WRITES, so that writes to other disks go on. It keeps its memory until it
+ * ends. */
 static void on_overdue(IoOperation *operation)
 {
     Write *write = CONTAINER_OF(operation, Write, operation);
@@ -152,7 +153,7 @@ static void submit(Write *write)
         return;
     }
 
-    /* The pool's padding holds whatever was there before, which may be another object's bytes. */
+    /* Zero the padding: the pool's memory holds whatever was there before, which may be another object's bytes. */
     memset(write->memory->data + write->size, 0, length - write->size);
     write->operation = (IoOperation){.is_write = true,
                                      .fd = write->extent.fd,
@@ -253,7 +254,8 @@ static Item *pop_waiting(Spill *spill)
     return pop(&spill->waiting);
 }
 
-/* Skipping a long stretch, rather than whichever blocks have just left RAM, leaves whole runs to fetch next time. */
+/* Skips that many of the oldest blocks. Callers skip a long stretch, rather than whichever blocks have just left RAM,
+ * so that the next epoch has whole runs to fetch. */
 static void skip_oldest(Spill *spill, size_t count)
 {
     while (count-- > 0) {
@@ -262,7 +264,7 @@ static void skip_oldest(Spill *spill, size_t count)
     }
 }
 
-/* Returns false if the oldest item has to wait. */
+/* Writes, packs or skips the oldest item. Returns false if it has to wait. */
 static bool take_oldest(Spill *spill)
 {
     Item *item = STAILQ_FIRST(&spill->waiting);

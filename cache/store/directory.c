@@ -124,7 +124,7 @@ int directory_save_state(Directory *directory, bool is_open)
     if (!is_open && directory->segments_fd >= 0 && fdatasync(directory->segments_fd) < 0)
         return -errno;
 
-    /* One sector, rewritten in place, needs no free space. */
+    /* Rewrite the file's one sector in place, which works on a full disk too. */
     read_boot_id(boot_id, sizeof(boot_id));
     const char *open_in_boot = isempty(boot_id) ? "unknown" : boot_id;
     int length =
@@ -141,7 +141,7 @@ int directory_save_state(Directory *directory, bool is_open)
     return written == sizeof(text) ? 0 : -ENOSPC;
 }
 
-/* Some file systems accept the flag and then refuse the reads. */
+/* Tries O_DIRECT with a real read: some file systems accept the flag and then refuse the reads. */
 static bool enable_direct_io(int fd)
 {
     _cleanup_free_ void *sector = xaligned_alloc(IO_ALIGNMENT, IO_ALIGNMENT);

@@ -76,13 +76,14 @@ void evictor_free(Evictor *evictor)
     free(evictor);
 }
 
-/* Another thread may have stored a later time than the one that this thread holds for now. */
+/* The ticks between two times, or 0 if another thread has stored a later time than this thread's `now`. */
 static uint64_t elapsed(uint64_t since, uint64_t now)
 {
     return now > since ? now - since : 0;
 }
 
-/* A block's chance is its share of a tick, so that the sample has the same size whatever the blocks' sizes are. */
+/* Whether the block is in the sample. Its chance is its share of a tick, so that the sample has the same size whatever
+ * the blocks' sizes are. */
 static bool is_sampled(const Evictor *evictor, uint64_t block_hash, uint32_t block_size)
 {
     uint64_t lottery = block_hash & (((uint64_t)1 << LOTTERY_BITS) - 1);
@@ -90,7 +91,8 @@ static bool is_sampled(const Evictor *evictor, uint64_t block_hash, uint32_t blo
     return lottery * evictor->tick_bytes >> LOTTERY_BITS < block_size;
 }
 
-/* Returns 0 unless the block was put there by read-ahead, and this is its first visit since. */
+/* How many segments ahead of its reader a block was written. 0 unless read-ahead wrote it and this is its first visit
+ * since. */
 static uint64_t measure_lead(const Evictor *evictor, const Slot *slot, uint64_t seen_at)
 {
     if (!slot || load(&slot->filled_at) <= seen_at + BURST_TICKS)
@@ -114,13 +116,14 @@ static void visit_sample(Evictor *evictor, uint64_t block_hash, uint32_t block_s
     uint64_t ticks = MAX(block_size / evictor->tick_bytes, 1);
     uint64_t gap = seen_at ? now - seen_at : 0;
 
-    /* A cached block that was never seen is not new. After a restart, it may be a whole cache older than it looks. */
+    /* Count a long gap for a cached block that was never seen. It is from before a restart, and may be a whole cache
+     * older than it looks. */
     if (!seen_at && slot && !lead)
         gap = elapsed(load(&slot->filled_at), now) + TICKS_PER_CACHE;
 
     store(place, tag | (fetch_add(&evictor->now, ticks) + ticks));
 
-    /* In a cache of a few blocks, each counts several times, or the history would span many epochs. */
+    /* Enter a visit several times in a cache of a few blocks, or the history would span many epochs. */
     for (uint64_t weight = CLAMP(ticks * HISTORY_LENGTH / TICKS_PER_CACHE, 1, HEAVIEST_WEIGHT); weight > 0; weight--) {
         uint64_t position = fetch_add(&evictor->history_end, 1) % HISTORY_LENGTH;
         store(&evictor->gaps[position], gap);
@@ -188,7 +191,8 @@ static uint64_t update_horizon(Evictor *evictor)
     uint64_t end = load(&evictor->history_end);
     uint64_t latest = nearly_largest(evictor, evictor->gaps, LATEST_LENGTH);
 
-    /* When nothing comes back any more, a new dataset has begun, and the gaps of the old one say nothing about it. */
+    /* Forget the older gaps when no block comes back any more: a new dataset has begun, and they say nothing about
+     * it. */
     if (latest < 4 * BURST_TICKS)
         for (size_t i = 0; i < HISTORY_LENGTH - LATEST_LENGTH; i++)
             store(&evictor->gaps[(end + i) % HISTORY_LENGTH], 0);
@@ -212,7 +216,8 @@ bool evictor_choose(Evictor *evictor, bool (*accepts)(uint32_t slot, void *conte
 {
     uint64_t fill_count = load(&evictor->fill_count);
     uint64_t lead = nearly_largest(evictor, evictor->leads, HISTORY_LENGTH);
-    /* More than the lead, so that one that grows is seen before its blocks are lost. */
+    /* Spare the newest segments: a quarter more than read-ahead's lead, so that a growing lead is seen before its
+     * blocks are lost. */
     uint64_t spared = evictor->slot_count / 128 + lead + DIV_ROUND_UP(lead, 4);
     Candidate idlest = {0}, newest = {0};
 

@@ -6,8 +6,9 @@
 #include "base/log.h"
 #include "base/thread.h"
 
-/* What has been read is checksummed and sent in the same turn of the loop. In small helpings it is still in the CPU's
- * cache by then, the disk gets new work meanwhile, and a hit from RAM never waits for much. */
+/* The most bytes of finished reads that one turn of the loop takes. They are checksummed and sent in that turn, so a
+ * small amount is still in the CPU's cache by then, the disk gets new work meanwhile, and a hit from RAM waits
+ * little. */
 #define READ_BYTES_PER_TURN (256 * KIB)
 
 #define TICKS_PER_TIMEOUT 8
@@ -16,7 +17,7 @@
 #define MOST_FILES 32
 #define MOST_WRITES_PER_FILE 4
 
-/* Each file has its own line of writes, so that a hung disk holds up only its own. */
+/* The writes to one file. Each file has its own queue, so that a hung disk holds up no other. */
 typedef struct WriteLine {
     int fd;
     size_t in_flight;
@@ -134,7 +135,7 @@ static void dispatch(Task *task)
         submit_ring(&queue->resubmit);
 }
 
-/* Waiting for the end of the loop's turn lets one system call carry all of its operations. */
+/* Dispatches at the end of the loop's turn, so that one system call carries all of the turn's operations. */
 static void post_dispatch(IoQueue *queue)
 {
     if (queue->dispatch_is_posted || queue->waiting_count == 0)
@@ -223,7 +224,7 @@ static int open_ring(IoQueue *queue)
     if (r < 0)
         return r;
 
-    /* That feature came with IORING_OP_READ, in Linux 5.6. */
+    /* Tell whether the kernel has IORING_OP_READ by a feature flag that came with it, in Linux 5.6. */
     queue->completions = (Watch){.ready = reap, .fd = queue->ring.ring_fd};
     r = parameters.features & IORING_FEAT_RW_CUR_POS ? loop_watch(queue->loop, &queue->completions, EPOLLIN) : -ENOSYS;
     if (r < 0)

@@ -78,7 +78,7 @@ void store_set_shares(Store *store, double unread_percent, double pinned_percent
     store->percents[STANDING_PINNED] = pinned_percent;
 }
 
-/* In slots. Something is always left for ordinary data. */
+/* How many of the disk's slots may have that standing. Some are always left for ordinary data. */
 static uint32_t share_of(const Store *store, const Disk *disk, Standing standing)
 {
     double percent = store->percents[standing];
@@ -168,7 +168,7 @@ static int compare_tenants(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-/* The new one knows the segments' order and no more, as after a restart. */
+/* Makes an evictor for the new number of slots. It knows the order of the segments and no more, as after a restart. */
 static void replace_evictor(Store *store)
 {
     Evictor *evictor = evictor_new(store->slot_total, store->segment_size);
@@ -316,6 +316,7 @@ static Slot *oldest_unread(const Disk *disk)
     return oldest;
 }
 
+/* Chooses the slot to reuse: the oldest unread upload while those exceed their share, and else the evictor's choice. */
 static Slot *choose_victim(Store *store, const Disk *disk, Standing newcomer)
 {
     if (disk->standing_counts[STANDING_UNREAD] + (newcomer == STANDING_UNREAD) >
@@ -365,7 +366,7 @@ static bool pin(Store *store, Disk *disk, Slot *slot)
     return slot->standing == STANDING_PINNED;
 }
 
-/* The disk with the fewest writes under way, in turn among equals, so that a slow one gets few. */
+/* Chooses the disk with the fewest writes under way, so that a slow one gets few. Equals take turns. */
 static Disk *choose_disk(Store *store, uint32_t passed_over)
 {
     Disk *best = NULL;

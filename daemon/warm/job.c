@@ -98,7 +98,7 @@ static const char *describe_error(int error)
     }
 }
 
-/* Objects that are only named are taken to be as large as those of them that have been seen. */
+/* The size to assume for an object that was named and not listed: the mean of those seen so far. */
 static uint64_t usual_named_size(const Job *job)
 {
     return job->named_sized.bytes / MAX(job->named_sized.objects, 1);
@@ -109,7 +109,7 @@ static uint64_t pinned_bytes(const Job *job)
     return cache_pinned_bytes(job->options.worker->service->cache);
 }
 
-/* Pinned data does not make way, but the job's own objects may be part of it. */
+/* The bytes that the job may fill: the capacity, less the pinned data that is not its own. */
 static uint64_t room_of(const Job *job)
 {
     uint64_t own = job->listed_pinned_bytes + job->named_pinned * usual_named_size(job);
@@ -216,7 +216,7 @@ static void on_feeder_failed(Walk *walk, const char *text, const char *reason, b
     note_failure(CONTAINER_OF(walk, Job, feeder), text, reason, may_pass);
 }
 
-/* The feeder will get there too, and say so. */
+/* Ignores a failure of the counting walk: the feeder will meet it too, and report it. */
 static void on_counter_failed(Walk *walk, const char *text, const char *reason, bool may_pass)
 {
 }
@@ -281,7 +281,7 @@ static bool is_feeding(const Job *job)
     return !job->is_cancelled && !job->is_cut_short && !job->has_given_up;
 }
 
-/* Counting goes on when the cache is full, to tell by how much it is too small. */
+/* Whether objects are still being counted. That goes on when the cache is full, to tell by how much it is too small. */
 static bool is_counting(const Job *job)
 {
     return !job->is_cancelled && !job->has_given_up && !walk_has_ended(job->has_counter ? &job->counter : &job->feeder);
@@ -321,7 +321,7 @@ bool job_advance(Job *job)
     Item *item = TAILQ_FIRST(&job->waiting);
     uint64_t size = (item->is_named ? usual_named_size(job) : item->preload.size) + INDEX_BYTES_PER_OBJECT;
 
-    /* Its first bytes would push out the beginning of the data, which is read first. */
+    /* Start no object whose first fetch does not fit: it would evict the beginning of the data, which is read first. */
     if (room_left(job) < MIN(size, FIRST_RUN_BYTES)) {
         job->is_cut_short = TAILQ_EMPTY(&job->started);
         return false;

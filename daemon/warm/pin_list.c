@@ -91,7 +91,7 @@ void pin_list_save(PinList *pins, Buffer *lines, Loop *loop, void (*saved)(PinLi
     pins->thread = thread_start("pin-file", write_file, pins);
 }
 
-/* Both end every line with a line break. */
+/* Appends the lines of both, without repeats. Every line must end with a line break. */
 static void merge(const Buffer *first, const Buffer *second, Buffer *out)
 {
     _cleanup_free_ Seen *entries = xcalloc(count_lines(first) + count_lines(second) + 1, sizeof(Seen));

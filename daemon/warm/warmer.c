@@ -54,7 +54,7 @@ static bool is_refill(const Job *job)
 
 static void retire(Warmer *warmer, Slot *slot)
 {
-    /* A VM may be up before its network or its credentials are. */
+    /* Repeat a refill that failed, after a growing pause: a VM may be up before its network or its credentials are. */
     if (is_refill(slot->job) && job_is_worth_repeating(slot->job) && !timer_is_running(&warmer->refill_timer)) {
         timer_start(warmer->worker->loop, &warmer->refill_timer, warmer->refill_pause, on_refill_timer);
         warmer->refill_pause = MIN(2 * warmer->refill_pause, LONGEST_REFILL_PAUSE);
@@ -67,7 +67,8 @@ static void retire(Warmer *warmer, Slot *slot)
     warmer->work--;
 }
 
-/* Jobs take turns, object by object, so that a small one does not wait for a large one to end. */
+/* Starts what there is room for, and retires the jobs that have ended. Jobs take turns, object by object, so that a
+ * small one does not wait for a large one. */
 static void pump(Timer *timer)
 {
     Warmer *warmer = CONTAINER_OF(timer, Warmer, pump);
@@ -129,7 +130,7 @@ static bool allows(const Warmer *warmer, const WarmSource *source)
     return access_allows_bucket(warmer->worker->service->settings, bucket);
 }
 
-/* A pin can be older than allow-bucket. */
+/* Starts a job for those of the sources that allow-bucket permits, since a pin can be older than that setting. */
 static void start_refill(Warmer *warmer, JobKind kind, const Buffer *lines)
 {
     Buffer allowed = {0};
