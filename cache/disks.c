@@ -9,9 +9,9 @@
 
 #define SEGMENTS_WANTED 128
 #define USUAL_SEGMENT (256 * MIB)
-#define LARGEST_SEGMENT GIB /* For an array that would run out of slots. */
+#define SEGMENT_SIZE_MAX GIB /* For an array that would run out of slots. */
 #define ENOUGH_SEGMENTS 16
-#define FEWEST_SEGMENTS 4
+#define SEGMENTS_MIN 4
 
 /* For the state file and the file system's own records. */
 #define DIRECTORY_OVERHEAD (64 * KIB)
@@ -32,7 +32,7 @@ typedef struct Disk {
 
 /* What is not atomic belongs to the thread that retries, while there is one. */
 struct Disks {
-    Disk disks[STORE_MOST_DISKS];
+    Disk disks[STORE_DISKS_MAX];
     size_t count;
     CacheOptions options;
     uint64_t index_memory;
@@ -148,12 +148,12 @@ static uint64_t choose_segment_size(const Disks *disks)
 
     const Directory *first = &disks->disks[0].directory;
     uint64_t earlier = directory_is_intact(first) ? first->state.segment_size : 0;
-    if (earlier > 0 && smallest / earlier >= ENOUGH_SEGMENTS && largest / earlier <= STORE_MOST_SLOTS_PER_DISK)
+    if (earlier > 0 && smallest / earlier >= ENOUGH_SEGMENTS && largest / earlier <= STORE_SLOTS_PER_DISK_MAX)
         return earlier;
 
     while (size < USUAL_SEGMENT && smallest / (2 * size) >= SEGMENTS_WANTED)
         size *= 2;
-    while (size < LARGEST_SEGMENT && largest / size > STORE_MOST_SLOTS_PER_DISK &&
+    while (size < SEGMENT_SIZE_MAX && largest / size > STORE_SLOTS_PER_DISK_MAX &&
            smallest / (2 * size) >= ENOUGH_SEGMENTS)
         size *= 2;
     return size;
@@ -176,13 +176,13 @@ static uint32_t prepare(Disks *disks, Disk *disk, uint64_t reserved)
 
     if (disk->capacity == 0)
         return 0;
-    slots = MIN(slots, STORE_MOST_SLOTS_PER_DISK);
+    slots = MIN(slots, STORE_SLOTS_PER_DISK_MAX);
 
     bool has_crashed = directory->state.format == CACHE_FORMAT && !directory_is_intact(directory);
     if (!keeps_contents(disks, disk))
         directory->state = (DirectoryState){CACHE_FORMAT, random_u64(), disks->segment_size, ""};
 
-    int r = slots < FEWEST_SEGMENTS ? -ENOSPC : directory_save_state(directory, true);
+    int r = slots < SEGMENTS_MIN ? -ENOSPC : directory_save_state(directory, true);
     disk->is_marked_open = r == 0;
     if (r == 0)
         r = directory_open_segments(directory, slots * disks->segment_size);
@@ -234,7 +234,7 @@ static int64_t find_space(void *context)
 {
     Disks *disks = context;
 
-    int r = store_surrender_slot(disks->store);
+    int r = store_release_slot(disks->store);
     if (r == -EAGAIN)
         return 0;
     return r < 0 ? r : (int64_t)disks->segment_size;
@@ -273,7 +273,7 @@ static void attach(Disks *disks, const StoreDisk *store_disks)
 
         if (store_disks[i].slot_count == 0)
             continue;
-        disk->used_capacity = MIN(disk->capacity, STORE_MOST_SLOTS_PER_DISK * disks->segment_size);
+        disk->used_capacity = MIN(disk->capacity, STORE_SLOTS_PER_DISK_MAX * disks->segment_size);
         if (disk->used_capacity < disk->capacity)
             log_warning("only %" PRIu64 " GiB of %s can be used: name more directories, of like size",
                         disk->used_capacity / GIB, disk->path);
@@ -289,7 +289,7 @@ static void attach_with_index(Disks *disks)
 {
     Disk *first = &disks->disks[0];
     _cleanup_free_ char *path = xasprintf("%s/" INDEX_FILE_NAME, first->path);
-    StoreDisk store_disks[STORE_MOST_DISKS] = {0};
+    StoreDisk store_disks[STORE_DISKS_MAX] = {0};
     uint64_t total = 0, slot_total = 0;
 
     disks->segment_size = choose_segment_size(disks);
@@ -331,7 +331,7 @@ static void attach_with_index(Disks *disks)
 
 static void attach_others(Disks *disks)
 {
-    StoreDisk store_disks[STORE_MOST_DISKS] = {0};
+    StoreDisk store_disks[STORE_DISKS_MAX] = {0};
 
     for (size_t i = 1; i < disks->count; i++) {
         Disk *disk = &disks->disks[i];
@@ -396,7 +396,7 @@ static void retry(Disks *disks)
 }
 
 /* Sleeps until the next try. Returns false once it is time to stop. */
-static bool rest(Disks *disks)
+static bool await_retry(Disks *disks)
 {
     LOCK_SCOPE(&disks->lock);
 
@@ -411,7 +411,7 @@ static void *keep_retrying(void *context)
 {
     Disks *disks = context;
 
-    while (close_awaited(disks) && rest(disks))
+    while (close_awaited(disks) && await_retry(disks))
         retry(disks);
     disks->is_trying = false;
     return NULL;
@@ -421,7 +421,7 @@ int disks_open(const CacheOptions *options, uint64_t index_memory, Disks **ret)
 {
     _cleanup_(close_directoriesp) Disks *disks = xnew(Disks);
 
-    assert(options->directory_count > 0 && options->directory_count <= STORE_MOST_DISKS);
+    assert(options->directory_count > 0 && options->directory_count <= STORE_DISKS_MAX);
     disks->options = *options;
     disks->index_memory = index_memory;
     disks->count = options->directory_count;

@@ -21,7 +21,7 @@ struct Pins {
     pthread_rwlock_t set_lock;
     PinSet set;
     _Atomic bool has_any;
-    _Atomic uint64_t edition;
+    _Atomic uint64_t set_version;
 
     Lock uploads_lock;
     Buffer uploads; /* Keys, each with its NUL. */
@@ -109,7 +109,7 @@ static Selection copy_pin(Pins *pins, size_t position)
  * has changed meanwhile, or the release has made room for something that was refused. */
 static bool pin_once(Scanner *scanner, Pins *pins, CacheScan *scan)
 {
-    uint64_t edition = pins->edition;
+    uint64_t set_version = pins->set_version;
 
     scan->objects = scan->whole_objects = scan->bytes = scan->pinned_bytes = 0;
     pins->is_full = false;
@@ -127,7 +127,7 @@ static bool pin_once(Scanner *scanner, Pins *pins, CacheScan *scan)
     /* Release nothing unless one whole set was walked: the pass may have missed segments that are still wanted. */
     if (scanner_is_cut_short(scanner))
         return false;
-    if (edition != pins->edition)
+    if (set_version != pins->set_version)
         return true;
     return store_end_pinning(pins->cache->store) > 0 && pins->is_full;
 }
@@ -213,7 +213,7 @@ void cache_set_pins(Lane *lane, const Selection *selections, size_t count, Cache
     PinSet earlier = pins->set;
     pins->set = set;
     pins->has_any = set.count > 0;
-    pins->edition++;
+    pins->set_version++;
     pthread_rwlock_unlock(&pins->set_lock);
 
     pin_set_free(earlier);

@@ -4,8 +4,8 @@
 
 static_assert(sizeof(size_t) == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "LMDB's layout depends on both");
 
-#define LARGEST_PAGE (32 * KIB)
-#define DEEPEST_TREE 32
+#define PAGE_BYTES_MAX (32 * KIB)
+#define TREE_DEPTH_MAX 32
 #define HEADER_PAGES 2
 #define NO_PAGE UINT64_MAX
 
@@ -132,7 +132,7 @@ static Node node_at(const PageHeader *page, size_t offset)
 /* Whether the offsets name exactly the nodes that lie back to back in the page. */
 static bool nodes_fit(const Audit *audit, const PageHeader *page)
 {
-    uint8_t is_start[LARGEST_PAGE];
+    uint8_t is_start[PAGE_BYTES_MAX];
     size_t offset = page->nodes_start, count = 0;
 
     if (page->offsets_end <= sizeof(*page) || page->offsets_end > offset || (page->offsets_end | offset) % 2 != 0)
@@ -279,14 +279,14 @@ static bool tree_is_sound(const Audit *audit, const Tree *tree, const DatabaseCh
 {
     if (tree->root == NO_PAGE || tree->depth == 0)
         return tree->root == NO_PAGE && tree->depth == 0;
-    return tree->depth < DEEPEST_TREE &&
+    return tree->depth < TREE_DEPTH_MAX &&
            subtree_is_sound(
                audit, &(Subtree){.root = tree->root, .depth = tree->depth, .changes = changes, .change_count = count});
 }
 
 bool audit_passes(const Snapshot *snapshot, const DatabaseChange *changes, size_t count)
 {
-    Audit audit = {.fd = snapshot->fd, .page_size = MIN((size_t)getpagesize(), LARGEST_PAGE)};
+    Audit audit = {.fd = snapshot->fd, .page_size = MIN((size_t)getpagesize(), PAGE_BYTES_MAX)};
     off_t header_offset = (off_t)(snapshot->transaction % HEADER_PAGES * audit.page_size);
     FileHeader header;
 

@@ -13,7 +13,7 @@
 
 #define VECTOR_BYTES 64
 
-typedef uint32_t Seal; /* The CRC32C of a key and its value, stored behind the value. */
+typedef uint32_t Checksum; /* The CRC32C of a key and its value, stored behind the value. */
 
 struct Database {
     MDB_env *environment;
@@ -43,7 +43,7 @@ typedef struct Addresses {
     uintptr_t start, size;
 } Addresses;
 
-static _Thread_local sigjmp_buf *volatile escape;
+static _Thread_local sigjmp_buf *volatile recovery_point;
 static _Thread_local Addresses recoverable; /* Where a fault is blamed on the file just now. */
 static struct sigaction earlier_actions[NSIG];
 
@@ -79,9 +79,9 @@ static void on_fault(int signal_number, siginfo_t *info, void *context)
     bool is_sent = info->si_code <= 0; /* By kill() or the like. */
 
     /* Restoring the signal mask here spares every transaction the system call that would save it. */
-    if (escape && !is_sent && (uintptr_t)info->si_addr - recoverable.start < recoverable.size) {
+    if (recovery_point && !is_sent && (uintptr_t)info->si_addr - recoverable.start < recoverable.size) {
         pthread_sigmask(SIG_SETMASK, &((ucontext_t *)context)->uc_sigmask, NULL);
-        siglongjmp(*escape, 1);
+        siglongjmp(*recovery_point, 1);
     }
 
     /* Hand the signal to its earlier handler. A real fault comes again by itself, with its address, on return. */
@@ -92,8 +92,8 @@ static void on_fault(int signal_number, siginfo_t *info, void *context)
 
 static void on_failed_assertion(MDB_env *environment, const char *message)
 {
-    if (escape)
-        siglongjmp(*escape, 1);
+    if (recovery_point)
+        siglongjmp(*recovery_point, 1);
 }
 
 static void catch_faults(void)
@@ -118,16 +118,16 @@ static int to_errno(int code)
 /* Returns -EFAULT if the file makes the operation fault. */
 static int guard(Operation operation, Transaction *transaction, void *arguments)
 {
-    sigjmp_buf here, *outer = escape;
+    sigjmp_buf here, *outer = recovery_point;
 
     if (sigsetjmp(here, 0) != 0) {
         set_recoverable((Addresses){0});
-        escape = outer;
+        recovery_point = outer;
         return -EFAULT;
     }
-    escape = &here;
+    recovery_point = &here;
     int r = operation(transaction, arguments);
-    escape = outer;
+    recovery_point = outer;
     return r;
 }
 
@@ -277,24 +277,24 @@ void database_close(Database *database)
     database->next_abandoned = atomic_exchange(&abandoned, database);
 }
 
-static Seal seal_of(Slice key, Slice value)
+static Checksum checksum_of(Slice key, Slice value)
 {
     return crc32c(crc32c(0, key.data, key.size), value.data, value.size);
 }
 
 /* Appends the value if it matches its checksum. The copy is what is checked, since the file can change at any time. */
-static bool unseal(Slice key, MDB_val stored, Buffer *out)
+static bool copy_checked(Slice key, MDB_val stored, Buffer *out)
 {
     size_t start = out->size;
-    Seal seal;
+    Checksum checksum;
 
-    if (stored.mv_size < sizeof(seal) || stored.mv_size > DATABASE_LONGEST_VALUE + sizeof(seal))
+    if (stored.mv_size < sizeof(checksum) || stored.mv_size > DATABASE_LONGEST_VALUE + sizeof(checksum))
         return false;
 
-    size_t size = stored.mv_size - sizeof(seal);
-    copy_from_map(&seal, (const char *)stored.mv_data + size, sizeof(seal));
+    size_t size = stored.mv_size - sizeof(checksum);
+    copy_from_map(&checksum, (const char *)stored.mv_data + size, sizeof(checksum));
     copy_from_map(buffer_extend(out, size), stored.mv_data, size);
-    if (seal_of(key, (Slice){out->data + start, size}) == seal)
+    if (checksum_of(key, (Slice){out->data + start, size}) == checksum)
         return true;
     out->size = start;
     out->data[start] = '\0';
@@ -312,7 +312,7 @@ static int get(Transaction *transaction, void *arguments)
     MDB_val key = {request->key.size, (void *)request->key.data}, stored = {0};
 
     int r = to_errno(IN_LMDB(mdb_get(transaction->handle, transaction->database->table, &key, &stored)));
-    return r == 0 && !unseal(request->key, stored, request->value) ? -EBADMSG : r;
+    return r == 0 && !copy_checked(request->key, stored, request->value) ? -EBADMSG : r;
 }
 
 int database_get(Database *database, Slice key, Buffer *value)
@@ -362,7 +362,7 @@ static int scan(Transaction *transaction, void *arguments)
         previous = found;
 
         record->size = 0;
-        bool is_whole = unseal(found, stored, record);
+        bool is_whole = copy_checked(found, stored, record);
         if (!request->visit(found, (Slice){is_whole ? record->data : NULL, record->size}, request->context))
             return 0;
         code = IN_LMDB(mdb_cursor_get(transaction->cursor, &key, &stored, request->backwards ? MDB_PREV : MDB_NEXT));
@@ -385,11 +385,11 @@ static int apply(Transaction *transaction, const DatabaseChange *change)
         return code == MDB_NOTFOUND ? 0 : to_errno(code);
     }
 
-    Seal seal = seal_of(change->key, change->value);
-    MDB_val stored = {change->value.size + sizeof(seal), NULL};
+    Checksum checksum = checksum_of(change->key, change->value);
+    MDB_val stored = {change->value.size + sizeof(checksum), NULL};
     int r = to_errno(IN_LMDB(mdb_put(transaction->handle, table, &key, &stored, MDB_RESERVE)));
     if (r == 0)
-        memcpy(mempcpy(stored.mv_data, change->value.data, change->value.size), &seal, sizeof(seal));
+        memcpy(mempcpy(stored.mv_data, change->value.data, change->value.size), &checksum, sizeof(checksum));
     return r;
 }
 

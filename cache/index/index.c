@@ -9,13 +9,13 @@
 #include "base/table.h"
 #include "base/thread.h"
 
-#define LARGEST_GROUP 1024
+#define GROUP_MAX 1024
 #define GROUPING_DELAY (10 * MILLISECOND)
 #define SWEEP_STEP 2048
 #define PRESSURE_SWEEP_INTERVAL SECOND
 #define REOPEN_INTERVAL SECOND
 
-/* A writer that finds the queue full waits for LARGEST_GROUP changes to be committed, for this many steps at most.
+/* A writer that finds the queue full waits for GROUP_MAX changes to be committed, for this many steps at most.
  * A step counts once however long it lasts, so that a pause of the process is not taken for a stalled disk. */
 #define WAIT_STEPS_MAX 4
 #define WAIT_STEP (250 * MILLISECOND)
@@ -77,7 +77,7 @@ static _Thread_local bool is_index_thread;
 /* The most that one commit may add to the file. That also bounds LMDB's dirty pages. */
 static uint64_t headroom(const IndexOptions *options)
 {
-    return CLAMP(MIN(options->largest_size / 32, options->memory), 256 * KIB, LARGEST_GROUP * GROWTH_PER_CHANGE);
+    return CLAMP(MIN(options->largest_size / 32, options->memory), 256 * KIB, GROUP_MAX * GROWTH_PER_CHANGE);
 }
 
 static uint64_t size_to_keep(const IndexOptions *options)
@@ -256,7 +256,7 @@ static bool await_room(Index *index)
         return false;
 
     LOCK_SCOPE(&index->lock);
-    uint64_t count = MIN(index->queued_count, index->retired_count + LARGEST_GROUP);
+    uint64_t count = MIN(index->queued_count, index->retired_count + GROUP_MAX);
 
     for (unsigned step = 0; step < WAIT_STEPS_MAX && !index->is_stalled; step++)
         if (await_retired(index, count, WAIT_STEP))
@@ -332,7 +332,7 @@ void index_request_sweep(Index *index)
 }
 
 /* Obtains the disk space for one more commit. */
-static int secure_headroom(Index *index)
+static int obtain_headroom(Index *index)
 {
     IndexOptions *options = &index->options;
     uint64_t needed = MIN(database_file_size(index->database) + headroom(options), options->largest_size);
@@ -363,7 +363,7 @@ static void commit(Index *index, const DatabaseChange *changes, size_t count)
     if (count == 0 || !index->database || index->failure < 0)
         return;
 
-    int r = secure_headroom(index);
+    int r = obtain_headroom(index);
     if (r == 0)
         r = database_commit(index->database, changes, count);
     if (r < 0)
@@ -378,13 +378,13 @@ static void commit(Index *index, const DatabaseChange *changes, size_t count)
 /* Commits the oldest changes in one transaction. Returns whether more are waiting. */
 static bool commit_group(Index *index)
 {
-    Change *taken[LARGEST_GROUP];
-    DatabaseChange changes[LARGEST_GROUP];
+    Change *taken[GROUP_MAX];
+    DatabaseChange changes[GROUP_MAX];
     size_t count = 0;
     bool has_more;
     {
         LOCK_SCOPE(&index->lock);
-        for (uint64_t growth = 0; !STAILQ_EMPTY(&index->queue) && count < LARGEST_GROUP; count++) {
+        for (uint64_t growth = 0; !STAILQ_EMPTY(&index->queue) && count < GROUP_MAX; count++) {
             Change *change = STAILQ_FIRST(&index->queue);
 
             growth += GROWTH_PER_CHANGE + change->change.value.size;
@@ -414,7 +414,7 @@ static bool commit_group(Index *index)
 typedef struct SweepStep {
     Index *index;
     size_t visited;
-    DatabaseChange dead[LARGEST_GROUP];
+    DatabaseChange dead[GROUP_MAX];
     size_t dead_count;
     Buffer dead_keys;
     Buffer next;
@@ -470,7 +470,7 @@ static bool sweep_some(Index *index)
 
 /* Sleeps until there are changes, and a little longer so that they form a group. Returns false once it is time to
  * stop. */
-static bool rest(Index *index, nsec_t longest)
+static bool await_changes(Index *index, nsec_t longest)
 {
     LOCK_SCOPE(&index->lock);
 
@@ -534,7 +534,7 @@ static void *run(void *context)
         bool has_more = commit_group(index);
         bool is_sweeping = index->database && index->failure == 0 && sweep_some(index);
         report_size(index);
-        if (!has_more && !rest(index, is_sweeping ? MILLISECOND : 100 * MILLISECOND))
+        if (!has_more && !await_changes(index, is_sweeping ? MILLISECOND : 100 * MILLISECOND))
             return NULL;
     }
 }

@@ -44,9 +44,9 @@ Slice record_key_of_name(const char *name, RecordKey *storage)
     unsigned char digest[SHA256_DIGEST_LENGTH];
 
     record_key_of_kind(RECORD_NAME, storage);
-    if (length <= LONGEST_WHOLE_NAME)
+    if (length <= WHOLE_NAME_MAX)
         return extend(storage, name, length);
-    extend(storage, name, LONGEST_WHOLE_NAME);
+    extend(storage, name, WHOLE_NAME_MAX);
     return extend(storage, SHA256((const unsigned char *)name, length, digest), sizeof(digest));
 }
 
@@ -68,7 +68,7 @@ Slice record_key_of_segment(SegmentId segment, RecordKey *storage)
 
 Slice record_name_in_key(Slice key)
 {
-    if (key.size == 0 || record_kind(key) != RECORD_NAME || key.size - 1 > LONGEST_WHOLE_NAME)
+    if (key.size == 0 || record_kind(key) != RECORD_NAME || key.size - 1 > WHOLE_NAME_MAX)
         return (Slice){0};
     return (Slice){(const char *)key.data + 1, key.size - 1};
 }

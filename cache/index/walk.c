@@ -76,12 +76,12 @@ void walk_names(Index *index, const char *name, bool is_prefix, NameVisitor visi
 
         if (index_get(index, key, &value) && !visit_name(key, (Slice){value.data, value.size}, &names))
             return;
-        if (strlen(older) > LONGEST_WHOLE_NAME)
+        if (strlen(older) > WHOLE_NAME_MAX)
             return;
     }
 
     Slice prefix = record_key_of_name(is_prefix ? name : older, &storage);
-    prefix.size = MIN(prefix.size, 1 + LONGEST_WHOLE_NAME);
+    prefix.size = MIN(prefix.size, 1 + WHOLE_NAME_MAX);
     walk(index, prefix, visit_name, &names);
 }
 

@@ -14,7 +14,7 @@
 
 /* Turns of the clock hand that a page survives. Data that has been read once is the first to go. */
 #define CHANCES_UNREAD 2
-#define CHANCES_MOST 3
+#define CHANCES_MAX 3
 
 static const unsigned share_percent[SHARE_COUNT] = {
     [SHARE_READ_AHEAD] = 45, [SHARE_WRITES] = 25, [SHARE_RESPONSES] = 18};
@@ -188,10 +188,10 @@ static bool evict(BlockPool *pool, Page *page)
 /* Empties a page for reuse, by the clock algorithm. Returns NULL if every page is pinned. */
 static Page *claim_page(BlockPool *pool)
 {
-    for (size_t step = 0; step < (CHANCES_MOST + 2) * pool->page_count; step++) {
+    for (size_t step = 0; step < (CHANCES_MAX + 2) * pool->page_count; step++) {
         pool->hand %= pool->page_count;
         Page *page = &pool->pages[pool->hand++];
-        bool last_turn = step >= (CHANCES_MOST + 1) * pool->page_count;
+        bool last_turn = step >= (CHANCES_MAX + 1) * pool->page_count;
 
         if (page->pins != 0)
             continue;
@@ -353,7 +353,7 @@ bool block_note_read(Block *block)
             page->chances = 0;
         return true;
     }
-    if (chances < CHANCES_MOST)
+    if (chances < CHANCES_MAX)
         page->chances = chances + 1;
     return false;
 }

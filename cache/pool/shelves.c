@@ -14,11 +14,11 @@
 
 #define EXTENT_BYTES (2 * MIB)
 #define SHARED_SHELF_BYTES (64 * MIB)
-#define LARGEST_SHARING_OBJECT (16 * MIB)
-#define LARGEST_OBJECT (64 * GIB)
-#define SMALLEST_POOL (64 * MIB)
-#define MOST_SHELVES 512
-#define MOST_OFFERS 256
+#define SHARING_OBJECT_SIZE_MAX (16 * MIB)
+#define OBJECT_SIZE_MAX (64 * GIB)
+#define POOL_SIZE_MIN (64 * MIB)
+#define SHELVES_MAX 512
+#define OFFERS_MAX 256
 
 /* Making a huge page and copying into it costs about as much as this many sends save. */
 #define SENDS_TO_BREAK_EVEN 6
@@ -66,13 +66,13 @@ struct Shelves {
 
     /* The thread's own. */
     pthread_t thread;
-    LIST_HEAD(, Shelf) stocked;
-    size_t stocked_count;
+    LIST_HEAD(, Shelf) open;
+    size_t open_count;
     Shelf *shared_shelf;
 
     Lock lock;
     pthread_cond_t changed;
-    Offer offers[MOST_OFFERS];
+    Offer offers[OFFERS_MAX];
     size_t offer_count;
     bool stopping;
 };
@@ -119,7 +119,7 @@ static void retire(Shelves *shelves, Shelf *shelf)
     if (shelves->shared_shelf == shelf)
         shelves->shared_shelf = NULL;
     LIST_REMOVE(shelf, link);
-    shelves->stocked_count--;
+    shelves->open_count--;
     shelf_unref(shelf);
 }
 
@@ -127,7 +127,7 @@ static bool retire_idlest(Shelves *shelves, nsec_t least_idle)
 {
     Shelf *idlest = NULL, *shelf;
 
-    LIST_FOREACH (shelf, &shelves->stocked, link)
+    LIST_FOREACH (shelf, &shelves->open, link)
         if (!idlest || shelf->last_used < idlest->last_used)
             idlest = shelf;
     if (!idlest || idlest->last_used + least_idle > clock_now())
@@ -147,8 +147,8 @@ static Shelf *add_shelf(Shelves *shelves, uint64_t size)
 
     Shelf *shelf = xcalloc(1, sizeof(Shelf) + size / EXTENT_BYTES);
     *shelf = (Shelf){.owner = shelves, .references = 1, .last_used = clock_now(), .fd = fd, .size = size};
-    LIST_INSERT_HEAD(&shelves->stocked, shelf, link);
-    shelves->stocked_count++;
+    LIST_INSERT_HEAD(&shelves->open, shelf, link);
+    shelves->open_count++;
     return shelf;
 }
 
@@ -162,7 +162,7 @@ static Item *place_item(Shelves *shelves, const ContentId *content, uint64_t obj
         return item;
 
     Shelf *shelf = shelves->shared_shelf;
-    if (object_size > LARGEST_SHARING_OBJECT)
+    if (object_size > SHARING_OBJECT_SIZE_MAX)
         shelf = add_shelf(shelves, ROUND_UP(object_size, EXTENT_BYTES));
     else if (!shelf || shelf->assigned + object_size > shelf->size)
         shelf = shelves->shared_shelf = add_shelf(shelves, SHARED_SHELF_BYTES);
@@ -212,7 +212,7 @@ static void shelve(Shelves *shelves, const Offer *offer)
     const Block *block = offer->block;
 
     /* Make room for two extents, since a block can straddle them. */
-    while (shelves->charged + 2 * EXTENT_BYTES > shelves->limit || shelves->stocked_count >= MOST_SHELVES)
+    while (shelves->charged + 2 * EXTENT_BYTES > shelves->limit || shelves->open_count >= SHELVES_MAX)
         if (!retire_idlest(shelves, IDLE_TO_REPLACE))
             return;
 
@@ -260,7 +260,7 @@ static void *run(void *context)
 
 Shelves *shelves_new(BlockPool *pool, uint64_t pool_capacity)
 {
-    if (pool_capacity < SMALLEST_POOL)
+    if (pool_capacity < POOL_SIZE_MIN)
         return NULL;
 
     Shelves *shelves = memset(xaligned_alloc(64, sizeof(Shelves)), 0, sizeof(Shelves));
@@ -286,12 +286,12 @@ void shelves_free(Shelves *shelves)
 
 void shelves_note_sent(Shelves *shelves, Block *block, uint64_t object_size, uint32_t bytes)
 {
-    if (block->is_fragment || object_size > LARGEST_OBJECT ||
+    if (block->is_fragment || object_size > OBJECT_SIZE_MAX ||
         atomic_fetch_add(&block->bytes_resent, bytes) + bytes < SENDS_TO_BREAK_EVEN * block->size)
         return;
 
     LOCK_SCOPE(&shelves->lock);
-    if (shelves->offer_count == MOST_OFFERS || !pool_share_take(shelves->pool, SHARE_WRITES, 1))
+    if (shelves->offer_count == OFFERS_MAX || !pool_share_take(shelves->pool, SHARE_WRITES, 1))
         return;
     block->bytes_resent = 0;
     shelves->offers[shelves->offer_count++] = (Offer){block_ref(block), object_size};

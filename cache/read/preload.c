@@ -7,16 +7,16 @@
 #include "cache/read/lookup.h"
 #include "cache/read/spill.h"
 
-#define LARGEST_WINDOW GIB
+#define WINDOW_MAX GIB
 #define RUNS_PER_WINDOW 64
-#define MOST_LOOKUPS 256
+#define LOOKUPS_MAX 256
 #define LOOKUPS_PER_SHARED_BLOCK 7
-#define MOST_PRELOADS 2048
-#define MOST_FAILURES 3
+#define PRELOADS_MAX 2048
+#define FAILURES_MAX 3
 #define REWRITE_PAUSE (250 * MILLISECOND)
-#define DISK_PATIENCE (30 * SECOND) /* For which no block at all is stored. */
+#define DISK_WAIT_MAX (30 * SECOND) /* For which no block at all is stored. */
 #define YIELD_DIVISOR 4
-#define BLOCKS_PER_LOOK 1024
+#define BLOCKS_PER_POLL 1024
 
 /* Writes end on any lane and tell nobody, so they are polled. */
 #define POLL_INTERVAL (4 * MILLISECOND)
@@ -58,7 +58,7 @@ void preloader_free(Preloader *preloader)
 static uint64_t window_of(const Preloader *preloader)
 {
     uint64_t share = pool_share_limit(preloader->lane->cache->pool, SHARE_READ_AHEAD) * BLOCK_BYTES;
-    uint64_t window = MIN(share / 4 * 3, LARGEST_WINDOW) / (preloader->is_yielding ? YIELD_DIVISOR : 1);
+    uint64_t window = MIN(share / 4 * 3, WINDOW_MAX) / (preloader->is_yielding ? YIELD_DIVISOR : 1);
 
     return MAX(window, BLOCK_BYTES);
 }
@@ -72,11 +72,11 @@ static uint64_t run_length_of(const Preloader *preloader)
 
 /* How many look-ups may be under way. Each holds a connection of some 40 KiB outside the pool, which a small budget
  * cannot afford by the hundred. */
-static size_t most_lookups(const Preloader *preloader)
+static size_t lookups_max(const Preloader *preloader)
 {
     size_t affordable = pool_share_limit(preloader->lane->cache->pool, SHARE_READ_AHEAD) * LOOKUPS_PER_SHARED_BLOCK;
 
-    return CLAMP(affordable, YIELD_DIVISOR, MOST_LOOKUPS) / (preloader->is_yielding ? YIELD_DIVISOR : 1);
+    return CLAMP(affordable, YIELD_DIVISOR, LOOKUPS_MAX) / (preloader->is_yielding ? YIELD_DIVISOR : 1);
 }
 
 uint64_t preloader_capacity(const Preloader *preloader)
@@ -88,8 +88,8 @@ uint64_t preloader_capacity(const Preloader *preloader)
 
 bool preloader_has_room(const Preloader *preloader)
 {
-    return !preloader->is_backlogged && preloader->charged < window_of(preloader) && preloader->count < MOST_PRELOADS &&
-           preloader->lookups < most_lookups(preloader);
+    return !preloader->is_backlogged && preloader->charged < window_of(preloader) && preloader->count < PRELOADS_MAX &&
+           preloader->lookups < lookups_max(preloader);
 }
 
 static void charge(Preload *preload, uint64_t bytes)
@@ -139,8 +139,8 @@ static void adopt(Preload *preload, Version *version)
 
     if (!preload->is_sized) {
         preload->size = version->info.size;
-        preload->most_bytes = preload->sized(preload);
-        preloader->usual_size = (3 * preloader->usual_size + MIN(preload->size, LARGEST_WINDOW)) / 4;
+        preload->bytes_max = preload->sized(preload);
+        preloader->usual_size = (3 * preloader->usual_size + MIN(preload->size, WINDOW_MAX)) / 4;
     } else if (memcmp(&version->content->id, &preload->content, sizeof(ContentId)) != 0) {
         preload->totals->stored_bytes -= MIN(preload->stored * BLOCK_BYTES, preload->size);
         preload->size = version->info.size;
@@ -150,7 +150,7 @@ static void adopt(Preload *preload, Version *version)
     preload->generation = version->info.generation;
     preload->content = version->content->id;
     preload->version = version_ref(version);
-    preload->wanted = DIV_ROUND_UP(MIN(preload->most_bytes, preload->size), BLOCK_BYTES);
+    preload->wanted = DIV_ROUND_UP(MIN(preload->bytes_max, preload->size), BLOCK_BYTES);
     preload->asked = preload->stored;
 }
 
@@ -208,7 +208,7 @@ static void begin_resolve(Preload *preload, nsec_t ttl)
 }
 
 /* Starts fetches while the window has room. */
-static void ask(Preload *preload)
+static void start_fetches(Preload *preload)
 {
     Preloader *preloader = preload->owner;
     uint64_t run_length = run_length_of(preloader), window = window_of(preloader);
@@ -264,7 +264,7 @@ static int write_again(Preload *preload, Block *block)
 
     if (preload->rewritten_at + REWRITE_PAUSE > now)
         return 0;
-    if (preload->rewritten_at != 0 && preload->owner->waited > DISK_PATIENCE)
+    if (preload->rewritten_at != 0 && preload->owner->waited > DISK_WAIT_MAX)
         return -EIO;
     preload->rewritten_at = now;
     spill_block(preload->owner->lane->spill, preload->version, block);
@@ -272,7 +272,7 @@ static int write_again(Preload *preload, Block *block)
 }
 
 /* Moves past the next block if it is on disk. Returns 1 if so, 0 if it is on its way or not asked for, or an error. */
-static int look(Preload *preload)
+static int check_next_block(Preload *preload)
 {
     Lane *lane = preload->owner->lane;
     BlockKey key = version_block_key(preload->version, preload->stored);
@@ -302,7 +302,7 @@ static void conclude(Preload *preload)
 {
     if (names_has(preload->owner->lane->cache->names, preload->version))
         finish(preload, 0);
-    else if (++preload->restarts < MOST_FAILURES)
+    else if (++preload->restarts < FAILURES_MAX)
         begin_resolve(preload, preload->ttl);
     else
         finish(preload, -ESTALE);
@@ -317,17 +317,17 @@ static void advance(Preload *preload)
         finish(preload, -ECANCELED);
         return;
     }
-    for (size_t i = 0; i < BLOCKS_PER_LOOK && r > 0 && preload->stored < preload->wanted; i++)
-        r = look(preload);
+    for (size_t i = 0; i < BLOCKS_PER_POLL && r > 0 && preload->stored < preload->wanted; i++)
+        r = check_next_block(preload);
 
-    if (r == -EAGAIN && ++preload->failures < MOST_FAILURES)
+    if (r == -EAGAIN && ++preload->failures < FAILURES_MAX)
         begin_resolve(preload, preload->ttl);
     else if (r < 0)
         finish(preload, r);
     else if (preload->stored == preload->wanted)
         conclude(preload);
     else if (r == 0 && !preloader->is_backlogged)
-        ask(preload);
+        start_fetches(preload);
     else
         charge_blocks(preload);
 }

@@ -35,7 +35,7 @@ typedef struct Preload {
     Version *version;  /* NULL while it is being resolved. */
     ContentId content; /* Of the blocks that are counted as stored. */
     bool is_sized, holds_pages;
-    uint64_t most_bytes;
+    uint64_t bytes_max;
     uint64_t stored, asked, wanted; /* Blocks: each of these counts from the first. */
     uint64_t fetched_to;            /* No block from here on has been fetched. */
     uint64_t charge;

@@ -6,8 +6,8 @@
 #define PACK_BYTES (256 * KIB)
 #define PACK_DELAY (50 * MILLISECOND)
 #define PAGE_RETRY_DELAY (5 * MILLISECOND)
-#define MOST_WRITES 8
-#define MOST_WAITING 8192
+#define WRITES_MAX 8
+#define WAITING_MAX 8192
 
 typedef struct Item {
     Version *version;
@@ -44,7 +44,7 @@ struct Spill {
     Timer page_retry;
 };
 
-static void pump(Spill *spill);
+static void write_waiting(Spill *spill);
 
 Spill *spill_new(Lane *lane)
 {
@@ -114,7 +114,7 @@ static void finish_write(Write *write, bool is_written)
     spill->lane->operations--;
 }
 
-/* Stops counting a late write against MOST_WRITES, so that writes to other disks go on. It keeps its memory until it
+/* Stops counting a late write against WRITES_MAX, so that writes to other disks go on. It keeps its memory until it
  * ends. */
 static void on_overdue(IoOperation *operation)
 {
@@ -123,7 +123,7 @@ static void on_overdue(IoOperation *operation)
     metric_count(disk_errors_total);
     store_note_overdue(write->spill->lane->cache->store, write->extent.segment, DISK_WRITE, true);
     write->spill->writes_in_flight--;
-    pump(write->spill);
+    write_waiting(write->spill);
 }
 
 static void on_written(IoOperation *operation, int result)
@@ -140,7 +140,7 @@ static void on_written(IoOperation *operation, int result)
     if (error == 0)
         metric_add(disk_written_bytes_total, result);
     finish_write(write, error == 0);
-    pump(spill);
+    write_waiting(spill);
 }
 
 static void submit(Write *write)
@@ -180,7 +180,7 @@ static void on_share_free(Task *task)
     Spill *spill = CONTAINER_OF(task, Spill, share_wake);
 
     spill->awaits_share = false;
-    pump(spill);
+    write_waiting(spill);
     spill->lane->operations--;
 }
 
@@ -196,16 +196,17 @@ static void await_share(Spill *spill)
 
 static void on_page_retry(Timer *timer)
 {
-    pump(CONTAINER_OF(timer, Spill, page_retry));
+    write_waiting(CONTAINER_OF(timer, Spill, page_retry));
 }
 
-/* Makes the write of that block, or else of a new pack. If it has to wait it returns NULL, and pump() will run again.
+/* Makes the write of that block, or else of a new pack. If it has to wait it returns NULL, and write_waiting() will run
+ * again.
  */
 static Write *new_write(Spill *spill, SegmentClass class, Block *block)
 {
     BlockPool *pool = spill->lane->cache->pool;
 
-    if (spill->writes_in_flight >= MOST_WRITES)
+    if (spill->writes_in_flight >= WRITES_MAX)
         return NULL;
     if (!pool_share_take(pool, SHARE_WRITES, 1)) {
         await_share(spill);
@@ -296,7 +297,7 @@ static bool take_oldest(Spill *spill)
     return true;
 }
 
-static void pump(Spill *spill)
+static void write_waiting(Spill *spill)
 {
     while (spill->waiting_count > 0 && take_oldest(spill))
         ;
@@ -312,8 +313,8 @@ static void enqueue(Spill *spill, Version *version, Block *block, bool is_upload
         !atomic_compare_exchange_strong(&block->segment, &segment, SEGMENT_PENDING))
         return;
 
-    if (spill->waiting_count == MOST_WAITING)
-        skip_oldest(spill, MOST_WAITING / 4);
+    if (spill->waiting_count == WAITING_MAX)
+        skip_oldest(spill, WAITING_MAX / 4);
 
     Item *item = xmalloc(sizeof(Item) + chunk_count(block->size) * sizeof(uint32_t));
     *item =
@@ -322,7 +323,7 @@ static void enqueue(Spill *spill, Version *version, Block *block, bool is_upload
     spill->waiting_count++;
     spill->lane->operations++;
     metric_add(disk_write_queue_bytes, block->size);
-    pump(spill);
+    write_waiting(spill);
 }
 
 void spill_block(Spill *spill, Version *version, Block *block)

@@ -12,16 +12,16 @@
 /* Visits to a block that are this close are one: ranks that read in step, or small ranges. */
 #define BURST_TICKS (TICKS_PER_CACHE / 64)
 /* Enough for the sample of a dataset many times the cache. */
-#define SIGHTING_COUNT 65536
+#define LAST_VISIT_COUNT 65536
 #define HISTORY_LENGTH 256
 #define LATEST_LENGTH 16
-#define HEAVIEST_WEIGHT (LATEST_LENGTH / 2)
+#define WEIGHT_MAX (LATEST_LENGTH / 2)
 #define HALVINGS_PER_SEGMENT 16
 /* How far ahead of its reader a block may be written. */
-#define LONGEST_LEAD_BYTES (256 * MIB)
+#define LEAD_BYTES_MAX (256 * MIB)
 
-/* A block's hash is cut into a lottery number, a place among the sightings, and a tag. A sighting is tag and time. */
-#define LOTTERY_BITS 28
+/* A block's hash is cut into bits for sampling, a place in last_visits, and a tag. An entry there is tag and time. */
+#define SAMPLING_BITS 28
 #define TIME_MASK (((uint64_t)1 << 48) - 1)
 
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15 /* Multiplying by it mixes low bits into high ones. */
@@ -43,7 +43,7 @@ struct Evictor {
     uint32_t slot_count;
     uint64_t slot_size;
     uint64_t tick_bytes;
-    uint64_t longest_lead;
+    uint64_t lead_max;
     Slot *slots;
 
     /* Written by sampled visits, so kept off the cache line that all visits read. */
@@ -52,7 +52,7 @@ struct Evictor {
     _Atomic uint64_t history_end;
     History gaps;  /* Ticks since the block's previous visit; 0 for its first. */
     History leads; /* Fills since the block was written, if that was ahead of this visit; otherwise 0. */
-    _Atomic uint64_t sightings[SIGHTING_COUNT];
+    _Atomic uint64_t last_visits[LAST_VISIT_COUNT];
 };
 
 Evictor *evictor_new(uint32_t slot_count, uint64_t slot_size)
@@ -62,7 +62,7 @@ Evictor *evictor_new(uint32_t slot_count, uint64_t slot_size)
     evictor->slot_count = slot_count;
     evictor->slot_size = slot_size;
     evictor->tick_bytes = MAX(slot_count * slot_size / TICKS_PER_CACHE, 1);
-    evictor->longest_lead = DIV_ROUND_UP(LONGEST_LEAD_BYTES, slot_size) + 1;
+    evictor->lead_max = DIV_ROUND_UP(LEAD_BYTES_MAX, slot_size) + 1;
     evictor->slots = xcalloc(slot_count, sizeof(Slot));
     evictor->now = 1;
     return evictor;
@@ -86,9 +86,9 @@ static uint64_t elapsed(uint64_t since, uint64_t now)
  * the blocks' sizes are. */
 static bool is_sampled(const Evictor *evictor, uint64_t block_hash, uint32_t block_size)
 {
-    uint64_t lottery = block_hash & (((uint64_t)1 << LOTTERY_BITS) - 1);
+    uint64_t sampling_bits = block_hash & (((uint64_t)1 << SAMPLING_BITS) - 1);
 
-    return lottery * evictor->tick_bytes >> LOTTERY_BITS < block_size;
+    return sampling_bits * evictor->tick_bytes >> SAMPLING_BITS < block_size;
 }
 
 /* How many segments ahead of its reader a block was written. 0 unless read-ahead wrote it and this is its first visit
@@ -99,15 +99,15 @@ static uint64_t measure_lead(const Evictor *evictor, const Slot *slot, uint64_t 
         return 0;
 
     uint64_t lead = elapsed(load(&slot->fill_number), load(&evictor->fill_count)) + 1;
-    return lead <= evictor->longest_lead ? lead : 0;
+    return lead <= evictor->lead_max ? lead : 0;
 }
 
 static void visit_sample(Evictor *evictor, uint64_t block_hash, uint32_t block_size, const Slot *slot, uint64_t now)
 {
-    _Atomic uint64_t *place = &evictor->sightings[(block_hash >> LOTTERY_BITS) % SIGHTING_COUNT];
+    _Atomic uint64_t *place = &evictor->last_visits[(block_hash >> SAMPLING_BITS) % LAST_VISIT_COUNT];
     uint64_t tag = block_hash & ~TIME_MASK;
-    uint64_t sighting = load(place);
-    uint64_t seen_at = (sighting & ~TIME_MASK) == tag ? sighting & TIME_MASK : 0;
+    uint64_t last_visit = load(place);
+    uint64_t seen_at = (last_visit & ~TIME_MASK) == tag ? last_visit & TIME_MASK : 0;
 
     if (seen_at && elapsed(seen_at, now) <= BURST_TICKS)
         return;
@@ -124,7 +124,7 @@ static void visit_sample(Evictor *evictor, uint64_t block_hash, uint32_t block_s
     store(place, tag | (fetch_add(&evictor->now, ticks) + ticks));
 
     /* Enter a visit several times in a cache of a few blocks, or the history would span many epochs. */
-    for (uint64_t weight = CLAMP(ticks * HISTORY_LENGTH / TICKS_PER_CACHE, 1, HEAVIEST_WEIGHT); weight > 0; weight--) {
+    for (uint64_t weight = CLAMP(ticks * HISTORY_LENGTH / TICKS_PER_CACHE, 1, WEIGHT_MAX); weight > 0; weight--) {
         uint64_t position = fetch_add(&evictor->history_end, 1) % HISTORY_LENGTH;
         store(&evictor->gaps[position], gap);
         if (lead || !slot) /* A stretch of hits says nothing about the next fetches. */

@@ -14,22 +14,22 @@
 #define TICKS_PER_TIMEOUT 8
 #define RING_DEPTH 256
 #define THREAD_COUNT 12
-#define MOST_FILES 32
-#define MOST_WRITES_PER_FILE 4
+#define FILES_MAX 32
+#define WRITES_PER_FILE_MAX 4
 
 /* The writes to one file. Each file has its own queue, so that a hung disk holds up no other. */
-typedef struct WriteLine {
+typedef struct FileWrites {
     int fd;
     size_t in_flight;
     TaskList waiting;
-} WriteLine;
+} FileWrites;
 
 struct IoQueue {
     Loop *loop;
     TaskList reads;
-    WriteLine lines[MOST_FILES];
-    size_t line_count;
-    size_t next_line;
+    FileWrites files[FILES_MAX];
+    size_t file_count;
+    size_t next_file;
     size_t waiting_count;
     size_t in_flight;
     size_t writes_in_flight;
@@ -87,28 +87,28 @@ static void submit_ring(Timer *timer)
         timer_start(queue->loop, timer, MILLISECOND, submit_ring);
 }
 
-static WriteLine *line_for(IoQueue *queue, int fd)
+static FileWrites *writes_of_file(IoQueue *queue, int fd)
 {
-    for (WriteLine *line = queue->lines; line < queue->lines + queue->line_count; line++)
-        if (line->fd == fd)
-            return line;
+    for (FileWrites *file = queue->files; file < queue->files + queue->file_count; file++)
+        if (file->fd == fd)
+            return file;
 
-    assert(queue->line_count < MOST_FILES);
-    WriteLine *line = &queue->lines[queue->line_count++];
-    line->fd = fd;
-    STAILQ_INIT(&line->waiting);
-    return line;
+    assert(queue->file_count < FILES_MAX);
+    FileWrites *file = &queue->files[queue->file_count++];
+    file->fd = fd;
+    STAILQ_INIT(&file->waiting);
+    return file;
 }
 
 static IoOperation *pop_write(IoQueue *queue)
 {
-    for (size_t tries = 0; tries < queue->line_count; tries++) {
-        WriteLine *line = &queue->lines[queue->next_line++ % queue->line_count];
+    for (size_t tries = 0; tries < queue->file_count; tries++) {
+        FileWrites *file = &queue->files[queue->next_file++ % queue->file_count];
 
-        if (line->in_flight < MOST_WRITES_PER_FILE && !STAILQ_EMPTY(&line->waiting)) {
-            line->in_flight++;
+        if (file->in_flight < WRITES_PER_FILE_MAX && !STAILQ_EMPTY(&file->waiting)) {
+            file->in_flight++;
             queue->writes_in_flight++;
-            return pop(&line->waiting);
+            return pop(&file->waiting);
         }
     }
     return NULL;
@@ -155,7 +155,7 @@ static void complete(Task *task)
         TAILQ_REMOVE(&queue->timely, operation, timely_link);
     if (operation->is_write) {
         queue->writes_in_flight--;
-        line_for(queue, operation->fd)->in_flight--;
+        writes_of_file(queue, operation->fd)->in_flight--;
     }
     post_dispatch(queue);
     operation->done(operation, operation->result);
@@ -290,7 +290,7 @@ void io_queue_free(IoQueue *queue)
 
 void io_submit(IoQueue *queue, IoOperation *operation)
 {
-    TaskList *list = operation->is_write ? &line_for(queue, operation->fd)->waiting : &queue->reads;
+    TaskList *list = operation->is_write ? &writes_of_file(queue, operation->fd)->waiting : &queue->reads;
 
     assert(!operation->queue);
     queue->waiting_count++;

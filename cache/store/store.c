@@ -6,7 +6,7 @@
 #include "base/metrics.h"
 #include "cache/store/evictor.h"
 
-#define FEWEST_SLOTS 3
+#define SLOTS_MIN 3
 
 /* An upload that is still unread after the cache has turned over this many times is no longer spared. */
 #define UNREAD_TURNOVERS 4
@@ -34,14 +34,14 @@ typedef struct Disk {
 } Disk;
 
 struct Store {
-    Disk disks[STORE_MOST_DISKS];
+    Disk disks[STORE_DISKS_MAX];
     size_t disk_count;
     uint64_t segment_size;
     uint32_t slot_total;
     double percents[STANDING_COUNT];
     _Atomic uint64_t pinned_bytes;
-    Evictor *_Atomic evictor;                   /* NULL until a disk is attached. */
-    Evictor *former_evictors[STORE_MOST_DISKS]; /* A visit may still be using one. */
+    Evictor *_Atomic evictor;                  /* NULL until a disk is attached. */
+    Evictor *former_evictors[STORE_DISKS_MAX]; /* A visit may still be using one. */
     size_t former_count;
     SegmentSaver save;
     void *context;
@@ -49,14 +49,14 @@ struct Store {
     Lock lock;
     size_t next_disk;
     uint64_t last_sequence;
-    bool is_surrendering;
+    bool is_releasing_slot;
 };
 
 Store *store_new(size_t disk_count, SegmentSaver save, void *context)
 {
     Store *store = xnew(Store);
 
-    assert(disk_count <= STORE_MOST_DISKS);
+    assert(disk_count <= STORE_DISKS_MAX);
     *store = (Store){.disk_count = disk_count, .save = save, .context = context};
     metric_add(disks_degraded, disk_count);
     return store;
@@ -84,7 +84,7 @@ static uint32_t share_of(const Store *store, const Disk *disk, Standing standing
     double percent = store->percents[standing];
     uint32_t slots = MAX((uint32_t)(disk->usable_slots * percent / 100), percent > 0 ? 1U : 0U);
 
-    return MIN(slots, disk->usable_slots - MIN(disk->usable_slots, FEWEST_SLOTS - 1));
+    return MIN(slots, disk->usable_slots - MIN(disk->usable_slots, SLOTS_MIN - 1));
 }
 
 static void count_standing(Store *store, Disk *disk, Standing standing, int change)
@@ -120,12 +120,12 @@ static void close_slot(Disk *disk, const Slot *slot)
 
 static Disk *disk_of(const Store *store, SegmentId segment)
 {
-    return (Disk *)&store->disks[segment_slot(segment) / STORE_MOST_SLOTS_PER_DISK];
+    return (Disk *)&store->disks[segment_slot(segment) / STORE_SLOTS_PER_DISK_MAX];
 }
 
 static uint32_t position_of(SegmentId segment)
 {
-    return segment_slot(segment) % STORE_MOST_SLOTS_PER_DISK;
+    return segment_slot(segment) % STORE_SLOTS_PER_DISK_MAX;
 }
 
 static Slot *slot_of(const Store *store, SegmentId segment)
@@ -157,14 +157,14 @@ static int compare_sequences(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-typedef struct Tenant {
+typedef struct FilledSlot {
     uint64_t sequence;
     uint32_t evictor_slot;
-} Tenant;
+} FilledSlot;
 
-static int compare_tenants(const void *a, const void *b)
+static int compare_filled_slots(const void *a, const void *b)
 {
-    uint64_t left = ((const Tenant *)a)->sequence, right = ((const Tenant *)b)->sequence;
+    uint64_t left = ((const FilledSlot *)a)->sequence, right = ((const FilledSlot *)b)->sequence;
     return (left > right) - (left < right);
 }
 
@@ -172,16 +172,16 @@ static int compare_tenants(const void *a, const void *b)
 static void replace_evictor(Store *store)
 {
     Evictor *evictor = evictor_new(store->slot_total, store->segment_size);
-    _cleanup_free_ Tenant *tenants = xcalloc(store->slot_total, sizeof(Tenant));
+    _cleanup_free_ FilledSlot *filled_slots = xcalloc(store->slot_total, sizeof(FilledSlot));
     size_t count = 0;
 
     for (const Disk *disk = store->disks; disk < store->disks + store->disk_count; disk++)
         for (uint32_t i = 0; i < disk->usable_slots; i++)
             if (disk->slots[i].segment != SEGMENT_NONE)
-                tenants[count++] = (Tenant){disk->slots[i].sequence, disk->first_slot + i};
-    qsort(tenants, count, sizeof(*tenants), compare_tenants);
+                filled_slots[count++] = (FilledSlot){disk->slots[i].sequence, disk->first_slot + i};
+    qsort(filled_slots, count, sizeof(*filled_slots), compare_filled_slots);
     for (size_t i = 0; i < count; i++)
-        evictor_fill(evictor, tenants[i].evictor_slot);
+        evictor_fill(evictor, filled_slots[i].evictor_slot);
     store->former_evictors[store->former_count++] = atomic_exchange(&store->evictor, evictor);
 }
 
@@ -251,15 +251,15 @@ void store_save_all(Store *store)
                 save(store, disk, slot, false);
 }
 
-int store_surrender_slot(Store *store)
+int store_release_slot(Store *store)
 {
     Disk *disk = &store->disks[0];
     {
         LOCK_SCOPE(&store->lock);
 
-        if (!store->is_surrendering && disk->usable_slots <= FEWEST_SLOTS)
+        if (!store->is_releasing_slot && disk->usable_slots <= SLOTS_MIN)
             return -ENOSPC;
-        if (!store->is_surrendering)
+        if (!store->is_releasing_slot)
             disk->usable_slots--;
 
         Slot *slot = &disk->slots[disk->usable_slots];
@@ -268,8 +268,8 @@ int store_surrender_slot(Store *store)
         if (atomic_exchange(&slot->segment, SEGMENT_NONE) != SEGMENT_NONE)
             metric_subtract(disk_bytes, store->segment_size);
 
-        store->is_surrendering = slot->writes_in_flight > 0;
-        if (store->is_surrendering)
+        store->is_releasing_slot = slot->writes_in_flight > 0;
+        if (store->is_releasing_slot)
             return -EAGAIN;
     }
     return ftruncate(disk->directory->segments_fd, (off_t)(disk->usable_slots * store->segment_size)) < 0 ? -errno : 0;
@@ -346,7 +346,7 @@ static Slot *open_segment(Store *store, Disk *disk, SegmentClass class)
         return NULL;
     metric_add(disk_evictions_total, evicts);
 
-    uint32_t slot_number = (uint32_t)(disk - store->disks) * STORE_MOST_SLOTS_PER_DISK + (uint32_t)(slot - disk->slots);
+    uint32_t slot_number = (uint32_t)(disk - store->disks) * STORE_SLOTS_PER_DISK_MAX + (uint32_t)(slot - disk->slots);
     occupy(store, (random_u64() | 1) << SEGMENT_SLOT_BITS | slot_number, store->last_sequence + 1, standing);
     save(store, disk, slot, evicts);
     return slot;

@@ -46,8 +46,8 @@ typedef struct Extent {
     uint64_t file_offset;
 } Extent;
 
-#define STORE_MOST_DISKS 32
-#define STORE_MOST_SLOTS_PER_DISK ((1U << SEGMENT_SLOT_BITS) / STORE_MOST_DISKS)
+#define STORE_DISKS_MAX 32
+#define STORE_SLOTS_PER_DISK_MAX ((1U << SEGMENT_SLOT_BITS) / STORE_DISKS_MAX)
 
 /* Called with the store locked, before the segment's first write and when its standing changes. */
 typedef void (*SegmentSaver)(const SegmentRecord *record, bool replaces_another, void *context);
@@ -66,7 +66,7 @@ void store_save_all(Store *store);
 
 /* Gives up the last slot of the first disk, for the index to grow into. Returns 0 once the space is free, -EAGAIN
  * while it is being written, or -ENOSPC. */
-int store_surrender_slot(Store *store);
+int store_release_slot(Store *store);
 
 /* The size is a multiple of IO_ALIGNMENT. Every extent must be ended by store_end_write(), with 0 or an error. */
 bool store_begin_write(Store *store, SegmentClass class, uint32_t size, Extent *ret);

@@ -27,9 +27,9 @@ typedef struct Item {
 
 typedef TAILQ_HEAD(ItemList, Item) ItemList;
 
-typedef struct Tally {
+typedef struct ObjectCount {
     uint64_t objects, bytes;
-} Tally;
+} ObjectCount;
 
 struct Job {
     JobOptions options;
@@ -42,9 +42,9 @@ struct Job {
     size_t waiting_count;
     TextList left_out;
 
-    Tally listed;      /* By either walk. */
-    uint64_t named;    /* Objects whose size only fetching tells. */
-    Tally named_sized; /* Those of them that it has. */
+    ObjectCount listed;      /* By either walk. */
+    uint64_t named;          /* Objects whose size only fetching tells. */
+    ObjectCount named_sized; /* Those of them that it has. */
     uint64_t listed_pinned_bytes;
     uint64_t named_pinned;
     uint64_t capacity, reserved;
@@ -154,7 +154,7 @@ static void on_preloaded(Preload *preload, int error)
     if (!preload->is_sized)
         reserve(item, 0);
     if (error == 0) {
-        job->stored_objects += preload->size <= preload->most_bytes;
+        job->stored_objects += preload->size <= preload->bytes_max;
         job->failed_in_a_row = 0;
     } else if (error != -ECANCELED)
         note_failure(job, item->key, describe_error(error), error == -EAGAIN || error == -EIO);
@@ -431,7 +431,7 @@ bool job_is_worth_repeating(const Job *job)
 
 static uint64_t estimate_bytes(const Job *job)
 {
-    const Tally *sized = &job->named_sized;
+    const ObjectCount *sized = &job->named_sized;
     uint64_t unseen = job->is_retired && !job->is_cut_short ? 0 : job->named - MIN(sized->objects, job->named);
 
     return job->listed.bytes + sized->bytes + unseen * usual_named_size(job);

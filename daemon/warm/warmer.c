@@ -8,11 +8,11 @@
 #include "daemon/warm/job.h"
 #include "daemon/warm/pin_list.h"
 
-#define MOST_RUNNING 16
-#define MOST_JOBS 64 /* With those that have ended, whose outcome can still be asked for. */
+#define RUNNING_MAX 16
+#define JOBS_MAX 64 /* With those that have ended, whose outcome can still be asked for. */
 #define PINS_SHOWN 1000
 #define FIRST_REFILL_PAUSE (2 * SECOND)
-#define LONGEST_REFILL_PAUSE (10 * MINUTE)
+#define REFILL_PAUSE_MAX (10 * MINUTE)
 
 /* Of the daemon's buffers. The cache's copy of the pins takes several times as much as their text. */
 #define PIN_TEXT_DIVISOR 8
@@ -27,12 +27,12 @@ struct Warmer {
     Worker *worker;
     Preloader *preloader;
     PinList pins;
-    TaskList pin_changes;  /* Orders to pin or evict. They take turns, and the first may be saving the pins. */
-    TaskList evictions;    /* Orders that wait for the warms to let go of their names. */
-    Slot slots[MOST_JOBS]; /* Oldest first. */
+    TaskList pin_changes; /* Orders to pin or evict. They take turns, and the first may be saving the pins. */
+    TaskList evictions;   /* Orders that wait for the warms to let go of their names. */
+    Slot slots[JOBS_MAX]; /* Oldest first. */
     size_t slot_count, running;
     size_t turn;
-    Timer pump, refill_timer;
+    Timer advance_timer, refill_timer;
     nsec_t refill_pause;
     Task begin, refill, drain;
     _Atomic bool is_refill_posted;
@@ -57,7 +57,7 @@ static void retire(Warmer *warmer, Slot *slot)
     /* Repeat a refill that failed, after a growing pause: a VM may be up before its network or its credentials are. */
     if (is_refill(slot->job) && job_is_worth_repeating(slot->job) && !timer_is_running(&warmer->refill_timer)) {
         timer_start(warmer->worker->loop, &warmer->refill_timer, warmer->refill_pause, on_refill_timer);
-        warmer->refill_pause = MIN(2 * warmer->refill_pause, LONGEST_REFILL_PAUSE);
+        warmer->refill_pause = MIN(2 * warmer->refill_pause, REFILL_PAUSE_MAX);
     }
     job_retire(slot->job);
     budget_give(&warmer->worker->service->buffers, slot->charge);
@@ -69,9 +69,9 @@ static void retire(Warmer *warmer, Slot *slot)
 
 /* Starts what there is room for, and retires the jobs that have ended. Jobs take turns, object by object, so that a
  * small one does not wait for a large one. */
-static void pump(Timer *timer)
+static void advance_jobs(Timer *timer)
 {
-    Warmer *warmer = CONTAINER_OF(timer, Warmer, pump);
+    Warmer *warmer = CONTAINER_OF(timer, Warmer, advance_timer);
     size_t turn = warmer->turn;
 
     for (size_t idle = 0; idle < warmer->slot_count;) {
@@ -83,19 +83,19 @@ static void pump(Timer *timer)
     }
     for (Slot *slot = warmer->slots; slot < warmer->slots + warmer->slot_count; slot++) {
         if (slot->is_running && job_count_some(slot->job))
-            timer_start(warmer->worker->loop, timer, 0, pump);
+            timer_start(warmer->worker->loop, timer, 0, advance_jobs);
         if (slot->is_running && job_has_ended(slot->job))
             retire(warmer, slot);
     }
     task_list_post_all(&warmer->evictions);
 }
 
-static void schedule_pump(void *context)
+static void schedule_advance(void *context)
 {
     Warmer *warmer = context;
 
-    if (!timer_is_running(&warmer->pump))
-        timer_start(warmer->worker->loop, &warmer->pump, 0, pump);
+    if (!timer_is_running(&warmer->advance_timer))
+        timer_start(warmer->worker->loop, &warmer->advance_timer, 0, advance_jobs);
 }
 
 static void forget_oldest_ended(Warmer *warmer)
@@ -111,15 +111,15 @@ static void forget_oldest_ended(Warmer *warmer)
 
 static Job *start_job(Warmer *warmer, JobKind kind, Buffer *lines, uint64_t charge)
 {
-    Job *job = job_new(&(JobOptions){warmer->worker, warmer->preloader, kind, schedule_pump, warmer}, lines);
+    Job *job = job_new(&(JobOptions){warmer->worker, warmer->preloader, kind, schedule_advance, warmer}, lines);
 
-    if (warmer->slot_count == MOST_JOBS)
+    if (warmer->slot_count == JOBS_MAX)
         forget_oldest_ended(warmer);
     warmer->slots[warmer->slot_count++] = (Slot){job, true, charge};
     metric_add(warm_jobs_active, 1);
     warmer->running++;
     warmer->work++;
-    schedule_pump(warmer);
+    schedule_advance(warmer);
     return job;
 }
 
@@ -141,7 +141,7 @@ static void start_refill(Warmer *warmer, JobKind kind, const Buffer *lines)
         if (!source_read_line(lines, &position, &source) && allows(warmer, &source))
             source_append_line(&allowed, &source);
     }
-    if (allowed.size > 0 && warmer->running < MOST_JOBS)
+    if (allowed.size > 0 && warmer->running < JOBS_MAX)
         start_job(warmer, kind, &allowed, 0);
     buffer_clear(&allowed);
 }
@@ -174,7 +174,7 @@ static void refill(Warmer *warmer)
             source_append_line(&rules, &(WarmSource){.kind = SOURCE_PREFIX, .text = rule->prefix});
     start_refill(warmer, JOB_PINS, &warmer->pins.lines);
     start_refill(warmer, JOB_RULES, &rules);
-    schedule_pump(warmer);
+    schedule_advance(warmer);
 }
 
 static void answer(Order *order, json_t *result)
@@ -227,8 +227,8 @@ static void start_ordered_job(Order *order)
 
     if (warmer->is_draining)
         refuse(order, 503, "gcscache is stopping.");
-    else if (warmer->running >= MOST_RUNNING)
-        refuse(order, 429, "The daemon is running %d warms already. Wait for one, or cancel it.", MOST_RUNNING);
+    else if (warmer->running >= RUNNING_MAX)
+        refuse(order, 429, "The daemon is running %d warms already. Wait for one, or cancel it.", RUNNING_MAX);
     else if (!budget_take(&service->buffers, charge))
         refuse(order, 503, "The daemon has no memory free for this list. Try again, or raise its memory setting.");
     else {
@@ -269,7 +269,7 @@ static void on_evicted(CacheScan *scan)
 }
 
 /* Evicts once no warm is fetching a name under the prefix, since its look-up would bring the name back. Until then,
- * this runs again after each pump(), which follows the end of every object. */
+ * this runs again after each advance_jobs(), which follows the end of every object. */
 static void evict_once_quiet(Task *task)
 {
     Order *order = CONTAINER_OF(task, Order, task);
@@ -393,7 +393,7 @@ static void show_or_cancel(Order *order)
         if (job_id(slot->job) == order->id) {
             if (order->kind == ORDER_CANCEL)
                 job_cancel(slot->job);
-            schedule_pump(warmer);
+            schedule_advance(warmer);
             answer(order, job_describe(slot->job));
             return;
         }
@@ -466,7 +466,7 @@ Warmer *warmer_new(Worker *worker)
     warmer->worker = worker;
     STAILQ_INIT(&warmer->pin_changes);
     STAILQ_INIT(&warmer->evictions);
-    warmer->preloader = preloader_new(worker->lane, schedule_pump, warmer);
+    warmer->preloader = preloader_new(worker->lane, schedule_advance, warmer);
     warmer->refill_pause = FIRST_REFILL_PAUSE;
     pin_list_load(&warmer->pins, worker->service->settings->state_dir);
     post(warmer, &warmer->begin, begin);
@@ -480,7 +480,7 @@ void warmer_free(Warmer *warmer)
     assert(warmer_is_idle(warmer) && STAILQ_EMPTY(&warmer->pin_changes) && STAILQ_EMPTY(&warmer->evictions));
     for (size_t i = 0; i < warmer->slot_count; i++)
         job_free(warmer->slots[i].job);
-    timer_stop(warmer->worker->loop, &warmer->pump);
+    timer_stop(warmer->worker->loop, &warmer->advance_timer);
     timer_stop(warmer->worker->loop, &warmer->refill_timer);
     preloader_free(warmer->preloader);
     pin_list_clear(&warmer->pins);
@@ -509,7 +509,7 @@ static void drain(Task *task)
     warmer->is_draining = true;
     for (size_t i = 0; i < warmer->slot_count; i++)
         job_cancel(warmer->slots[i].job);
-    schedule_pump(warmer);
+    schedule_advance(warmer);
     warmer->work--;
 }
 

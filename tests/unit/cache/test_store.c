@@ -11,12 +11,12 @@ static SegmentRecord saved[2 * SLOTS]; /* The latest for each slot, as the index
 
 static size_t disk_of(SegmentId segment)
 {
-    return segment_slot(segment) / STORE_MOST_SLOTS_PER_DISK;
+    return segment_slot(segment) / STORE_SLOTS_PER_DISK_MAX;
 }
 
 static void save(const SegmentRecord *record, bool replaces_another, void *context)
 {
-    saved[disk_of(record->id) * SLOTS + segment_slot(record->id) % STORE_MOST_SLOTS_PER_DISK] = *record;
+    saved[disk_of(record->id) * SLOTS + segment_slot(record->id) % STORE_SLOTS_PER_DISK_MAX] = *record;
 }
 
 static void open_store(size_t disk_count, uint32_t slot_count)
@@ -135,15 +135,15 @@ static void a_slot_is_surrendered_once_its_write_ends(void **state)
         write_segment(0);
     Extent last = begin_write(SEGMENT_ALIGNED, 4 * KIB);
 
-    assert_int_equal(store_surrender_slot(store), -EAGAIN);
-    assert_int_equal(store_surrender_slot(store), -EAGAIN);
+    assert_int_equal(store_release_slot(store), -EAGAIN);
+    assert_int_equal(store_release_slot(store), -EAGAIN);
     assert_false(store_is_live(store, last.segment));
     store_end_write(store, last.segment, 0);
-    assert_int_equal(store_surrender_slot(store), 0);
+    assert_int_equal(store_release_slot(store), 0);
     assert_int_equal(size_of_file("a/segments"), (SLOTS - 1) * MIB);
 
-    assert_int_equal(store_surrender_slot(store), 0);
-    assert_int_equal(store_surrender_slot(store), -ENOSPC);
+    assert_int_equal(store_release_slot(store), 0);
+    assert_int_equal(store_release_slot(store), -ENOSPC);
     for (size_t i = 0; i < 20; i++)
         assert_true(store_locate(store, write_segment(0), 0).file_offset < size_of_file("a/segments"));
 }
