@@ -181,9 +181,9 @@ static bool follow_bad_pointer(Slice key, Slice value, void *pointer)
 
 static void a_bad_pointer_of_our_own_ends_the_process(void **state)
 {
-    _cleanup_(buffer_clear) Buffer image = make_file();
     int status;
 
+    free(make_file().data);
     pid_t child = fork();
     if (child == 0) {
         void *forbidden = mmap(NULL, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

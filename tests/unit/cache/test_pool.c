@@ -90,6 +90,27 @@ static void the_last_byte_waits_for_the_finish(void **state)
     loop_free(loop);
 }
 
+static void a_waiter_is_woken_once_its_share_has_a_page(void **state)
+{
+    Loop *loop = loop_new();
+    Task waiter = {.run = mark_woken, .loop = loop};
+    size_t all = pool_share_limit(pool, SHARE_WRITES);
+
+    assert_true(pool_share_take(pool, SHARE_WRITES, all));
+    pool_share_await(pool, SHARE_WRITES, &waiter);
+    loop_run_once(loop, 0);
+    assert_non_null(waiter.run);
+    pool_share_give(pool, SHARE_WRITES, all);
+    loop_run_once(loop, 0);
+    assert_null(waiter.run);
+
+    waiter.run = mark_woken;
+    pool_share_await(pool, SHARE_WRITES, &waiter);
+    loop_run_once(loop, 0);
+    assert_null(waiter.run);
+    loop_free(loop);
+}
+
 static void referenced_blocks_are_neither_evicted_nor_lent(void **state)
 {
     Block *blocks[PAGE_COUNT], *refused;
@@ -224,6 +245,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         pool_test(readers_join_a_fill_but_not_one_that_failed),
         pool_test(the_last_byte_waits_for_the_finish),
+        pool_test(a_waiter_is_woken_once_its_share_has_a_page),
         pool_test(referenced_blocks_are_neither_evicted_nor_lent),
         pool_test(small_blocks_are_packed),
         pool_test(a_scan_does_not_push_out_a_popular_block),
