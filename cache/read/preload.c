@@ -86,10 +86,19 @@ uint64_t preloader_capacity(const Preloader *preloader)
     return cache->index ? disks_writable_capacity(cache->disks) : 0;
 }
 
+/* Whether the next object's first bytes would find pages. The window alone leaves too few of a small share, and a
+ * look-up throws away what it has no pages for. */
+static bool has_pages_for_lookup(const Preloader *preloader)
+{
+    uint64_t share = pool_share_limit(preloader->lane->cache->pool, SHARE_READ_AHEAD) * BLOCK_BYTES;
+
+    return preloader->charged == 0 || preloader->charged + MIN(preloader->usual_size, FIRST_RUN_BYTES) <= share;
+}
+
 bool preloader_has_room(const Preloader *preloader)
 {
     return !preloader->is_backlogged && preloader->charged < window_of(preloader) && preloader->count < PRELOADS_MAX &&
-           preloader->lookups < lookups_max(preloader);
+           preloader->lookups < lookups_max(preloader) && has_pages_for_lookup(preloader);
 }
 
 static void charge(Preload *preload, uint64_t bytes)

@@ -11,6 +11,7 @@ import pytest
 
 from tests.origin import VM_IDENTITY, FlipByte, Reset, Status
 from tests.support import KIB, MIB, put_unnumbered, read_onto_disk, sampling, wait_until
+from tests.support.datasets import first_byte
 from tests.support.faulty_disk import HANG, WRITES, FaultyDisk
 from tests.support.warming import assert_on_disk, data_paths, wait_for_warms, warm
 
@@ -142,6 +143,20 @@ def test_dataset_far_larger_than_memory_loses_no_write(gcs, make_cache):
     assert max(memory) <= 32 * MIB
     assert (gcs.data_bytes_sent(), cache.metric("disk_skipped_bytes_total")) == (160 * MIB, 0)
     assert_on_disk(gcs, cache, versions)
+
+
+def test_next_object_waits_while_the_window_leaves_no_room_for_its_first_bytes(gcs, make_cache):
+    cache = make_cache(memory="32M")
+    first, _ = put_unnumbered(gcs, 2, 9 * MIB)
+
+    with gcs.hold_next_response("GET", first.path, where=lambda request: first_byte(request) > 0, times=None):
+        warm(cache, "--detach", "gs://data/")
+        cache.wait_for_metric("warm_fetched_bytes_total", first.size)
+        wait_until(lambda: len(gcs.requests("GET", first.path)) == 4, "all of the first object is asked for")
+        assert data_paths(gcs) == [first.path]
+
+    wait_for_warms(cache)
+    assert gcs.data_bytes_sent() == 18 * MIB
 
 
 @pytest.mark.concurrent
