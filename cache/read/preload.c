@@ -87,12 +87,14 @@ uint64_t preloader_capacity(const Preloader *preloader)
 }
 
 /* Whether the next object's first bytes would find pages. The window alone leaves too few of a small share, and a
- * look-up throws away what it has no pages for. */
+ * look-up throws away what it has no pages for. While other look-ups are under way this cannot be told, since they are
+ * charged for whole objects. */
 static bool has_pages_for_lookup(const Preloader *preloader)
 {
     uint64_t share = pool_share_limit(preloader->lane->cache->pool, SHARE_READ_AHEAD) * BLOCK_BYTES;
 
-    return preloader->charged == 0 || preloader->charged + MIN(preloader->usual_size, FIRST_RUN_BYTES) <= share;
+    return preloader->lookups > 0 || preloader->charged == 0 ||
+           preloader->charged + MIN(preloader->usual_size, FIRST_RUN_BYTES) <= share;
 }
 
 bool preloader_has_room(const Preloader *preloader)
