@@ -19,9 +19,9 @@ metadata:
 data:
   gcscache.conf: |
     listen = 0.0.0.0:7427
-    # The pods' range, and the nodes' for the probes.
-    allow-from = 10.0.0.0/8
-    allow-host = gcscache.gcscache.svc
+    # The private ranges that GKE gives to pods. Narrow this to your cluster's, or add that if it is a public one.
+    allow-from = 10.0.0.0/8, 172.16.0.0/12, 192.168.0.0/16, 100.64.0.0/10, 198.18.0.0/15, 240.0.0.0/4
+    allow-host = gcscache, gcscache.gcscache, gcscache.gcscache.svc, gcscache.gcscache.svc.cluster.local
     credentials = metadata
     cache-dir = /cache/gcscache
     state-dir = /cache/state
@@ -48,21 +48,22 @@ spec:
       terminationGracePeriodSeconds: 60
       # On these nodes of GKE, an emptyDir is on Local SSD.
       nodeSelector: {cloud.google.com/gke-ephemeral-storage-local-ssd: "true"}
+      # Every taint, because a job may run on any of these nodes: GPU, TPU, arm64, queued provisioning or your own.
       tolerations:
-        - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
-        - {key: google.com/tpu, operator: Exists, effect: NoSchedule}
+        - {operator: Exists}
       containers:
         - name: gcscache
           image: registry.example/gcscache:0.1.0
           args: [serve, --config, /etc/gcscache/gcscache.conf]
           ports:
             - {name: http, containerPort: 7427}
+          # The probes run in the pod. An HTTP probe may come from outside allow-from, as on GKE Dataplane V2.
           readinessProbe:
-            httpGet: {path: /_gcscache/healthz, port: http}
-            periodSeconds: 2
+            exec: {command: [gcscache, env, --require]}
+            periodSeconds: 5
             timeoutSeconds: 5
           livenessProbe:
-            httpGet: {path: /_gcscache/healthz, port: http}
+            exec: {command: [gcscache, env, --require]}
             timeoutSeconds: 10
             failureThreshold: 6
           resources:

@@ -37,10 +37,12 @@ spec:
           startupProbe:
             exec: {command: [gcscache, env, --require]}
             periodSeconds: 1
+            timeoutSeconds: 5
             failureThreshold: 60
           resources:
             requests: {cpu: "2", memory: 6Gi, ephemeral-storage: 300Gi}
-            limits: {memory: 6Gi, ephemeral-storage: 300Gi}
+            # An ephemeral-storage limit would bind the whole pod, so the volume has a sizeLimit instead.
+            limits: {memory: 6Gi}
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true
@@ -58,4 +60,4 @@ spec:
           resources:
             limits: {nvidia.com/gpu: 1}
       volumes:
-        - {name: cache, emptyDir: {}}
+        - {name: cache, emptyDir: {sizeLimit: 300Gi}}

@@ -1,10 +1,12 @@
-"""Jobs in containers. No container engine or cluster is needed, so none is tested."""
+"""Jobs in containers. These need no container engine and no cluster; test_images.py builds the images."""
 
+import contextlib
 import json
 import os
 import re
 import subprocess
 import sys
+from http.client import HTTPConnection
 
 import pytest
 import yaml
@@ -26,6 +28,24 @@ def manifest(file, kind):
     return next(document for document in documents if document["kind"] == kind)
 
 
+def pod_of(file, kind):
+    return manifest(file, kind)["spec"]["template"]["spec"]
+
+
+def daemonsets_settings():
+    return manifest("daemonset.yaml", "ConfigMap")["data"]["gcscache.conf"]
+
+
+def ran_in_own_network(request):
+    """Runs a test that makes interfaces or addresses again where that is harmless. Is false in that second run."""
+    if "HAS_OWN_NETWORK" in os.environ:
+        return False
+    again = ["sh", "-c", 'ip link set lo up && HAS_OWN_NETWORK=1 exec "$@"', "sh", sys.executable, "-m", "pytest"]
+    options = [request.node.nodeid, "-p", "no:cacheprovider", "--basetemp", request.getfixturevalue("tmp_path") / "t"]
+    assert subprocess.run(["unshare", "--map-root-user", "--net", *again, *options], cwd=ROOT).returncode == 0
+    return True
+
+
 def docker_variables(cache, url):
     printed = cache.command("env", "--require", "--format", "docker", "--daemon", url)
     assert printed.returncode == 0, printed.stderr
@@ -33,16 +53,7 @@ def docker_variables(cache, url):
 
 
 def test_job_in_another_network_namespace_needs_one_setting(request, gcs, gcscache, make_cache):
-    if "HAS_OWN_NETWORK" not in os.environ:  # The story makes interfaces, so it runs again where that is harmless.
-        again = ["sh", "-c", 'ip link set lo up && HAS_OWN_NETWORK=1 exec "$@"', "sh", sys.executable, "-m", "pytest"]
-        options = [
-            request.node.nodeid,
-            "-p",
-            "no:cacheprovider",
-            "--basetemp",
-            request.getfixturevalue("tmp_path") / "t",
-        ]
-        assert subprocess.run(["unshare", "--map-root-user", "--net", *again, *options], cwd=ROOT).returncode == 0
+    if ran_in_own_network(request):
         return
 
     gcs.put("data/sample", b"cat")
@@ -78,25 +89,66 @@ def test_manifests_follow_the_schemas_of_kubernetes():
 
 
 def test_daemon_takes_the_daemonsets_settings_and_answers_to_the_services_name(gcs, make_cache):
-    cache = make_cache(config=manifest("daemonset.yaml", "ConfigMap")["data"]["gcscache.conf"])
-    command = manifest("job.yaml", "Job")["spec"]["template"]["spec"]["containers"][0]["command"]
+    cache = make_cache(config=daemonsets_settings())
+    command = pod_of("job.yaml", "Job")["containers"][0]["command"]
     host = command[command.index("--daemon") + 1].removeprefix("http://")
     gcs.put("data/sample", b"cat")
 
-    assert cache.get("data/sample", headers={"Host": host}).body == b"cat"
+    in_full = "gcscache.gcscache.svc.cluster.local"
+    for name in (host, "gcscache:7427", "gcscache.gcscache:7427", f"{in_full}:7427", f"{in_full}.:7427"):
+        assert cache.get("data/sample", headers={"Host": name}).body == b"cat", name
+    assert cache.get("data/sample", headers={"Host": "gcscache.example:7427"}).status == 403
 
 
-def test_daemonsets_probes_succeed(make_cache):
-    cache = make_cache(config=manifest("daemonset.yaml", "ConfigMap")["data"]["gcscache.conf"])
-    [container] = manifest("daemonset.yaml", "DaemonSet")["spec"]["template"]["spec"]["containers"]
+def test_daemonset_serves_pods_of_every_private_range(request, make_cache):
+    if ran_in_own_network(request):
+        return
+    pods = ["10.4.0.7", "172.20.0.7", "192.168.0.7", "100.64.0.7", "198.18.0.7", "240.0.0.7"]
+    stranger = "203.0.113.7"
+    addresses = "".join(f"addr add {address}/32 dev lo\n" for address in [*pods, stranger])
+    subprocess.run(["ip", "-batch", "-"], input=addresses, text=True, check=True)
+    cache = make_cache(config=daemonsets_settings())
 
-    for probe in ("readinessProbe", "livenessProbe"):
-        # The kubelet calls a pod by its address.
-        assert cache.request("GET", container[probe]["httpGet"]["path"], None, {"Host": "10.4.0.7:7427"}).status == 200
+    def health_from(address):
+        with contextlib.closing(HTTPConnection(*cache.address, source_address=(address, 0))) as connection:
+            connection.request("GET", "/_gcscache/healthz")
+            return connection.getresponse().status
+
+    assert [health_from(address) for address in pods] == [200] * len(pods)
+    with pytest.raises(ConnectionError):
+        health_from(stranger)
+
+
+def test_daemonsets_probes_run_in_the_pod_and_tell_whether_the_daemon_answers(make_cache):
+    """An HTTP probe comes from outside, on GKE Dataplane V2 from 169.254.4.6, which allow-from refuses."""
+    cache = make_cache(config=daemonsets_settings(), start=False)
+    [container] = pod_of("daemonset.yaml", "DaemonSet")["containers"]
+    probes = [container[probe]["exec"]["command"] for probe in ("readinessProbe", "livenessProbe")]
+
+    assert [command[0] for command in probes] == ["gcscache"] * 2
+    assert [cache.command(*command[1:]).returncode for command in probes] == [1, 1]
+    cache.start()
+    assert [cache.command(*command[1:]).returncode for command in probes] == [0, 0]
+
+
+def test_daemonset_tolerates_every_taint():
+    """The Service stays on its node, so a job on a node without a daemon would have no cache."""
+    assert {"operator": "Exists"} in pod_of("daemonset.yaml", "DaemonSet")["tolerations"]
+
+
+def test_sidecar_limits_the_cache_and_not_the_jobs_own_files():
+    """The kubelet holds a whole pod to the sum of those ephemeral-storage limits that its containers have."""
+    pod = pod_of("sidecar.yaml", "Job")
+    [sidecar], [volume] = pod["initContainers"], pod["volumes"]
+    [cache_size] = re.findall(r"--cache-size=(\d+)G", " ".join(sidecar["args"]))
+
+    assert "ephemeral-storage" not in sidecar["resources"]["limits"]
+    assert volume["emptyDir"]["sizeLimit"] == sidecar["resources"]["requests"]["ephemeral-storage"]
+    assert int(cache_size) < int(volume["emptyDir"]["sizeLimit"].removesuffix("Gi"))
 
 
 def test_sidecars_arguments_start_a_daemon_and_its_probe_tells_when(make_cache):
-    [sidecar] = manifest("sidecar.yaml", "Job")["spec"]["template"]["spec"]["initContainers"]
+    [sidecar] = pod_of("sidecar.yaml", "Job")["initContainers"]
     flags = dict(argument.removeprefix("--").split("=") for argument in sidecar["args"][1:])
     probe = sidecar["startupProbe"]["exec"]["command"][1:]
     # The paths and the size of the disk are the pod's.
