@@ -3,6 +3,8 @@
 import contextlib
 import hashlib
 import os
+import random
+import re
 import subprocess
 from pathlib import Path
 
@@ -12,6 +14,8 @@ from tests.support import MIB, wait_until
 from tests.support.program import ROOT
 
 pytestmark = [pytest.mark.slow, pytest.mark.unsanitized]
+
+SCRIPT = ROOT / "systemd/gcscache-local-ssd"
 
 
 class Host:
@@ -43,8 +47,15 @@ class Host:
 
     def set_up(self, device, *more, check=True):
         """A device is always named, so that the machine's own SSDs are never searched for."""
-        script = ROOT / "systemd/gcscache-local-ssd"
-        return self.run(script, "--root", self.root, "--user", "nobody", device, *more, check=check)
+        return self.run(SCRIPT, "--root", self.root, "--user", "nobody", device, *more, check=check)
+
+    def boot(self, device):
+        """As the unit runs it, with no device named. It finds this one by its link, and so searches no further."""
+        link = self.root / "dev/disk/by-id/google-local-nvme-ssd-0"
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)
+        link.symlink_to(device)
+        return self.run(SCRIPT, "--root", self.root, "--user", "nobody", check=False)
 
     def cache_dirs(self):
         variables = dict(line.split("=") for line in (self.root / "run/gcscache/disks").read_text().splitlines())
@@ -77,6 +88,45 @@ def test_only_blank_disks_are_formatted(host):
     assert host.run("stat", "--format=%U %a", *host.cache_dirs()).stdout == "nobody 700\n" * 2
     assert [digest(formatted), digest(raw)] == before
     assert result.stderr.count("holds data, and is left alone") == 2
+
+
+def test_new_disk_that_does_not_read_as_zeros_is_kept_and_the_advice_works(host):
+    disk = host.add_disk(ending=random.Random(1).randbytes(32 * MIB))
+    before = digest(disk)
+
+    result = host.set_up(disk, check=False)
+
+    assert (result.returncode, digest(disk)) == (1, before)
+    assert "WARNING" in result.stderr
+    assert "does not read as zeros" in result.stderr
+    host.run(*re.search(r"sudo (mkfs\S+ [^&]*) &&", result.stderr)[1].split())
+    host.set_up(disk)
+    assert [host.device_of(directory) for directory in host.cache_dirs()] == [disk]
+
+
+def test_blank_disk_is_found_by_its_link(host):
+    disk = host.add_disk()
+
+    assert host.boot(disk).returncode == 0
+    assert [host.device_of(directory) for directory in host.cache_dirs()] == [disk]
+
+
+@pytest.mark.parametrize(
+    "unit", ["etc/systemd/system/create-localssd-raid.service", "usr/lib/systemd/system/slurmd.service"]
+)
+def test_blank_disks_are_left_to_cluster_toolkit_unless_named(host, unit):
+    """At a node's first boot there is only Slurm's unit: the start-up script writes the other one later."""
+    (host.root / unit).parent.mkdir(parents=True)
+    (host.root / unit).touch()
+    disk = host.add_disk()
+    before = digest(disk)
+
+    result = host.boot(disk)
+
+    assert (result.returncode, digest(disk)) == (1, before)
+    assert "Cluster Toolkit" in result.stderr
+    host.set_up(disk)
+    assert [host.device_of(directory) for directory in host.cache_dirs()] == [disk]
 
 
 def test_second_run_and_next_boot_keep_the_cache(host):

@@ -30,18 +30,20 @@ def ssds(tmp_path):
 
 
 @pytest.fixture
-def machine(gcs, make_origin, ssds, tmp_path):
+def downloads(make_origin):
+    return make_origin(require_token=False)
+
+
+@pytest.fixture
+def machine(gcs, downloads, ssds, tmp_path):
     package = subprocess.check_output([ROOT / "scripts/install", "--package-only"], text=True).strip()
-    downloads = make_origin(require_token=False)
     downloads.put("data/gcscache.deb", Path(package).read_bytes())
-    downloads.put("data/gcsfuse", installed("bin/gcsfuse").read_bytes())
     mocks = [f"{name}={HOST}:{gcs.tokens.port}" for name in gcs.tokens.environment]
 
     with contextlib.closing(Machine(tmp_path, ssds)) as machine:
         machine.wait_for_shell()
         machine.run(f"""
             curl -fsS --retry 20 --retry-all-errors -o /gcscache.deb http://{HOST}:{downloads.port}/data/gcscache.deb
-            curl -fsS http://{HOST}:{downloads.port}/data/gcsfuse | install /dev/stdin /usr/local/bin/gcsfuse
             printf '%s\\n' GCSCACHE_UPSTREAM=http://{HOST}:{gcs.port} >/etc/default/gcscache
             printf '[Manager]\\nDefaultEnvironment={" ".join(mocks)}\\n' >>/etc/systemd/system.conf
             systemctl daemon-reexec
@@ -138,7 +140,9 @@ def purge_leaves_nothing_running(machine, gcs):
     assert machine.run("find /etc /var/cache /var/lib /var/log -name 'gcscache*' ! -path /etc/default/gcscache") == ""
 
 
-def test_life_of_the_package(machine, gcs, ssds):
+def test_life_of_the_package(machine, gcs, downloads, ssds):
+    downloads.put("data/gcsfuse", installed("bin/gcsfuse").read_bytes())
+    machine.run(f"curl -fsS http://{HOST}:{downloads.port}/data/gcsfuse | install /dev/stdin /usr/local/bin/gcsfuse")
     gcs.put("data/sample", b"cat")
     gcs.put("data/on-ssd", b"dog")
 
@@ -158,3 +162,36 @@ def test_life_of_the_package(machine, gcs, ssds):
             print(machine.run("journalctl --unit='gcscache*' --lines=60 --output=cat | cat"))
             raise
     assert ssds[1].read_bytes() == b"precious".ljust(SSD_SIZE, b"\0")
+
+
+def test_cache_goes_onto_cluster_toolkits_array_at_the_first_boot_and_the_next(machine, gcs):
+    """The units stand in for Toolkit's, with their names and order. One disk stands in for the array."""
+    disk = "/dev/disk/by-id/google-local-nvme-ssd-0"
+    units = {
+        "slurmd": "ExecStart=true\n[Install]\nWantedBy=multi-user.target",
+        "create-localssd-raid": f"ExecStartPre=udevadm settle\nExecStart=mkfs.ext4 -qF {disk}\n"
+        "[Install]\nWantedBy=slurmd.service",
+        "mount-localssd-raid": f"ExecStart=systemd-mount {disk} /mnt/localssd\n"
+        "[Unit]\nAfter=create-localssd-raid.service\n[Install]\nWantedBy=slurmd.service",
+    }
+    gcs.put("data/sample", b"cat")
+
+    def start_unit(name):
+        text = f"[Service]\nType=oneshot\nRemainAfterExit=yes\n{units[name]}"
+        machine.run(f"echo '{text}' >/etc/systemd/system/{name}.service && systemctl enable --now {name}")
+
+    def expect_cache_on_array():
+        machine.run("timeout 300 sh -c 'until [ -e /mnt/localssd/gcscache/data.mdb ]; do sleep 1; done'")
+        assert machine.run(f"curl -fsS {DAEMON}/data/sample") == "cat"
+
+    start_unit("slurmd")
+    machine.run("dpkg --install /gcscache.deb && systemctl enable gcscache-local-ssd && systemctl restart gcscache")
+    assert "Cluster Toolkit" in machine.run("journalctl --unit=gcscache-local-ssd --priority=warning")
+
+    start_unit("create-localssd-raid")
+    start_unit("mount-localssd-raid")
+    expect_cache_on_array()
+
+    machine.reboot()
+    assert machine.run("systemctl is-system-running --wait || systemctl --failed") == "running"
+    expect_cache_on_array()
