@@ -11,6 +11,10 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/monitoring DE
 install(CODE "set(source_directory \"${PROJECT_SOURCE_DIR}\")")
 install(SCRIPT install.cmake)
 
+# For make-archive.
+add_executable(launcher EXCLUDE_FROM_ALL launcher.c)
+target_link_options(launcher PRIVATE -static -s)
+
 set(CPACK_GENERATOR DEB)
 set(CPACK_SET_DESTDIR ON)
 set(CPACK_INSTALL_PREFIX /usr)
