@@ -1,5 +1,6 @@
 #include "tests/unit/unit.h"
 
+#include <linux/netlink.h>
 #include <unistd.h>
 
 #include "daemon/access.h"
@@ -80,8 +81,21 @@ static void buckets(void **state)
     assert_false(access_allows_bucket(&limited, "data2") || access_allows_bucket(&limited, NULL));
 }
 
+/* qemu-user has no socket diagnostics. */
+static void skip_without_socket_diagnostics(void)
+{
+    _cleanup_(closep) int fd = socket(AF_NETLINK, SOCK_DGRAM, NETLINK_SOCK_DIAG);
+
+    if (fd < 0 && errno == EPROTONOSUPPORT) {
+        print_message("NETLINK_SOCK_DIAG is not available here\n");
+        skip();
+    }
+}
+
 static void local_user_is_known_until_the_socket_is_closed(void **state)
 {
+    skip_without_socket_diagnostics();
+
     const Settings settings = {0};
     _cleanup_(closep) int listener = socket(AF_INET, SOCK_STREAM, 0);
     int client = socket(AF_INET, SOCK_STREAM, 0);
