@@ -379,7 +379,11 @@ def test_media_that_this_machine_may_lack(relay, doctor, medium, has_local_ssd, 
 @pytest.mark.unsanitized
 def test_local_ssd_that_the_services_sandbox_hides_from_the_daemon(gcscache, relay):
     relay.edits["checkup"] = with_members(medium="root", has_local_ssd=False)
-    with_ssd = 'mount -t tmpfs none /dev && mkdir -p /dev/disk/by-id/google-local-nvme-ssd-0 && exec "$@"'
+    with_ssd = (
+        "exec 3</dev/urandom && mount -t tmpfs none /dev && mkdir -p /dev/disk/by-id/google-local-nvme-ssd-0"
+        # Some builds of GnuTLS, which libmicrohttpd loads, need this device.
+        ' && touch /dev/urandom && mount --no-canonicalize --bind /proc/self/fd/3 /dev/urandom && exec "$@"'
+    )
     command = ["unshare", "--map-root-user", "--mount", "sh", "-c", with_ssd, "sh"]
     command += gcscache.command("doctor", "--daemon", relay.url)
 
