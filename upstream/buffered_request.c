@@ -68,20 +68,16 @@ static bool on_received(void *owner, const char *data, size_t size)
 static bool deserves_another_try(BufferedRequest *call, int error, nsec_t *ret_pause)
 {
     const TransferState *state = transfer_state(call->transfer);
+    TryResult result = {error, state, call->is_repeatable ? REPEATABLE_ALWAYS : REPEATABLE_IF_UNSEEN, .is_awaited = true};
 
-    *ret_pause = 0;
-    if (error == -ECANCELED)
-        return false;
-    if (state->token_was_rejected)
-        return retry_with_new_token(&call->retry);
     if (state->status == 401 && call->own_authorization && call->may_become_daemon) {
         free(TAKE_PTR(call->own_authorization));
+        *ret_pause = 0;
         return true;
     }
-    if (error < 0)
+    if (error < 0 && error != -ECANCELED)
         log_warning_limited("a %s to GCS failed: %s", call->method, state->failure);
-    return (error < 0 || status_is_transient(state->status)) && (call->is_repeatable || !state->was_sent) &&
-           retry_after_failure(&call->retry, true, ret_pause);
+    return retry_is_due(&call->retry, &result, ret_pause);
 }
 
 static void on_done(void *owner, int error)

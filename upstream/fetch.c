@@ -93,20 +93,29 @@ static void finish(Fetch *fetch, int error)
     fetch->handler->done(fetch, error);
 }
 
+static bool is_retry_due(const Try *try, int error, nsec_t *ret_pause)
+{
+    Fetch *fetch = try->fetch;
+    TryResult result = {error, transfer_state(try->transfer), REPEATABLE_ALWAYS, fetch->options.is_awaited};
+
+    return retry_is_due(&fetch->retry, &result, ret_pause);
+}
+
 /* The cause is NULL if it is the reply's status. */
 static void fail_try(Try *try, const char *cause)
 {
     Fetch *fetch = try->fetch;
     char status[32];
     nsec_t pause;
+    bool has_rival = rival_of(try)->transfer, goes_on = has_rival || is_retry_due(try, cause ? -EIO : 0, &pause);
 
     snprintf(status, sizeof(status), "status %d", transfer_state(try->transfer)->status);
     fetch->distrusts_connections = cause;
     try->transfer = transfer_release(try->transfer);
 
-    if (rival_of(try)->transfer) {
+    if (has_rival) {
         plan_hedge(fetch);
-    } else if (retry_after_failure(&fetch->retry, fetch->options.is_awaited, &pause)) {
+    } else if (goes_on) {
         log_warning_limited("reading gs://%s: %s; trying again", fetch->options.subject, cause ?: status);
         timer_start(fetch->upstream->loop, &fetch->timer, pause, start_round);
     } else {
@@ -155,7 +164,7 @@ static void on_replied(void *owner)
 
     if (status_is_transient(reply->status)) {
         fail_try(try, NULL);
-    } else if (reply->token_was_rejected && retry_with_new_token(&fetch->retry)) {
+    } else if (reply->token_was_rejected && is_retry_due(try, 0, &(nsec_t){0})) {
         drop_rival(try);
         try->transfer = transfer_release(try->transfer);
         start_round(&fetch->timer);

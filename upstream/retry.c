@@ -10,27 +10,37 @@
 /* Stalls are slow failures, and most clients have left after a minute. */
 #define FAILING_LONGEST (45 * SECOND)
 
-bool retry_after_failure(Retry *retry, bool is_awaited, nsec_t *ret_pause)
+bool retry_decide(Retry *retry, const TryResult *result, nsec_t now, nsec_t *ret_pause)
 {
-    nsec_t now = clock_now();
+    const TransferState *state = result->state;
+
+    *ret_pause = 0;
+    if (result->error == -ECANCELED || result->repeatable == REPEATABLE_NEVER)
+        return false;
+
+    /* GCS does nothing for a token that it rejects, so even a write may be repeated. */
+    if (state->token_was_rejected && !retry->has_renewed_token)
+        return retry->has_renewed_token = true;
+
+    bool has_failed = result->error < 0 || status_is_transient(state->status);
+    if (!has_failed || (result->repeatable == REPEATABLE_IF_UNSEEN && state->was_sent))
+        return false;
 
     if (retry->failures++ == 0)
         retry->first_failed_at = now;
-    if (retry->failures >= (is_awaited ? TRIES_AWAITED : TRIES_UNAWAITED) ||
+    if (retry->failures >= (result->is_awaited ? TRIES_AWAITED : TRIES_UNAWAITED) ||
         now - retry->first_failed_at > FAILING_LONGEST)
         return false;
-
-    nsec_t pause = MIN(PAUSE_FIRST << (retry->failures - 1), PAUSE_LONGEST);
-    *ret_pause = pause - random_u64() % (pause / 2);
-    metric_count(upstream_retries_total);
+    *ret_pause = MIN(PAUSE_FIRST << (retry->failures - 1), PAUSE_LONGEST);
     return true;
 }
 
-bool retry_with_new_token(Retry *retry)
+bool retry_is_due(Retry *retry, const TryResult *result, nsec_t *ret_pause)
 {
-    if (retry->has_renewed_token)
+    if (!retry_decide(retry, result, clock_now(), ret_pause))
         return false;
-    retry->has_renewed_token = true;
+    if (*ret_pause > 0)
+        *ret_pause -= random_u64() % (*ret_pause / 2);
     metric_count(upstream_retries_total);
     return true;
 }

@@ -1,21 +1,40 @@
-/* Whether to try again, and after how long. A zeroed Retry has seen no failure. */
+/* The one retry policy, for every request to GCS: whether to try again, and after how long.
+ *
+ * A request that a client waits for gets 9 tries and any other 4, within 45 s of its first failure, and one more with a
+ * new token. Progress starts the count afresh. docs/faults.md says what the layers above add to that. */
 #pragma once
-#include "base/clock.h"
-#include "base/util.h"
 
+#include "upstream/transfer.h"
+
+/* One request's failures in a row. A zeroed Retry has seen none. */
 typedef struct Retry {
-    unsigned failures; /* In a row. */
+    unsigned failures;
     nsec_t first_failed_at;
     bool has_renewed_token;
 } Retry;
+
+typedef enum Repeatable {
+    REPEATABLE_NEVER,     /* Its body is no longer at hand. */
+    REPEATABLE_IF_UNSEEN, /* A write that must not take effect twice. */
+    REPEATABLE_ALWAYS,
+} Repeatable;
+
+/* How one try ended. */
+typedef struct TryResult {
+    int error; /* The transfer's, or 0 for a reply. */
+    const TransferState *state;
+    Repeatable repeatable;
+    bool is_awaited;
+} TryResult;
 
 static inline bool status_is_transient(int status)
 {
     return status == 408 || status == 429 || (status >= 500 && status != 501);
 }
 
-/* Counts a failure. Returns false if it is time to give up, which comes sooner when nobody waits. */
-bool retry_after_failure(Retry *retry, bool is_awaited, nsec_t *ret_pause);
+/* Returns false if the result stands. Otherwise the pause is the longest that suits. Pure. */
+bool retry_decide(Retry *retry, const TryResult *result, nsec_t now, nsec_t *ret_pause);
 
-/* After a 401 to the daemon's token: true the first time only. */
-bool retry_with_new_token(Retry *retry);
+/* The same at the present time. It counts the retry, and shortens the pause at random so that nodes fall out of step.
+ */
+bool retry_is_due(Retry *retry, const TryResult *result, nsec_t *ret_pause);

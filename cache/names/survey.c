@@ -26,10 +26,10 @@ struct SurveyRange {
     nsec_t listed_at; /* 0 if never. */
     nsec_t window_ends_at;
     unsigned extra_checks; /* Needed for the next listing, after those that found no memory. */
-    unsigned checks;      /* In this window. */
-    bool may_be_read;     /* As one of those has shown. */
-    bool serves_probes;   /* Its names are trusted already, so a listing need not wait for a read. */
-    unsigned checks_open; /* While there are any, or it is being listed, it stays in the table. */
+    unsigned checks;       /* In this window. */
+    bool may_be_read;      /* As one of those has shown. */
+    bool serves_probes;    /* Its names are trusted already, so a listing need not wait for a read. */
+    unsigned checks_open;  /* While there are any, or it is being listed, it stays in the table. */
     bool is_being_listed;
     bool is_late;
     TaskList waiters;
@@ -106,7 +106,7 @@ static SurveyRange *range_at(const Surveys *surveys, size_t place, const char *k
 
 typedef struct Walk {
     const char *folder; /* Which the walk does not leave. */
-    const char *bound; /* A neighbouring range's edge, or NULL. */
+    const char *bound;  /* A neighbouring range's edge, or NULL. */
     bool backwards;
     size_t count, most;
     size_t skipped; /* Cut names and older generations, of which there may be any number in a row. */
@@ -181,7 +181,8 @@ static void remove_if_short(Surveys *surveys, size_t place, const char *key)
         remove_range(surveys, place);
 }
 
-/* Returns the key's range if that is still of use. Otherwise clears the way for a new one, and says where it may lie. */
+/* Returns the key's range if that is still of use. Otherwise clears the way for a new one, and says where it may lie.
+ */
 static SurveyRange *find_range(Surveys *surveys, const char *key, Gap *gap)
 {
     size_t place = place_of(surveys, key);
@@ -191,7 +192,8 @@ static SurveyRange *find_range(Surveys *surveys, const char *key, Gap *gap)
         bool is_in_folder = startswith(range->first, gap->folder) && startswith(range->last, gap->folder);
 
         /* A range whose listing vouched for too few names is measured again now and then, since the cache fills. */
-        if (!is_idle(range) || (is_in_folder && (range->name_count >= FEWEST_NAMES || clock_now() < range->window_ends_at)))
+        if (!is_idle(range) ||
+            (is_in_folder && (range->name_count >= FEWEST_NAMES || clock_now() < range->window_ends_at)))
             return range;
         remove_range(surveys, place);
     }
@@ -211,11 +213,12 @@ static bool add_range(Surveys *surveys, SurveyRange *range)
     size_t place = place_of(surveys, range->first);
 
     /* While the cache fills, thin ranges would cut the names into pieces of which none is ever worth a listing. */
-    if (range->name_count < FEWEST_NAMES || (place < surveys->count && strcmp(surveys->ranges[place]->first, range->last) <= 0))
+    if (range->name_count < FEWEST_NAMES ||
+        (place < surveys->count && strcmp(surveys->ranges[place]->first, range->last) <= 0))
         return false;
 
-    if (surveys->count == surveys->capacity) {
-        size_t victim = hash64(range->first, strlen(range->first), 0) % surveys->capacity;
+    if (surveys->count > 0 && surveys->count == surveys->capacity) {
+        size_t victim = hash64(range->first, strlen(range->first), 0) % surveys->count;
 
         if (!is_idle(surveys->ranges[victim]))
             return false;
@@ -299,10 +302,11 @@ static void on_done(Call *call, int error)
     /* Readers wait for a listing, so one that GCS fails is not tried again soon. A lack of memory passes sooner. */
     if (error == -EACCES || error == -ENOENT) {
         vouchers_put(vouchers, FACT_UNLISTABLE, call->key, NULL, now + REST);
-        log_once(LOG_INFO,
-                 "cannot list gs://%.*s, so cached objects there may have to be checked one by one; for data that never "
-                 "changes, a rule with metadata-ttl = forever avoids that",
-                 (int)(strrchr(call->key, '/') - call->key), call->key);
+        log_once(
+            LOG_INFO,
+            "cannot list gs://%.*s, so cached objects there may have to be checked one by one; for data that never "
+            "changes, a rule with metadata-ttl = forever avoids that",
+            (int)(strrchr(call->key, '/') - call->key), call->key);
     } else if (error < 0 && error != -ENOBUFS)
         vouchers_put(vouchers, FACT_LISTINGS_FAIL, call->key, NULL, now + REST_AFTER_FAILURE);
     survey->lacked_memory = error == -ENOBUFS;
@@ -350,7 +354,8 @@ static void list_if_due(Lane *lane, SurveyRange *range)
                        .fact = range->may_be_read ? FACT_SURVEYED : FACT_LISTED};
     survey->call = (Call){.kind = CALL_PAGE,
                           .key = common_prefix(range),
-                          .page = {xstrdup(strchr(range->first, '/') + 1), xasprintf("%s%c", strchr(range->last, '/') + 1, '/' + 1)},
+                          .page = {.first_name = xstrdup(strchr(range->first, '/') + 1),
+                                   .end_name = xasprintf("%s%c", strchr(range->last, '/') + 1, '/' + 1)},
                           .project = range->project ? xstrdup(range->project) : NULL,
                           .is_speculative = true,
                           .answered = on_page,

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/metrics.h"
+#include "daemon/handlers/forward_body.h"
 #include "daemon/handlers/forward_reply.h"
 #include "daemon/service/policy.h"
 #include "daemon/uploads/tap.h"
@@ -15,13 +16,8 @@
 #include "protocol/text.h"
 #include "upstream/retry.h"
 
-/* A body up to this size stays at hand, and so can be sent again. */
-#define UPLOAD_WINDOW (256 * KIB)
 /* What libcurl holds for a fast transfer: its buffer, and a copy while paused. */
-#define ROOMY_TRANSFER_BYTES (2 * TRANSFER_BUFFER_MOST)
-/* The server hands a body over in small pieces, and waking libcurl for each costs more than sending it. */
-#define GATHERING_TIME MILLISECOND
-
+#define LARGE_TRANSFER_BYTES (2 * TRANSFER_BUFFER_MOST)
 typedef enum Phase {
     PHASE_INSPECTING, /* Holding the body back until it is known what the request changes. */
     PHASE_ASKING,
@@ -38,16 +34,12 @@ typedef struct Forward {
     Changes changes;
     bool is_writing; /* Between cache_write_begin() and cache_write_end(). */
 
-    Spool upload;
-    uint64_t upload_size; /* Or TRANSFER_SIZE_UNKNOWN. */
-    bool upload_is_complete;
-    bool upload_is_at_hand; /* All that has arrived is still in the spool. */
-    Timer gathering;
+    ForwardBody body;
     Tap *tap;
 
     Transfer *transfer;
     Caller caller;
-    bool is_roomy; /* ROOMY_TRANSFER_BYTES are charged. */
+    bool has_large_buffers; /* LARGE_TRANSFER_BYTES are charged. */
     bool distrusts_connections;
     Retry retry;
     Timer backoff;
@@ -90,10 +82,8 @@ static void end_writes(Forward *forward)
 
 static void drop_try(Forward *forward)
 {
-    Loop *loop = forward->exchange->worker->loop;
-
-    timer_stop(loop, &forward->backoff);
-    timer_stop(loop, &forward->gathering);
+    timer_stop(forward->exchange->worker->loop, &forward->backoff);
+    forward_body_attach(&forward->body, NULL);
     forward->transfer = transfer_release(forward->transfer);
     forward_reply_clear(&forward->reply);
 }
@@ -102,7 +92,7 @@ static void fail(Forward *forward, int status, const char *message)
 {
     end_writes(forward);
     drop_try(forward);
-    spool_clear(&forward->upload);
+    spool_clear(&forward->body.window);
     forward->phase = PHASE_FAILED;
     forward->failure = (Refusal){status, message};
     exchange_wake(forward->exchange);
@@ -142,30 +132,33 @@ static void start_try(Timer *timer)
         .headers = &headers,
         .as_daemon = forward->caller != CALLER_CLIENT,
         .names_payer = request->billing_project || request_header(request, "x-goog-user-project"),
-        .has_body = forward->upload_size > 0 || is_one_of(request->method, "POST PUT PATCH"),
-        .body_size = forward->upload_size,
-        .expected_bytes = forward->is_roomy ? TRANSFER_BUFFER_MOST : 0,
+        .has_body = forward->body.size > 0 || is_one_of(request->method, "POST PUT PATCH"),
+        .body_size = forward->body.size,
+        .expected_bytes = forward->has_large_buffers ? TRANSFER_BUFFER_MOST : 0,
         /* Only the read of one object is sure to be answered soon. A listing of a deep tree may take minutes. */
-.is_patient = !forward->changes.only_reads || !request->key,
+        .is_patient = !forward->changes.only_reads || !request->key,
         .on_new_connection = forward->distrusts_connections,
     };
     forward->transfer = transfer_start(forward->exchange->worker->upstream, &transfer, &transfer_handler, forward);
+    forward_body_attach(&forward->body, forward->transfer);
 }
 
 static void try_again(Forward *forward, nsec_t pause)
 {
     drop_try(forward);
     forward->phase = PHASE_ASKING;
-    forward->upload.taken = 0;
     timer_start(forward->exchange->worker->loop, &forward->backoff, pause, start_try);
 }
 
-static bool try_again_after_failure(Forward *forward)
+/* The error is 0 for a reply. */
+static bool try_again_if_due(Forward *forward, int error)
 {
-    bool is_safe = forward->changes.only_reads || !transfer_state(forward->transfer)->was_sent;
+    Repeatable repeatable = forward->changes.only_reads ? REPEATABLE_ALWAYS : REPEATABLE_IF_UNSEEN;
+    TryResult result = {error, transfer_state(forward->transfer),
+                        forward->body.has_lost_start ? REPEATABLE_NEVER : repeatable, .is_awaited = true};
     nsec_t pause;
 
-    if (!is_safe || !forward->upload_is_at_hand || !retry_after_failure(&forward->retry, true, &pause))
+    if (!retry_is_due(&forward->retry, &result, &pause))
         return false;
     try_again(forward, pause);
     return true;
@@ -173,7 +166,7 @@ static bool try_again_after_failure(Forward *forward)
 
 static bool try_again_as_client(Forward *forward)
 {
-    if (forward->caller != CALLER_DAEMON_THEN_CLIENT || !forward->upload_is_at_hand)
+    if (forward->caller != CALLER_DAEMON_THEN_CLIENT || forward->body.has_lost_start)
         return false;
     forward->caller = CALLER_CLIENT;
     try_again(forward, 0);
@@ -195,7 +188,7 @@ static void on_broken(Forward *forward, int error, const char *cause)
         exchange_wake(forward->exchange);
     } else if (error == -ECANCELED) {
         fail(forward, 503, "gcscache is stopping.");
-    } else if (!(error == -ENOKEY && try_again_as_client(forward)) && !try_again_after_failure(forward)) {
+    } else if (!(error == -ENOKEY && try_again_as_client(forward)) && !try_again_if_due(forward, error)) {
         fail(forward, 503,
              error == -ENOKEY ? "gcscache has no access token. See its log." : "gcscache got no whole reply from GCS.");
     }
@@ -204,13 +197,11 @@ static void on_broken(Forward *forward, int error, const char *cause)
 static ssize_t on_send(void *owner, char *buffer, size_t size)
 {
     Forward *forward = owner;
-    size_t count = spool_take(&forward->upload, buffer, size);
+    ssize_t count = forward_body_send(&forward->body, buffer, size);
 
-    if (count == 0)
-        return forward->upload_is_complete ? SEND_END : SEND_WAIT;
-    if (!forward->upload_is_complete && forward->upload.taken == forward->upload.capacity)
+    if (count > 0 && forward_body_awaits_client(&forward->body))
         exchange_wake(forward->exchange);
-    return (ssize_t)count;
+    return count;
 }
 
 /* Clients take whatever comes for the range that they asked for. */
@@ -235,7 +226,7 @@ static void on_replied(void *owner)
     forward->distrusts_connections = false;
     if ((state->status == 401 || state->status == 403) && try_again_as_client(forward))
         return;
-    if (status_is_transient(state->status) && try_again_after_failure(forward))
+    if (try_again_if_due(forward, 0))
         return;
     if (holds_wrong_range(forward->exchange->request, state)) {
         on_broken(forward, -EIO, "the reply was not what was asked for");
@@ -243,12 +234,10 @@ static void on_replied(void *owner)
     }
 
     /* The client cannot mend a 401 that was meant for us, but it will repeat its request after a 503. */
-    if (state->token_was_rejected && !forward->upload_is_at_hand)
+    if (state->token_was_rejected && forward->body.has_lost_start)
         fail(forward, 503, "The access token of gcscache had to be renewed. Send the request again.");
-    else if (state->token_was_rejected && retry_with_new_token(&forward->retry))
-        try_again(forward, 0);
     else
-        forward_reply_open(&forward->reply, forward->exchange, state, &forward->changes, forward->is_roomy);
+        forward_reply_open(&forward->reply, forward->exchange, state, &forward->changes, forward->has_large_buffers);
 }
 
 static void notice_reply(Forward *forward)
@@ -308,16 +297,16 @@ static void on_done(void *owner, int error)
 static const TransferHandler transfer_handler = {on_send, on_replied, on_received, on_done};
 
 /* Speed may use half of the budget. The rest is for what cannot do without. */
-static void take_room(Forward *forward)
+static void take_buffers(Forward *forward)
 {
     const Request *request = forward->exchange->request;
     Budget *buffers = &forward->service->buffers;
     bool is_download = request->only_reads && !request->is_head && !links_may_be_in_reply(request);
 
-    forward->is_roomy = (is_download || forward->upload_size > SPOOL_FREE_BYTES) &&
-                        budget_left(buffers) > buffers->limit / 2 && budget_take(buffers, ROOMY_TRANSFER_BYTES);
-    if (!forward->is_roomy || !spool_reserve(&forward->upload, MIN(forward->upload_size, UPLOAD_WINDOW)))
-        spool_reserve(&forward->upload, MIN(forward->upload_size, SPOOL_FREE_BYTES));
+    forward->has_large_buffers = (is_download || forward->body.size > SPOOL_FREE_BYTES) &&
+                                 budget_left(buffers) > buffers->limit / 2 &&
+                                 budget_take(buffers, LARGE_TRANSFER_BYTES);
+    forward_body_open_window(&forward->body, forward->has_large_buffers);
 }
 
 static void ask(Forward *forward)
@@ -327,12 +316,12 @@ static void ask(Forward *forward)
     metric_count(requests_forwarded_total);
     forward->phase = PHASE_ASKING;
     forward->caller = policy_choose_caller(proof_of_request(request), request->only_reads ? INTENT_READ : INTENT_WRITE);
-    if (forward->upload_is_complete)
-        forward->upload_size = forward->upload.size;
-    take_room(forward);
+    if (forward->body.is_complete)
+        forward->body.size = forward->body.window.size;
+    take_buffers(forward);
     begin_writes(forward);
     forward->tap = tap_new(forward->exchange->worker, request, &forward->changes);
-    tap_add(forward->tap, forward->upload.data, forward->upload.size);
+    tap_add(forward->tap, forward->body.window.data, forward->body.window.size);
     start_try(&forward->backoff);
 }
 
@@ -347,10 +336,10 @@ static bool rewrite_batch(Forward *forward)
 {
     _cleanup_(buffer_clear) Buffer batch = {0};
 
-    links_rewrite_batch_request(request_header(forward->exchange->request, "Content-Type"), forward->upload.data,
-                                forward->upload.size, &batch);
-    forward->upload.size = 0;
-    return spool_append(&forward->upload, batch.data, batch.size);
+    links_rewrite_batch_request(request_header(forward->exchange->request, "Content-Type"), forward->body.window.data,
+                                forward->body.window.size, &batch);
+    forward->body.window.size = 0;
+    return spool_append(&forward->body.window, batch.data, batch.size);
 }
 
 static void inspect(Forward *forward)
@@ -360,44 +349,24 @@ static void inspect(Forward *forward)
     Changes *changes = &forward->changes;
 
     ChangesResult result =
-        changes_find(request, forward->upload.data, forward->upload.size, forward->upload_is_complete, changes);
+        changes_find(request, forward->body.window.data, forward->body.window.size, forward->body.is_complete, changes);
     if (result == CHANGES_NEED_BODY)
         return;
-
 
     const Refusal *refusal = result == CHANGES_REFUSED ? &changes->refusal : policy_check_changes(settings, changes);
     if (refusal)
         refuse(forward, refusal->status, refusal->message);
-    else if (request->route == ROUTE_BATCH && forward->upload_is_complete && !rewrite_batch(forward))
+    else if (request->route == ROUTE_BATCH && forward->body.is_complete && !rewrite_batch(forward))
         refuse_for_want_of_memory(forward);
     else
         ask(forward);
 }
 
-static void offer_upload(Timer *timer)
-{
-    Forward *forward = CONTAINER_OF(timer, Forward, gathering);
-
-    if (forward->transfer)
-        transfer_resume(forward->transfer);
-}
-
 static size_t pass_on(Forward *forward, const char *data, size_t size)
 {
-    Spool *upload = &forward->upload;
+    size_t count = forward_body_add(&forward->body, data, size);
 
-    if (upload->taken == upload->capacity) {
-        spool_forget_taken(upload);
-        forward->upload_is_at_hand = false;
-    }
-
-    size_t count = MIN(size, upload->capacity - upload->size);
-    spool_append(upload, data, count);
     tap_add(forward->tap, data, count);
-    if (upload->size == upload->capacity || spool_pending(upload) >= TRANSFER_BUFFER_MOST)
-        offer_upload(&forward->gathering);
-    else if (!timer_is_running(&forward->gathering))
-        timer_start(forward->exchange->worker->loop, &forward->gathering, GATHERING_TIME, offer_upload);
     return count;
 }
 
@@ -409,8 +378,8 @@ static size_t take(Exchange *exchange, const char *data, size_t size)
         return pass_on(forward, data, size);
 
     if (forward->phase != PHASE_INSPECTING)
-        forward->upload_is_at_hand = false;
-    else if (spool_append(&forward->upload, data, size))
+        forward->body.has_lost_start = true;
+    else if (spool_append(&forward->body.window, data, size))
         inspect(forward);
     else
         refuse_for_want_of_memory(forward);
@@ -423,11 +392,11 @@ static void respond(Exchange *exchange)
 
     if (exchange->request->only_reads)
         exchange_set_outcome(exchange, OUTCOME_FORWARDED);
-    forward->upload_is_complete = true;
+    forward->body.is_complete = true;
     if (forward->phase == PHASE_INSPECTING)
         inspect(forward);
     if (forward->phase == PHASE_ASKING)
-        offer_upload(&forward->gathering);
+        forward_body_flush(&forward->body);
     if (forward->phase == PHASE_ANSWERED && !forward_reply_begin(&forward->reply))
         fail(forward, 503, "gcscache has no memory free for the reply to this batch.");
 
@@ -458,11 +427,11 @@ static void finish(Exchange *exchange)
 
     end_writes(forward);
     drop_try(forward);
-    spool_clear(&forward->upload);
+    spool_clear(&forward->body.window);
     tap_free(forward->tap);
     changes_clear(&forward->changes);
-    if (forward->is_roomy)
-        budget_give(&forward->service->buffers, ROOMY_TRANSFER_BYTES);
+    if (forward->has_large_buffers)
+        budget_give(&forward->service->buffers, LARGE_TRANSFER_BYTES);
     free(forward);
 }
 
@@ -473,14 +442,13 @@ static Forward *take_over(Exchange *exchange, Spool *held, bool is_complete)
 
     forward->exchange = exchange;
     forward->service = exchange->worker->service;
-    forward->upload = *held;
+    forward->body = (ForwardBody){.loop = exchange->worker->loop, .window = *held};
     *held = (Spool){.budget = held->budget};
-    forward->upload_is_at_hand = true;
     if (request_header(exchange->request, "Transfer-Encoding"))
-        forward->upload_size = TRANSFER_SIZE_UNKNOWN;
+        forward->body.size = TRANSFER_SIZE_UNKNOWN;
     else
-        parse_u64(request_header(exchange->request, "Content-Length"), &forward->upload_size);
-    forward->upload_is_complete = is_complete || forward->upload_size == 0;
+        parse_u64(request_header(exchange->request, "Content-Length"), &forward->body.size);
+    forward->body.is_complete = is_complete || forward->body.size == 0;
 
     exchange_hand_over(exchange, &handler, forward);
     inspect(forward);

@@ -5,4 +5,4 @@
 #include "protocol/mentions.h"
 
 /* A MentionVisitor whose context is the Service. Ends the trust in a cached version that the mention may contradict. */
-void note_mention(void *service, const Mention *mention);
+void note_mention(void *context, const Mention *mention);

@@ -345,7 +345,10 @@ static UploadStage judge_compose(ParallelUpload *upload, const BufferedRequest *
     if (call->status == 200)
         return STAGE_CONFIRMING; /* Composing again would only commit the object again. */
     if (!is_refusal) {
-        if (!retry_after_failure(&upload->retry, true, &upload->delay))
+        /* The next stage looks whether the compose took effect, which makes it safe to repeat. */
+        TryResult failure = {-EIO, &(TransferState){0}, REPEATABLE_ALWAYS, .is_awaited = true};
+
+        if (!retry_is_due(&upload->retry, &failure, &upload->delay))
             report_failure(upload, call, upload->handle_number);
         return STAGE_CHECKING;
     }
