@@ -48,6 +48,8 @@ int cache_open(const CacheOptions *options, Cache **ret)
     cache->quarantine = quarantine_new();
     cache->lanes = xcalloc(options->lane_count, sizeof(Lane *));
     cache->lane_count = options->lane_count;
+    cache->may_cache = options->may_cache;
+    cache->context = options->context;
     cache->io_engine = options->io_engine;
     cache->disk_timeout = options->disk_timeout;
     cache->pins = pins_new(cache);
@@ -154,6 +156,11 @@ void cache_note_removal(Cache *cache, const char *key)
 {
     if (pins_match(cache->pins, key))
         names_remove(cache->names, key);
+}
+
+void cache_expire_if_different(Cache *cache, const char *key, const PartialInfo *told)
+{
+    names_expire_if_different(cache->names, key, told);
 }
 
 void cache_expire(Cache *cache)

@@ -22,6 +22,10 @@ typedef struct CacheOptions {
     IoEngine io_engine;
     nsec_t disk_timeout;
     bool zero_copy;
+
+    /* Asked about a name that the cache has guessed, before anything is fetched. From any thread. */
+    bool (*may_cache)(const void *context, const char *key);
+    const void *context;
 } CacheOptions;
 
 typedef struct DiskStatus {

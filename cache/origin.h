@@ -1,9 +1,11 @@
-/* What the cache needs from the service behind it. The daemon implements this over HTTP; tests may fake it.
+/* What the cache needs from the service behind it. upstream/gcs_origin.c implements this, and tests fake it.
+ * Another source of blocks is another Origin, which passes on to GCS's what it cannot answer.
  *
  * An Origin belongs to one loop. It hides every failure that another try can mend, so the cache sees at most one
  * answer, then bytes in order, then the end. Callbacks never run inside start(). */
 #pragma once
 #include "base/util.h"
+#include "cache/error.h"
 
 typedef struct ObjectInfo {
     uint64_t generation;
@@ -21,6 +23,19 @@ typedef struct PartialInfo {
     bool has_size;
     bool is_vague; /* It told something more, which cannot be compared. */
 } PartialInfo;
+
+typedef enum Priority {
+    PRIORITY_DEMAND,     /* A client waits for it now. */
+    PRIORITY_AHEAD,      /* A client has asked for it, and will get there. */
+    PRIORITY_GUESS,      /* Nobody has asked for it. */
+    PRIORITY_BACKGROUND, /* It was ordered, as by `warm`, and nobody waits. */
+} Priority;
+
+/* Only these calls are hedged, and the others give up sooner. */
+static inline bool priority_is_awaited(Priority priority)
+{
+    return priority <= PRIORITY_AHEAD;
+}
 
 typedef enum CallKind {
     CALL_HEAD,     /* The blob describes the object to a reader of its bytes. */
@@ -64,13 +79,13 @@ typedef struct PageQuery {
 /* The caller keeps it, and its strings, until done(). */
 typedef struct Call {
     CallKind kind;
+    Priority priority;
     const char *key;     /* "bucket/name" */
     const char *project; /* Who pays, or NULL. */
     uint64_t generation; /* 0 for the live one. Once answered, every further try is pinned to that answer's. */
 
     uint64_t offset, length; /* CALL_BYTES. The length is never 0. */
     bool is_suffix;          /* CALL_BYTES: the last `length` bytes instead. */
-    bool is_speculative;     /* Nobody waits for it yet: it is not hedged, and gives up sooner. */
     bool full_projection;    /* CALL_RESOURCE */
     const char *target;      /* CALL_LISTING: path and query. */
     bool wants_resources;    /* CALL_LISTING */
@@ -80,14 +95,8 @@ typedef struct Call {
     uint64_t (*answered)(struct Call *call, const Answer *answer);
     void (*received)(struct Call *call, const void *data, size_t size);
 
-    /* Always called, once and last, with 0 or:
-     *   -ENOENT     there is no such object, or no such generation of it
-     *   -ERANGE     the range begins at or past the end
-     *   -EACCES     refused for any other lasting reason, or not something to cache: forward the client's request
-     *   -ENOBUFS    there is no memory for the reply just now
-     *   -EAGAIN     unreachable or failing, after all tries
-     *   -ECANCELED  it was cancelled, or the daemon is stopping */
-    void (*done)(struct Call *call, int error);
+    /* Always called, once and last. */
+    void (*done)(struct Call *call, ReadError error);
 
     const char *refusal; /* During done(): the origin's own words for a refused CALL_PAGE, or NULL. */
     void *handle;        /* The origin's. */
@@ -98,7 +107,4 @@ typedef struct Origin {
 
     /* At any time before done(), but not from the call's own callbacks. Only done() follows. */
     void (*cancel)(struct Origin *origin, Call *call);
-
-    /* Asked about a name that the cache has guessed, before anything is fetched. */
-    bool (*may_cache)(struct Origin *origin, const char *key);
 } Origin;

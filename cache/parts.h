@@ -34,6 +34,8 @@ struct Cache {
 
     Lane **lanes;
     size_t lane_count;
+    bool (*may_cache)(const void *context, const char *key);
+    const void *context;
     IoEngine io_engine;
     nsec_t disk_timeout;
     _Atomic bool is_draining;

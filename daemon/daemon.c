@@ -111,6 +111,11 @@ static int open_credentials(Service *service)
     return r;
 }
 
+static bool may_cache(const void *settings, const char *key)
+{
+    return settings_policy(settings, key)->cache;
+}
+
 static int open_cache(Service *service)
 {
     static const IoEngine engines[] = {
@@ -126,7 +131,9 @@ static int open_cache(Service *service)
                             .lane_count = settings->workers,
                             .io_engine = engines[settings->io_engine],
                             .disk_timeout = settings->disk_timeout,
-                            .zero_copy = settings->zero_copy};
+                            .zero_copy = settings->zero_copy,
+                            .may_cache = may_cache,
+                            .context = settings};
 
     return cache_open(&options, &service->cache);
 }

@@ -16,7 +16,7 @@
 typedef struct GcsOrigin {
     Origin origin;
     Upstream *upstream;
-    Service *service;
+    Budget *buffers;
 } GcsOrigin;
 
 /* A Call under way. It is a download or a document, or both in turn when it has to get past an edge cache. */
@@ -56,7 +56,7 @@ static ObjectInfo info_from_facts(const ObjectFacts *facts, bool is_finalized)
     };
 }
 
-static void end_call(GcsCall *gcs_call, int error)
+static void end_call(GcsCall *gcs_call, ReadError error)
 {
     _cleanup_free_ char *refusal = gcs_call->refusal;
     Call *call = gcs_call->call;
@@ -98,16 +98,16 @@ static void on_object_received(Download *download, const void *data, size_t size
 
 static void start_stat(GcsCall *gcs_call);
 
-static void on_object_done(Download *download, int error)
+static void on_object_done(Download *download, ReadError error)
 {
     GcsCall *gcs_call = CONTAINER_OF(download, GcsCall, download);
-    bool was_replaced_since_stat = error == -ENOENT && gcs_call->live.generation != 0 && !download->is_answered;
+    bool was_replaced_since_stat = error == ERROR_NOT_FOUND && gcs_call->live.generation != 0 && !download->is_answered;
 
     /* No edge cache keeps a stat. The download is then repeated with the generation that the stat names. */
-    if (error == -ESTALE)
+    if (download->met_edge_cache)
         start_stat(gcs_call);
     else
-        end_call(gcs_call, gcs_call->has_stale_headers || was_replaced_since_stat ? -EACCES : error);
+        end_call(gcs_call, gcs_call->has_stale_headers || was_replaced_since_stat ? ERROR_NOT_CACHEABLE : error);
 }
 
 static void start_download(GcsCall *gcs_call, uint64_t generation)
@@ -147,18 +147,19 @@ static int on_resource(Document *document, int status, const char *body, size_t 
     ResourceFacts facts;
 
     if (status == 404 && !memmem(body, size, no_bucket, strlen(no_bucket)))
-        return -ENOENT;
+        return ERROR_NOT_FOUND;
     if (status != 200)
-        return -EACCES;
+        return ERROR_DENIED;
     if (resource_parse(body, size, call->full_projection, &facts, &blob) < 0)
-        return is_json(body, size) ? -EACCES : -EAGAIN;
+        return is_json(body, size) ? ERROR_NOT_CACHEABLE : ERROR_UNAVAILABLE;
     if (call->generation != 0 && facts.object.generation != call->generation)
-        return -EAGAIN;
+        return ERROR_UNAVAILABLE;
     if (facts.has_customer_encryption)
-        return -EACCES;
+        return ERROR_NOT_CACHEABLE;
 
     if (call->kind == CALL_RESOURCE)
-        call->answered(call, &(Answer){.info = info_from_facts(&facts.object, facts.is_finalized), .blob = {blob.data, blob.size}});
+        call->answered(call, &(Answer){.info = info_from_facts(&facts.object, facts.is_finalized),
+                                       .blob = {blob.data, blob.size}});
     else
         gcs_call->live = facts.object;
     return 0;
@@ -210,7 +211,7 @@ static int on_listing(Document *document, int status, const char *body, size_t s
 
     if (status != 200) {
         gcs_call->refusal = describe_refusal(status, body, size);
-        return -EACCES;
+        return ERROR_DENIED;
     }
     if (gcs_call->describes_objects && listing_walk(body, size, gcs_call->blobs, gather_object, &gathering, &page) >= 0)
         answer.page = (ListedPage){
@@ -222,14 +223,14 @@ static int on_listing(Document *document, int status, const char *body, size_t s
             .is_empty = !page.next_page_token && page.item_count == 0 && page.prefix_count == 0,
         };
     else if (call->kind == CALL_PAGE || !is_json(body, size))
-        return -EAGAIN;
+        return ERROR_UNAVAILABLE;
 
     call->answered(call, &answer);
     free(page.next_page_token);
     return 0;
 }
 
-static void on_document_done(Document *document, int error)
+static void on_document_done(Document *document, ReadError error)
 {
     GcsCall *gcs_call = CONTAINER_OF(document, GcsCall, document);
 
@@ -245,7 +246,7 @@ static void start_document(GcsCall *gcs_call, int (*arrived)(Document *, int, co
 
     *document = (Document){.target = gcs_call->target.data, .arrived = arrived, .done = on_document_done};
     gcs_call->fetch = &document->fetch;
-    document_start(document, gcs_call->gcs->upstream, &gcs_call->options, &gcs_call->gcs->service->buffers);
+    document_start(document, gcs_call->gcs->upstream, &gcs_call->options, gcs_call->gcs->buffers);
 }
 
 /* Returns the key's name. */
@@ -330,7 +331,7 @@ static void start(Origin *origin, Call *call)
 
     gcs_call->gcs = CONTAINER_OF(origin, GcsOrigin, origin);
     gcs_call->call = call;
-    gcs_call->options = (FetchOptions){.subject = call->key, .project = call->project, .is_awaited = !call->is_speculative};
+    gcs_call->options = (FetchOptions){.subject = call->key, .project = call->project, .priority = call->priority};
     if (call->kind == CALL_HEAD || call->kind == CALL_BYTES)
         start_download(gcs_call, call->generation);
     else if (call->kind == CALL_RESOURCE)
@@ -344,16 +345,11 @@ static void cancel(Origin *origin, Call *call)
     fetch_cancel(((GcsCall *)call->handle)->fetch);
 }
 
-static bool may_cache(Origin *origin, const char *key)
-{
-    return settings_policy(CONTAINER_OF(origin, GcsOrigin, origin)->service->settings, key)->cache;
-}
-
-Origin *gcs_origin_new(Upstream *upstream, Service *service)
+Origin *gcs_origin_new(Upstream *upstream, Budget *buffers)
 {
     GcsOrigin *gcs = xnew(GcsOrigin);
 
-    *gcs = (GcsOrigin){.origin = {start, cancel, may_cache}, .upstream = upstream, .service = service};
+    *gcs = (GcsOrigin){.origin = {start, cancel}, .upstream = upstream, .buffers = buffers};
     return &gcs->origin;
 }
 

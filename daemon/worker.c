@@ -16,7 +16,7 @@ int worker_prepare(Worker *worker, Service *service, size_t number)
     worker->upstream =
         upstream_new(worker->loop, &(UpstreamOptions){settings->upstream, settings->ca_file, service->credentials,
                                                       settings->stall_timeout, settings->hedge});
-    worker->origin = gcs_origin_new(worker->upstream, service);
+    worker->origin = gcs_origin_new(worker->upstream, &service->buffers);
 
     int r = lane_new(service->cache, number, worker->loop, worker->origin, &worker->lane);
     if (r < 0) {

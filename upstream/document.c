@@ -22,8 +22,8 @@ static int on_replied(Fetch *fetch, const TransferState *reply)
     if (reply->reply_size == TRANSFER_SIZE_UNKNOWN)
         return FETCH_MORE;
     if (reply->reply_size > DOCUMENT_LIMIT)
-        return -EACCES;
-    return spool_reserve(&document->body, reply->reply_size) ? FETCH_MORE : -ENOBUFS;
+        return ERROR_NOT_CACHEABLE;
+    return spool_reserve(&document->body, reply->reply_size) ? FETCH_MORE : ERROR_NO_MEMORY;
 }
 
 static int on_received(Fetch *fetch, const char *data, size_t size)
@@ -31,8 +31,8 @@ static int on_received(Fetch *fetch, const char *data, size_t size)
     Spool *body = &document_of(fetch)->body;
 
     if (body->size + size > DOCUMENT_LIMIT)
-        return -EACCES;
-    return spool_append(body, data, size) ? FETCH_MORE : -ENOBUFS;
+        return ERROR_NOT_CACHEABLE;
+    return spool_append(body, data, size) ? FETCH_MORE : ERROR_NO_MEMORY;
 }
 
 static int on_ended(Fetch *fetch)
@@ -43,7 +43,7 @@ static int on_ended(Fetch *fetch)
                ?: FETCH_COMPLETE;
 }
 
-static void on_done(Fetch *fetch, int error)
+static void on_done(Fetch *fetch, ReadError error)
 {
     Document *document = document_of(fetch);
 

@@ -7,11 +7,12 @@
 typedef struct Document {
     const char *target;
 
-    /* Returns 0, -EAGAIN for another try, or the error to end with. */
+    /* Returns 0, ERROR_UNAVAILABLE for another try, or the error to end with. */
     int (*arrived)(struct Document *document, int status, const char *body, size_t size);
 
-    /* As for a fetch; or -ENOBUFS if the budget has no room for the reply, or -EACCES if none would. */
-    void (*done)(struct Document *document, int error);
+    /* As for a fetch; or ERROR_NO_MEMORY if the budget has no room for the reply, or ERROR_NOT_CACHEABLE if none would.
+     */
+    void (*done)(struct Document *document, ReadError error);
 
     Fetch fetch;
     int status;

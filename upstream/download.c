@@ -29,7 +29,7 @@ static void describe(Fetch *fetch, FetchRequest *request)
     request->is_head = download->length == 0;
 
     /* Nothing is known of the size of a guess or of a name to warm. They go by the dozen, and most may be tiny. */
-    bool is_blind = download->generation == 0 && !fetch->options.is_awaited;
+    bool is_blind = download->generation == 0 && !priority_is_awaited(fetch->options.priority);
     request->expected_bytes = is_blind ? 0 : download->length;
     if (request->is_head)
         return;
@@ -47,10 +47,10 @@ static int judge_refusal(Download *download, int status)
         return FETCH_MORE;
     }
     if (status == 412 && download->generation != 0)
-        return -ENOENT;
+        return ERROR_NOT_FOUND;
     if (status == 416)
-        return download->is_answered ? -EAGAIN : -ERANGE;
-    return -EACCES;
+        return download->is_answered ? ERROR_UNAVAILABLE : ERROR_BAD_RANGE;
+    return ERROR_DENIED;
 }
 
 /* Finds the offset within the reply's body, and returns false if it is better to ask again. */
@@ -100,13 +100,12 @@ static int on_replied(Fetch *fetch, const TransferState *reply)
 
     /* A service that names no generation will not do so next time either. */
     if (object_reply_parse(reply->status, &reply->headers, &object) < 0)
-        return headers_get(&reply->headers, "x-goog-generation") ? -EAGAIN : -EACCES;
+        return headers_get(&reply->headers, "x-goog-generation") ? ERROR_UNAVAILABLE : ERROR_NOT_CACHEABLE;
     if (download->generation != 0 && object.facts.generation != download->generation)
-        return -EAGAIN;
-    if (!object.is_stored_bytes)
-        return -EACCES;
-    if (download->generation == 0 && is_from_edge_cache(reply))
-        return -ESTALE;
+        return ERROR_UNAVAILABLE;
+    download->met_edge_cache = download->generation == 0 && is_from_edge_cache(reply);
+    if (!object.is_stored_bytes || download->met_edge_cache)
+        return ERROR_NOT_CACHEABLE;
     if (download->length == 0)
         return answer(download, &object.facts, &reply->headers);
 
@@ -115,7 +114,7 @@ static int on_replied(Fetch *fetch, const TransferState *reply)
     if (offset >= size)
         return judge_refusal(download, 416);
     if (!locate(download, reply->status, &object, offset))
-        return -EAGAIN;
+        return ERROR_UNAVAILABLE;
     if (download->is_answered)
         return FETCH_MORE;
 
@@ -140,7 +139,7 @@ static int on_received(Fetch *fetch, const char *data, size_t size)
     if (skipped == size)
         return FETCH_MORE;
     if (download->available == 0)
-        return -EAGAIN;
+        return ERROR_UNAVAILABLE;
 
     size_t count = MIN(size - skipped, MIN(download->length, download->available));
     download->offset += count;
@@ -157,13 +156,13 @@ static int on_ended(Fetch *fetch)
     const Buffer *body = &download->error_body;
 
     if (!download->is_not_found)
-        return -EAGAIN;
+        return ERROR_UNAVAILABLE;
 
     _cleanup_free_ char *code = body->size > 0 ? xml_error_code(body->data, body->size) : NULL;
-    return code && streq(code, "NoSuchBucket") ? -EACCES : -ENOENT;
+    return code && streq(code, "NoSuchBucket") ? ERROR_DENIED : ERROR_NOT_FOUND;
 }
 
-static void on_done(Fetch *fetch, int error)
+static void on_done(Fetch *fetch, ReadError error)
 {
     Download *download = download_of(fetch);
 

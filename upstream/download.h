@@ -15,9 +15,11 @@ typedef struct Download {
     uint64_t (*answered)(struct Download *download, const ObjectFacts *facts, const Headers *headers);
     void (*received)(struct Download *download, const void *data, size_t size);
 
-    /* As for a fetch; or -ENOENT, -ERANGE, -EACCES for a refusal or for bytes that are not the stored ones, or -ESTALE
-     * if the live generation was asked for and an edge cache answered, which may have an older one. */
-    void (*done)(struct Download *download, int error);
+    void (*done)(struct Download *download, ReadError error);
+
+    /* With ERROR_NOT_CACHEABLE: the live generation was asked for, and an edge cache answered, which may have an older.
+     */
+    bool met_edge_cache;
 
     Fetch fetch;
     bool is_answered;

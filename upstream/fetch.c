@@ -58,7 +58,8 @@ static void plan_hedge(Fetch *fetch)
 {
     Upstream *upstream = fetch->upstream;
 
-    if (upstream->options.hedge && upstream->hedging.delay > 0 && fetch->options.is_awaited && !fetch->options.is_slow)
+    if (upstream->options.hedge && upstream->hedging.delay > 0 && priority_is_awaited(fetch->options.priority) &&
+        !fetch->options.is_slow)
         timer_start(upstream->loop, &fetch->timer, upstream->hedging.delay, on_hedge_due);
 }
 
@@ -86,7 +87,7 @@ static void release_tries(Fetch *fetch)
         fetch->tries[i].transfer = transfer_release(fetch->tries[i].transfer);
 }
 
-static void finish(Fetch *fetch, int error)
+static void finish(Fetch *fetch, ReadError error)
 {
     timer_stop(fetch->upstream->loop, &fetch->timer);
     release_tries(fetch);
@@ -96,7 +97,8 @@ static void finish(Fetch *fetch, int error)
 static bool is_retry_due(const Try *try, int error, nsec_t *ret_pause)
 {
     Fetch *fetch = try->fetch;
-    TryResult result = {error, transfer_state(try->transfer), REPEATABLE_ALWAYS, fetch->options.is_awaited};
+    TryResult result = {error, transfer_state(try->transfer), REPEATABLE_ALWAYS,
+                        priority_is_awaited(fetch->options.priority)};
 
     return retry_is_due(&fetch->retry, &result, ret_pause);
 }
@@ -120,14 +122,14 @@ static void fail_try(Try *try, const char *cause)
         timer_start(fetch->upstream->loop, &fetch->timer, pause, start_round);
     } else {
         log_warning_limited("cannot read gs://%s: %s", fetch->options.subject, cause ?: status);
-        finish(fetch, -EAGAIN);
+        finish(fetch, ERROR_UNAVAILABLE);
     }
 }
 
 /* Returns whether the try goes on. If not, the fetch may be gone. */
 static bool obey(Try *try, int verdict)
 {
-    if (verdict == -EAGAIN)
+    if (verdict == ERROR_UNAVAILABLE)
         fail_try(try, "the reply was not what was asked for");
     else if (verdict != FETCH_MORE)
         finish(try->fetch, MIN(verdict, 0));
@@ -185,11 +187,11 @@ static void on_done(void *owner, int error)
     Try *try = owner;
 
     if (error == -ECANCELED)
-        finish(try->fetch, error);
+        finish(try->fetch, ERROR_CANCELLED);
     else if (error < 0)
         fail_try(try, transfer_state(try->transfer)->failure);
     else if (win(try))
-        obey(try, try->fetch->handler->ended(try->fetch) ?: -EAGAIN);
+        obey(try, try->fetch->handler->ended(try->fetch) ?: ERROR_UNAVAILABLE);
 }
 
 static const TransferHandler try_handler = {.replied = on_replied, .received = on_received, .done = on_done};
@@ -205,7 +207,7 @@ void fetch_start(Fetch *fetch, Upstream *upstream, const FetchOptions *options, 
 
 static void end_cancelled(Timer *timer)
 {
-    finish(CONTAINER_OF(timer, Fetch, timer), -ECANCELED);
+    finish(CONTAINER_OF(timer, Fetch, timer), ERROR_CANCELLED);
 }
 
 void fetch_cancel(Fetch *fetch)

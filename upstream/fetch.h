@@ -4,12 +4,13 @@
  * one whose status asks for a retry. */
 #pragma once
 #include "base/buffer.h"
+#include "cache/origin.h"
 #include "upstream/retry.h"
 #include "upstream/transfer.h"
 
 typedef struct Fetch Fetch;
 
-/* A handler's verdict is one of these, -EAGAIN for another try, or the error to end with. */
+/* A handler's verdict is one of these, ERROR_UNAVAILABLE for another try, or the error to end with. */
 enum {
     FETCH_MORE = 0,
     FETCH_COMPLETE = 1
@@ -26,17 +27,18 @@ typedef struct FetchHandler {
     void (*describe)(Fetch *fetch, FetchRequest *request); /* Fills in an empty request, for each try. */
     int (*replied)(Fetch *fetch, const TransferState *reply);
     int (*received)(Fetch *fetch, const char *data, size_t size);
-    int (*ended)(Fetch *fetch); /* The reply was whole. FETCH_MORE counts as -EAGAIN. */
+    int (*ended)(Fetch *fetch); /* The reply was whole. FETCH_MORE counts as ERROR_UNAVAILABLE. */
 
-    /* Once and last: 0, a verdict's error, -EAGAIN after all tries, or -ECANCELED. May free the fetch. */
-    void (*done)(Fetch *fetch, int error);
+    /* Once and last: 0, a verdict's error, ERROR_UNAVAILABLE after all tries, or ERROR_CANCELLED. May free the fetch.
+     */
+    void (*done)(Fetch *fetch, ReadError error);
 } FetchHandler;
 
 typedef struct FetchOptions {
     const char *subject; /* For the log. */
     const char *project; /* Who pays, or NULL. */
-    bool is_awaited;     /* Otherwise it is not hedged, and gives up sooner. */
-    bool is_slow;        /* By its nature, like a listing: it may take minutes, and is no measure of latency. */
+    Priority priority;
+    bool is_slow; /* By its nature, like a listing: it may take minutes, and is no measure of latency. */
 } FetchOptions;
 
 typedef struct Try {
@@ -60,7 +62,7 @@ struct Fetch {
 /* The strings of the options must last until done(). Only describe() runs inside this call. */
 void fetch_start(Fetch *fetch, Upstream *upstream, const FetchOptions *options, const FetchHandler *handler);
 
-/* Only done() follows, with -ECANCELED. Not from within the handler. */
+/* Only done() follows, with ERROR_CANCELLED. Not from within the handler. */
 void fetch_cancel(Fetch *fetch);
 
 /* What has been received will not be asked for again, so earlier failures no longer count. */

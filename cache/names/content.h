@@ -10,6 +10,7 @@
 typedef struct Content {
     _Atomic unsigned references;
     _Atomic bool is_condemned; /* It failed the origin's checksum. */
+    bool is_nameless;          /* It is being uploaded, so no name leads to it yet. */
     bool has_crc32c;
     uint32_t crc32c;
     ContentId id;

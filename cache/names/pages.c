@@ -34,8 +34,3 @@ size_t page_learn(Cache *cache, const ListedPage *page, Fact fact, const char *p
     }
     return vouched;
 }
-
-void cache_expire_if_different(Cache *cache, const char *key, const PartialInfo *told)
-{
-    names_expire_if_different(cache->names, key, told);
-}

@@ -292,7 +292,7 @@ static uint64_t on_page(Call *call, const Answer *answer)
     return 0;
 }
 
-static void on_done(Call *call, int error)
+static void on_done(Call *call, ReadError error)
 {
     Survey *survey = CONTAINER_OF(call, Survey, call);
     Lane *lane = survey->lane;
@@ -300,16 +300,16 @@ static void on_done(Call *call, int error)
     Ticket now = trust_now(lane->cache->trust);
 
     /* Readers wait for a listing, so one that GCS fails is not tried again soon. A lack of memory passes sooner. */
-    if (error == -EACCES || error == -ENOENT) {
+    if (error == ERROR_DENIED) {
         vouchers_put(vouchers, FACT_UNLISTABLE, call->key, NULL, now + REST);
         log_once(
             LOG_INFO,
             "cannot list gs://%.*s, so cached objects there may have to be checked one by one; for data that never "
             "changes, a rule with metadata-ttl = forever avoids that",
             (int)(strrchr(call->key, '/') - call->key), call->key);
-    } else if (error < 0 && error != -ENOBUFS)
+    } else if (error < 0 && error != ERROR_NO_MEMORY)
         vouchers_put(vouchers, FACT_LISTINGS_FAIL, call->key, NULL, now + REST_AFTER_FAILURE);
-    survey->lacked_memory = error == -ENOBUFS;
+    survey->lacked_memory = error == ERROR_NO_MEMORY;
 
     timer_stop(lane->loop, &survey->patience);
     release_waiters(survey, true);
@@ -357,7 +357,7 @@ static void list_if_due(Lane *lane, SurveyRange *range)
                           .page = {.first_name = xstrdup(strchr(range->first, '/') + 1),
                                    .end_name = xasprintf("%s%c", strchr(range->last, '/') + 1, '/' + 1)},
                           .project = range->project ? xstrdup(range->project) : NULL,
-                          .is_speculative = true,
+                          .priority = PRIORITY_GUESS,
                           .answered = on_page,
                           .done = on_done};
     range->is_being_listed = true;
@@ -435,12 +435,12 @@ SurveyRange *survey_begin_check(Lane *lane, const char *key, const char *project
     return range ? count_check(lane, range, project, ttl, is_name_trusted) : NULL;
 }
 
-void survey_end_check(Lane *lane, SurveyRange *range, int error, bool was_a_read)
+void survey_end_check(Lane *lane, SurveyRange *range, ReadError error, bool was_a_read)
 {
     LOCK_SCOPE(&lane->cache->surveys->lock);
 
     range->checks_open--;
-    if (was_a_read && (error == 0 || error == -EACCES))
+    if (was_a_read && (error == 0 || error == ERROR_DENIED))
         range->may_be_read = error == 0;
     list_if_due(lane, range);
     if (!range->is_being_listed)

@@ -18,4 +18,4 @@ bool survey_await(Cache *cache, const char *key, Task *waiter);
 /* Bracket a check of a cached name, or a directory probe for one. Unless the first returns NULL, the second must
  * follow. */
 SurveyRange *survey_begin_check(Lane *lane, const char *key, const char *project, nsec_t ttl, bool is_name_trusted);
-void survey_end_check(Lane *lane, SurveyRange *range, int error, bool was_a_read);
+void survey_end_check(Lane *lane, SurveyRange *range, ReadError error, bool was_a_read);

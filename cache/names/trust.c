@@ -149,11 +149,16 @@ void trust_expire(Trust *trust)
     raise_to(&trust->floor, trust_now(trust));
 }
 
+bool trust_has_expired(const Trust *trust, Ticket ticket)
+{
+    return ticket <= trust->floor;
+}
+
 bool trust_is_recent(const Trust *trust, Ticket ticket, nsec_t ttl, Ticket now)
 {
     if (ttl == FOREVER)
         return ticket > trust->forever_floor;
-    return ticket > trust->floor && now - MIN(ticket, now) < ttl;
+    return !trust_has_expired(trust, ticket) && now - MIN(ticket, now) < ttl;
 }
 
 static bool is_before(const Stamp *stamp, Ticket ticket)

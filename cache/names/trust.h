@@ -28,6 +28,9 @@ void trust_stamp_write(Trust *trust, const char *key, bool is_prefix, bool is_ou
 void trust_end_write(Trust *trust, const char *key, bool is_prefix);
 void trust_expire(Trust *trust);
 
+/* Whether the ticket is from before the start, or before the last trust_expire(). */
+bool trust_has_expired(const Trust *trust, Ticket ticket);
+
 /* Whether the ticket is within the TTL, and later than the start and the last trust_expire() where those count. */
 bool trust_is_recent(const Trust *trust, Ticket ticket, nsec_t ttl, Ticket now);
 

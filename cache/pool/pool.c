@@ -300,7 +300,7 @@ int block_acquire(BlockPool *pool, const BlockKey *key, uint32_t size, Source so
 
     _cleanup_(block_unrefp) Block *fresh = allocate(pool, key, size, source);
     if (!fresh)
-        return -ENOBUFS;
+        return ERROR_NO_MEMORY;
 
     uint64_t hash = hash_key(key);
     Shard *shard = &pool->shards[shard_of(hash)];
@@ -375,7 +375,7 @@ void block_advance(BlockPool *pool, Block *block, uint32_t watermark)
     }
 }
 
-void block_finish(BlockPool *pool, Block *block, int error)
+void block_finish(BlockPool *pool, Block *block, ReadError error)
 {
     Shard *shard = shard_for(pool, &block->key);
     LOCK_SCOPE(&shard->lock);

@@ -10,6 +10,7 @@
 
 #include "base/loop.h"
 #include "base/table.h"
+#include "cache/error.h"
 #include "cache/key.h"
 
 /* Smaller blocks are packed, in RAM and on disk. Larger ones are aligned and padded for O_DIRECT. */
@@ -48,8 +49,8 @@ typedef struct Block {
 
     _Atomic BlockState state;
     _Atomic uint32_t watermark;
-    int error;    /* Once FAILED. */
-    uint32_t crc; /* Once READY. */
+    ReadError error; /* Once FAILED. */
+    uint32_t crc;    /* Once READY. */
 
     _Atomic SegmentId segment; /* Where it was last written. */
     _Atomic bool was_read;
@@ -86,7 +87,7 @@ void pool_take_back(BlockPool *pool, uint64_t bytes);
 Block *block_find(BlockPool *pool, const BlockKey *key);
 
 /* Stores a new reference in *ret. Returns 1 if the caller must fill the block, 0 if it is ready or someone else is
- * filling it, and -ENOBUFS if every page is pinned. */
+ * filling it, and ERROR_NO_MEMORY if every page is pinned. */
 int block_acquire(BlockPool *pool, const BlockKey *key, uint32_t size, Source source, Block **ret);
 
 /* Part of a block on disk, for one reader alone. Returns NULL if every page is pinned. */
@@ -101,7 +102,7 @@ bool block_note_read(Block *block);
 
 /* For whoever fills the block. The last byte is released by block_finish() alone, which takes 0 or an error. */
 void block_advance(BlockPool *pool, Block *block, uint32_t watermark);
-void block_finish(BlockPool *pool, Block *block, int error);
+void block_finish(BlockPool *pool, Block *block, ReadError error);
 
 /* Posts the waiter once the watermark is that high or the block is finished; sooner if another waiter asked for less.
  */

@@ -29,7 +29,7 @@ typedef struct Span {
     uint64_t from, to;
     uint64_t run_length;
     bool is_final; /* It will not grow, so a short run at its end is as good as it gets. */
-    FillKind kind;
+    Priority priority;
 } Span;
 
 Streams *streams_new(void)
@@ -67,7 +67,7 @@ static bool fetch_span(Lane *lane, Version *version, const Span *span, uint64_t 
     uint64_t index = MAX(*frontier, span->from);
     bool is_cold = false;
 
-    for (int r = 0; r != -ENOBUFS && index + (span->is_final ? 1 : span->run_length) <= span->to;) {
+    for (int r = 0; r != ERROR_NO_MEMORY && index + (span->is_final ? 1 : span->run_length) <= span->to;) {
         if (block_is_cached(lane->cache, version->content, index)) {
             index++;
             continue;
@@ -80,7 +80,7 @@ static bool fetch_span(Lane *lane, Version *version, const Span *span, uint64_t 
             r = run_extend(&run, lane->cache);
         index += run.count + (r == -EEXIST);
         if (run.count > 0)
-            fill_start(lane, &run, span->kind);
+            fill_start(lane, &run, span->priority);
         else
             run_end(&run, lane, 0);
     }
@@ -117,10 +117,10 @@ static bool cover(Lane *lane, Version *version, const Span *span, uint64_t load_
     return fetch_span(lane, version, span, &frontier->fetch);
 }
 
-static Span span_within(uint64_t from, uint64_t offset, uint64_t window, uint64_t limit, FillKind kind)
+static Span span_within(uint64_t from, uint64_t offset, uint64_t window, uint64_t limit, Priority priority)
 {
     uint64_t to = MIN((offset + window) / BLOCK_BYTES + 1, limit);
-    return (Span){from, to, run_length_for(window), to == limit, kind};
+    return (Span){from, to, run_length_for(window), to == limit, priority};
 }
 
 /* With what lies in the socket, it stays within the tolerated waste or twice what the client has read. */
@@ -150,11 +150,11 @@ void read_ahead(Lane *lane, Version *version, uint64_t start, uint64_t offset, u
 
     uint64_t window = MIN(window_for(offset - start, trail->streak), ahead_allowance(cache));
 
-    Span asked = span_within(next, offset, window, after_request, FILL_AHEAD);
+    Span asked = span_within(next, offset, window, after_request, PRIORITY_AHEAD);
     bool is_cold = cover(lane, version, &asked, next + BLOCKS_LOADED_AHEAD, frontier);
 
     window = MIN(window, GUESS_FACTOR * trail->streak);
-    Span guessed = span_within(after_request, offset, window, content_block_count(content), FILL_GUESSED);
+    Span guessed = span_within(after_request, offset, window, content_block_count(content), PRIORITY_GUESS);
     if (guessed.from < guessed.to && !cache->is_draining) {
         is_cold |=
             cover(lane, version, &guessed, next + blocks_to_guess_from_disk(trail, end - start), &trail->frontier);
@@ -168,5 +168,5 @@ void read_ahead_guess(Lane *lane, Version *version, uint64_t bytes)
 {
     uint64_t blocks = MIN(DIV_ROUND_UP(bytes, BLOCK_BYTES), content_block_count(version->content)), frontier = 0;
 
-    fetch_span(lane, version, &(Span){0, blocks, CLAMP(blocks / 16, 4, LONGEST_RUN), true, FILL_GUESSED}, &frontier);
+    fetch_span(lane, version, &(Span){0, blocks, CLAMP(blocks / 16, 4, LONGEST_RUN), true, PRIORITY_GUESS}, &frontier);
 }

@@ -25,15 +25,16 @@ static void on_data(Call *call, const void *data, size_t size)
     run_receive(&fill->run, fill->lane, data, size);
 }
 
-static void on_done(Call *call, int error)
+static void on_done(Call *call, ReadError error)
 {
     Fill *fill = CONTAINER_OF(call, Fill, call);
     Lane *lane = fill->lane;
 
     if (fill->is_other_object)
-        error = -ESTALE;
-    run_end(&fill->run, lane, error == -EAGAIN && call->is_speculative ? -EINTR : error);
-    lane->awaited_calls -= !call->is_speculative;
+        error = ERROR_VERSION_GONE;
+    run_end(&fill->run, lane,
+            error == ERROR_UNAVAILABLE && !priority_is_awaited(call->priority) ? ERROR_ABANDONED : error);
+    lane->awaited_calls -= priority_is_awaited(call->priority);
     free(fill);
     lane->operations--;
 }
@@ -42,19 +43,20 @@ static void begin(Task *task)
 {
     Fill *fill = CONTAINER_OF(task, Fill, start);
 
-    fill->lane->awaited_calls += !fill->call.is_speculative;
+    fill->lane->awaited_calls += priority_is_awaited(fill->call.priority);
     fill->lane->origin->start(fill->lane->origin, &fill->call);
 }
 
-void fill_start(Lane *lane, Run *run, FillKind kind)
+void fill_start(Lane *lane, Run *run, Priority priority)
 {
     Cache *cache = lane->cache;
     const Version *version = run->version;
     Fill *fill = xnew(Fill);
 
     assert(run->count > 0);
-    fill->lane =
-        kind == FILL_DEMANDED || cache->is_draining ? lane : cache->lanes[++lane->next_helper % cache->lane_count];
+    fill->lane = priority == PRIORITY_DEMAND || cache->is_draining
+                     ? lane
+                     : cache->lanes[++lane->next_helper % cache->lane_count];
     fill->run = *run;
     fill->call = (Call){.kind = CALL_BYTES,
                         .key = version->key,
@@ -62,12 +64,12 @@ void fill_start(Lane *lane, Run *run, FillKind kind)
                         .generation = version->info.generation,
                         .offset = run->position,
                         .length = run_end_offset(run) - run->position,
-                        .is_speculative = kind == FILL_GUESSED || kind == FILL_WARM,
+                        .priority = priority,
                         .answered = on_answer,
                         .received = on_data,
                         .done = on_done};
     *run = (Run){0};
-    if (kind == FILL_AHEAD || kind == FILL_GUESSED)
+    if (priority == PRIORITY_AHEAD || priority == PRIORITY_GUESS)
         run_count_as_ahead(&fill->run);
     fill->lane->operations++;
     loop_post(fill->lane->loop, &fill->start, begin);

@@ -25,7 +25,7 @@ static void on_overdue(IoOperation *operation)
 
     store_note_overdue(cache->store, load->location.segment, DISK_READ, true);
     store_note_read(cache->store, load->location.segment, -ETIMEDOUT);
-    block_finish(cache->pool, load->block, -EIO);
+    block_finish(cache->pool, load->block, ERROR_DISK);
 }
 
 static bool matches_checksums(const Load *load)
@@ -72,7 +72,7 @@ static void conclude(Load *load, int result)
         int error = block->is_fragment ? 0 : block_verify(cache, load->version, block->key.index, block->crc);
         block_finish(cache->pool, block, error);
     } else if (block->is_fragment)
-        block_finish(cache->pool, block, -EIO);
+        block_finish(cache->pool, block, ERROR_DISK);
     else {
         Run run;
 
@@ -81,7 +81,7 @@ static void conclude(Load *load, int result)
         run_begin_with(&run, load->version, block);
         run.first_is_demanded = !load->holds_share;
         load->holds_share = false;
-        fill_start(load->lane, &run, FILL_DEMANDED);
+        fill_start(load->lane, &run, PRIORITY_DEMAND);
     }
 }
 

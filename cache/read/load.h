@@ -1,7 +1,7 @@
 /* Reads a block, or a fragment of one, from disk and checks every chunk of it.
  *
  * A whole block that the disk cannot give is fetched instead. A fragment, or a read past its deadline, fails with
- * -EIO. */
+ * ERROR_DISK. */
 #pragma once
 #include "cache/parts.h"
 

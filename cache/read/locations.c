@@ -45,7 +45,7 @@ void location_save(Cache *cache, const Version *version, uint64_t index, uint32_
         nsec_t now = clock_now();
 
         index_put(cache->index, record_key_of_block(&(BlockKey){content->id, index}, &storage), value, false);
-        if (content->saved_at != 0 && content->saved_at + NAME_SAVE_INTERVAL > now)
+        if (content->is_nameless || (content->saved_at != 0 && content->saved_at + NAME_SAVE_INTERVAL > now))
             return;
         content->saved_at = now;
     }
@@ -74,7 +74,7 @@ int block_verify(Cache *cache, const Version *version, uint64_t index, uint32_t 
     Content *content = version->content;
 
     if (content_tally(content, index, crc))
-        return content->is_condemned ? -EBADMSG : 0;
+        return content->is_condemned ? ERROR_CORRUPT : 0;
 
     if (!atomic_exchange(&content->is_condemned, true)) {
         metric_count(upstream_checksum_errors_total);
@@ -84,5 +84,5 @@ int block_verify(Cache *cache, const Version *version, uint64_t index, uint32_t 
             quarantine_add(cache->quarantine, version);
     }
     names_drop(cache->names, version);
-    return -EBADMSG;
+    return ERROR_CORRUPT;
 }

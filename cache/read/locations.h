@@ -16,5 +16,5 @@ bool block_is_cached(Cache *cache, Content *content, uint64_t index);
  * the whole block's. */
 uint32_t chunks_checksum(const uint8_t *data, uint32_t size, uint32_t crc_before, uint32_t *chunk_crcs);
 
-/* Notes the CRC of a whole block. If that shows the object to be damaged, drops it and returns -EBADMSG. */
+/* Notes the CRC of a whole block. If that shows the object to be damaged, drops it and returns ERROR_CORRUPT. */
 int block_verify(Cache *cache, const Version *version, uint64_t index, uint32_t crc);

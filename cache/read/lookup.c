@@ -81,7 +81,7 @@ static void unlist(Shard *shard, Lookup *lookup)
     lookup->is_listed = false;
 }
 
-static void settle(Lookup *lookup, int error)
+static void settle(Lookup *lookup, ReadError error)
 {
     Cache *cache = lookup->lane->cache;
     Shard *shard = shard_for(cache->lookups, &lookup->query);
@@ -111,12 +111,12 @@ static void claim_blocks(Version *version, void *context)
     Run *run = &lookup->run;
 
     run_begin_at(run, version, MAX(DIV_ROUND_UP(answer->offset, BLOCK_BYTES), wanted_from / BLOCK_BYTES),
-                 !lookup->query.is_speculative);
+                 priority_is_awaited(lookup->query.priority));
     run->position = answer->offset;
     while (run->count < LONGEST_RUN && run_end_offset(run) < end &&
            MIN(run_end_offset(run) + BLOCK_BYTES, size) <= end && run_extend(run, lookup->lane->cache) == 0)
         ;
-    if (lookup->query.is_speculative && !lookup->query.is_warm)
+    if (lookup->query.priority == PRIORITY_GUESS)
         run_count_as_ahead(run);
 }
 
@@ -176,40 +176,41 @@ static void on_data(Call *call, const void *data, size_t size)
     run_receive(&lookup->run, lookup->lane, data, size);
 }
 
-static void note_failure(Lookup *lookup, int error)
+static void note_failure(Lookup *lookup, ReadError error)
 {
     const Query *query = &lookup->query;
     Cache *cache = lookup->lane->cache;
 
     if (query->want == WANT_LISTING)
         return;
-    if (error == -EACCES)
+    if (error == ERROR_DENIED)
         vouchers_put(cache->vouchers, FACT_READABLE, query->key, NULL, 0);
 
     /* A wrong guess must not make negative-ttl hide an object that no client has asked for yet. */
-    if (error == -ENOENT && !query->is_speculative)
+    if (error == ERROR_NOT_FOUND && priority_is_awaited(query->priority))
         install(lookup, NULL);
-    else if (error == -ENOENT || error == -EACCES)
+    else if (error == ERROR_NOT_FOUND || error == ERROR_DENIED || error == ERROR_NOT_CACHEABLE)
         names_expire(cache->names, query->key, query->generation);
 }
 
-static void on_done(Call *call, int error)
+static void on_done(Call *call, ReadError error)
 {
     Lookup *lookup = CONTAINER_OF(call, Lookup, call);
     Lane *lane = lookup->lane;
 
-    if (!lookup->is_settled && error == -ERANGE && call->kind == CALL_BYTES) {
+    if (!lookup->is_settled && error == ERROR_BAD_RANGE && call->kind == CALL_BYTES) {
         call->kind = CALL_HEAD;
         lane->origin->start(lane->origin, call);
         return;
     }
     if (!lookup->is_settled) {
         note_failure(lookup, error);
-        settle(lookup, error < 0 ? error : -EAGAIN);
+        settle(lookup, error < 0 ? error : ERROR_UNAVAILABLE);
     }
     if (lookup->run.version)
-        run_end(&lookup->run, lane, error == -EAGAIN && call->is_speculative ? -EINTR : error);
-    lane->awaited_calls -= !call->is_speculative;
+        run_end(&lookup->run, lane,
+                error == ERROR_UNAVAILABLE && !priority_is_awaited(call->priority) ? ERROR_ABANDONED : error);
+    lane->awaited_calls -= priority_is_awaited(call->priority);
     lookup_unref(lookup);
     lane->operations--;
 }
@@ -250,7 +251,7 @@ static Lookup *start(Lane *lane, const Query *asked, const Need *need)
                           .key = need->kind == CALL_LISTING ? query->prefix : query->key,
                           .project = query->project,
                           .generation = query->generation,
-                          .is_speculative = query->is_speculative,
+                          .priority = query->priority,
                           .full_projection = query->full_projection,
                           .target = query->target,
                           .wants_resources = query->object_ttl == FOREVER,
@@ -264,10 +265,10 @@ static Lookup *start(Lane *lane, const Query *asked, const Need *need)
             survey_begin_check(lane, need->surveyed_key, query->project,
                                need->kind == CALL_LISTING ? query->object_ttl : need->ttl, need->is_name_trusted);
 
-    lookup->outcome = (Outcome){need->kind, trust_now(lane->cache->trust), .was_speculative = query->is_speculative};
+    lookup->outcome = (Outcome){need->kind, trust_now(lane->cache->trust), .priority = query->priority};
     metric_count(lookups_total);
     lane->operations++;
-    lane->awaited_calls += !lookup->call.is_speculative;
+    lane->awaited_calls += priority_is_awaited(lookup->call.priority);
     lane->origin->start(lane->origin, &lookup->call);
     return lookup;
 }
@@ -278,7 +279,7 @@ static bool is_worth_awaiting(const Cache *cache, const Lookup *lookup)
     const Query *query = &lookup->query;
     Ticket ticket = lookup->outcome.ticket;
 
-    if (!trust_is_recent(cache->trust, ticket, FOREVER - 1, ticket))
+    if (trust_has_expired(cache->trust, ticket))
         return false;
     return query->want == WANT_LISTING ? trust_is_unwritten_below(cache->trust, query->prefix, ticket)
                                        : trust_is_unwritten(cache->trust, query->key, ticket);

@@ -22,8 +22,8 @@ typedef struct Need {
 typedef struct Outcome {
     CallKind kind;
     Ticket ticket;
-    bool was_speculative;
-    int error;
+    Priority priority;
+    ReadError error;
     Version *version;
 } Outcome;
 

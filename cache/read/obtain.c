@@ -37,7 +37,7 @@ int block_obtain(Lane *lane, Version *version, const Demand *demand, Block **ret
         !is_read_often(lane, &key)) {
         *ret = block_new_fragment(cache->pool, &key, start, end - start);
         if (!*ret)
-            return -ENOBUFS;
+            return ERROR_NO_MEMORY;
         load_start(lane, version, *ret, &location, false);
         return 1;
     }
@@ -49,7 +49,7 @@ int block_obtain(Lane *lane, Version *version, const Demand *demand, Block **ret
         Run run;
 
         run_begin_with(&run, version, *ret);
-        fill_start(lane, &run, FILL_DEMANDED);
+        fill_start(lane, &run, PRIORITY_DEMAND);
     }
     return r;
 }

@@ -9,5 +9,5 @@ typedef struct Demand {
 } Demand;
 
 /* Stores a reference to a block or fragment, which may still be filling. Returns 1 if it started the fill, 0 if not,
- * and -ENOBUFS if every page is pinned. */
+ * and ERROR_NO_MEMORY if every page is pinned. */
 int block_obtain(Lane *lane, Version *version, const Demand *demand, Block **ret);

@@ -118,7 +118,7 @@ static void charge_blocks(Preload *preload)
     charge(preload, (preload->asked - preload->stored) * each);
 }
 
-static void finish(Preload *preload, int error)
+static void finish(Preload *preload, ReadError error)
 {
     Preloader *preloader = preload->owner;
 
@@ -206,8 +206,7 @@ static void begin_resolve(Preload *preload, nsec_t ttl)
     Query query = {.want = WANT_BYTES,
                    .key = preload->key,
                    .freshness.ttl = ttl,
-                   .is_speculative = true,
-                   .is_warm = true,
+                   .priority = PRIORITY_BACKGROUND,
                    .offset = preload->stored * BLOCK_BYTES,
                    .length = UINT64_MAX};
 
@@ -226,7 +225,7 @@ static void start_fetches(Preload *preload)
     int r = 0;
 
     charge_blocks(preload);
-    while (preload->asked < preload->wanted && r != -ENOBUFS) {
+    while (preload->asked < preload->wanted && r != ERROR_NO_MEMORY) {
         uint64_t count = MIN(run_length, preload->wanted - preload->asked);
         Run run;
         bool is_due = preload == TAILQ_FIRST(&preloader->preloads) && preload->asked == preload->stored;
@@ -241,7 +240,7 @@ static void start_fetches(Preload *preload)
         preload->asked += r == -EEXIST;
         preload->holds_pages |= run.count > 0;
         if (run.count > 0)
-            fill_start(preloader->lane, &run, FILL_WARM);
+            fill_start(preloader->lane, &run, PRIORITY_BACKGROUND);
         else
             run_end(&run, preloader->lane, 0);
         charge_blocks(preload);
@@ -276,7 +275,7 @@ static int write_again(Preload *preload, Block *block)
     if (preload->rewritten_at + REWRITE_PAUSE > now)
         return 0;
     if (preload->rewritten_at != 0 && preload->owner->waited > DISK_WAIT_MAX)
-        return -EIO;
+        return ERROR_DISK;
     preload->rewritten_at = now;
     spill_block(preload->owner->lane->spill, preload->version, block);
     return 0;
@@ -291,7 +290,7 @@ static int check_next_block(Preload *preload)
     Location location;
 
     if (preload->version->content->is_condemned)
-        return -EBADMSG;
+        return ERROR_CORRUPT;
     if (block && (block->state == BLOCK_FILLING || block->segment == SEGMENT_PENDING))
         return 0;
     if (location_find(lane->cache, preload->version->content, key.index, &location)) {
@@ -303,7 +302,7 @@ static int check_next_block(Preload *preload)
         return 1;
     }
     if (!block || block->state != BLOCK_READY)
-        return preload->stored < preload->asked ? -EAGAIN : 0;
+        return preload->stored < preload->asked ? ERROR_UNAVAILABLE : 0;
     return write_again(preload, block);
 }
 
@@ -316,7 +315,7 @@ static void conclude(Preload *preload)
     else if (++preload->restarts < FAILURES_MAX)
         begin_resolve(preload, preload->ttl);
     else
-        finish(preload, -ESTALE);
+        finish(preload, ERROR_VERSION_GONE);
 }
 
 static void advance(Preload *preload)
@@ -325,13 +324,13 @@ static void advance(Preload *preload)
     int r = 1;
 
     if (preload->is_cancelled || preloader->lane->cache->is_draining) {
-        finish(preload, -ECANCELED);
+        finish(preload, ERROR_CANCELLED);
         return;
     }
     for (size_t i = 0; i < BLOCKS_PER_POLL && r > 0 && preload->stored < preload->wanted; i++)
         r = check_next_block(preload);
 
-    if (r == -EAGAIN && ++preload->failures < FAILURES_MAX)
+    if (r == ERROR_UNAVAILABLE && ++preload->failures < FAILURES_MAX)
         begin_resolve(preload, preload->ttl);
     else if (r < 0)
         finish(preload, r);

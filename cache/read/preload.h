@@ -23,9 +23,8 @@ typedef struct Preload {
     /* Called once its size is known. Returns the most of its bytes that are wanted. */
     uint64_t (*sized)(struct Preload *preload);
 
-    /* Once and last: 0, an error of the origin's, -EBADMSG for a wrong checksum, -EIO if no disk takes it, or
-     * -ESTALE if it keeps being replaced. */
-    void (*done)(struct Preload *preload, int error);
+    /* Once and last. ERROR_VERSION_GONE means that it keeps being replaced. */
+    void (*done)(struct Preload *preload, ReadError error);
 
     bool is_cancelled; /* May be set at any time. */
 

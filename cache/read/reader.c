@@ -107,7 +107,7 @@ static int await_memory(Reader *reader, Task *waiter)
         metric_count(memory_waits_total);
     }
     if (now - reader->starved_since > MEMORY_PATIENCE)
-        return -ENOBUFS;
+        return ERROR_NO_MEMORY;
     reader->waiter = waiter;
     timer_start(reader->lane->loop, &reader->memory_timer,
                 CLAMP((now - reader->starved_since) / 8, MILLISECOND, 20 * MILLISECOND), on_memory_timer);
@@ -121,7 +121,7 @@ static int await_bytes(Reader *reader, size_t n, uint64_t count, Task *waiter)
 
     for (;;) {
         if (reader->version->content->is_condemned)
-            return -EBADMSG;
+            return ERROR_CORRUPT;
         if (!piece->block && take_block(reader, n) < 0)
             return await_memory(reader, waiter);
 
@@ -136,11 +136,12 @@ static int await_bytes(Reader *reader, size_t n, uint64_t count, Task *waiter)
             return 0;
         }
 
-        int error = block->error;
+        ReadError error = block->error;
         piece->block = block_unref(block);
-        if ((error != -EIO && error != -EINTR) || ++reader->failures > MOST_FAILURES * pieces_left(reader))
+        if ((error != ERROR_DISK && error != ERROR_ABANDONED) ||
+            ++reader->failures > MOST_FAILURES * pieces_left(reader))
             return error;
-        reader->avoids_disk |= error == -EIO;
+        reader->avoids_disk |= error == ERROR_DISK;
     }
 }
 
@@ -254,7 +255,7 @@ int reader_plan(Reader *reader, Task *waiter, Plan *ret)
 {
     if (!reader->has_kind) {
         if (reader->start > 0 && quarantine_holds(reader->lane->cache->quarantine, reader->version))
-            return -EILSEQ;
+            return ERROR_QUARANTINED;
         if (plan_file(reader, ret))
             return 1;
         reader->kind = is_small(reader) || gather(reader) ? PLAN_PIECES : PLAN_STREAM;
@@ -296,7 +297,7 @@ ssize_t reader_read(Reader *reader, void *buffer, size_t size, Task *waiter)
     assert(reader->kind == PLAN_STREAM && reader->offset < reader->end && size > 0);
     int r = await_bytes(reader, 0, 1, waiter);
     /* A slow client may be cut after the first quarantine has run out. */
-    if (r == -EBADMSG)
+    if (r == ERROR_CORRUPT)
         quarantine_add(reader->lane->cache->quarantine, reader->version);
     if (r <= 0)
         return r;

@@ -1,12 +1,7 @@
 /* Reader: from a range of a version to bytes that can be sent. It belongs to one lane.
  *
  * reader_plan() waits until the first bytes are in hand, so that a failure up to then can still be a clean error.
- * Both steps return 0 when the waiter will be posted and should call again. Their errors are:
- *   -ESTALE   the version is gone: resolve again
- *   -EBADMSG  the object does not match the origin's checksum
- *   -EILSEQ   it recently did not, and a range of it is refused
- *   -ENOBUFS  no memory came free in time
- *   and those of the origin. */
+ * Both steps return 0 when the waiter will be posted and should call again, and fail with a ReadError. */
 #pragma once
 #include "cache/read/cursors.h"
 #include "cache/read/plan.h"

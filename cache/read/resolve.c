@@ -123,7 +123,7 @@ static int recall_object(Resolve *resolve, const Belief *belief, Ticket now, Nee
     need->ttl = ttl_of(resolve, belief);
     if (!version) {
         nsec_t ttl = name_ttl(query->freshness.negative_ttl, belief);
-        return is_trusted(resolve, belief->checked_at, ttl, now) && !query->project ? -ENOENT : 0;
+        return is_trusted(resolve, belief->checked_at, ttl, now) && !query->project ? ERROR_NOT_FOUND : 0;
     }
     if (!is_fit(query, version)) {
         /* The bytes of an upload are here before the origin has described them. */
@@ -216,10 +216,11 @@ static int take_result(Resolve *resolve)
     const Outcome *outcome = lookup_outcome(lookup);
 
     resolve->is_current = resolve->owns_lookup || outcome->ticket > resolve->arrived_at;
-    if (outcome->error == -EAGAIN && outcome->was_speculative && !query->is_speculative)
+    if (outcome->error == ERROR_UNAVAILABLE && !priority_is_awaited(outcome->priority) &&
+        priority_is_awaited(query->priority))
         return 0;
     if (outcome->error < 0)
-        return outcome->error != -ENOENT || resolve->is_current ? outcome->error : 0;
+        return outcome->error != ERROR_NOT_FOUND || resolve->is_current ? outcome->error : 0;
     if (!resolve->is_current)
         return 0;
 
@@ -227,7 +228,7 @@ static int take_result(Resolve *resolve)
     if (query->want == WANT_LISTING || query->want == WANT_RESOURCE)
         return accept(resolve, version);
     if (version->info.may_grow)
-        return outcome->kind == CALL_RESOURCE ? -EACCES : 0;
+        return outcome->kind == CALL_RESOURCE ? ERROR_NOT_CACHEABLE : 0;
     return is_fit(query, version) ? accept(resolve, version) : 0;
 }
 

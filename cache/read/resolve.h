@@ -24,8 +24,7 @@ typedef struct Query {
     const char *project;
     uint64_t generation; /* 0 for the live one. */
     Freshness freshness;
-    bool is_speculative;
-    bool is_warm; /* Speculative, but ordered: its bytes are not read-ahead. */
+    Priority priority;
 
     uint64_t offset, length; /* WANT_BYTES: what will be read, so that the first request can bring it. */
     bool is_suffix;
@@ -54,7 +53,7 @@ typedef struct Resolve {
 void resolve_begin(Resolve *resolve, Lane *lane, const Query *query);
 
 /* Returns 1 with a version, 0 if the waiter will be posted and should step again, or an error of the origin's.
- * -EACCES also stands for an object that is still growing. */
+ * An object that is still growing is ERROR_NOT_CACHEABLE. */
 int resolve_step(Resolve *resolve, Task *waiter);
 
 /* Forgets the result. The next one will be current. */

@@ -48,7 +48,7 @@ int run_extend(Run *run, Cache *cache)
 
     assert(run->count < LONGEST_RUN);
     if (shares > 0 && !pool_share_take(cache->pool, SHARE_READ_AHEAD, shares))
-        return -ENOBUFS;
+        return ERROR_NO_MEMORY;
 
     int r = claim(cache, run->version->content, run->first + run->count, &run->blocks[run->count]);
     if (r < 0)
@@ -72,7 +72,7 @@ void run_count_as_ahead(Run *run)
         }
 }
 
-static void finish_block(Run *run, Lane *lane, size_t place, int error)
+static void finish_block(Run *run, Lane *lane, size_t place, ReadError error)
 {
     Block *block = TAKE_PTR(run->blocks[place]);
 
@@ -122,22 +122,23 @@ void run_receive(Run *run, Lane *lane, const void *data, size_t size)
     }
 }
 
-void run_end(Run *run, Lane *lane, int error)
+void run_end(Run *run, Lane *lane, ReadError error)
 {
     if (error == 0 && run->blocks[0] && run->damaged_tries > 0) {
         run->position = 0;
-        fill_start(lane, run, FILL_DEMANDED);
+        fill_start(lane, run, PRIORITY_DEMAND);
         return;
     }
 
     /* The version is gone, or the daemon may no longer read it. */
-    if (error == -ENOENT || error == -EACCES || error == -ERANGE || error == -ESTALE) {
+    if (error == ERROR_NOT_FOUND || error == ERROR_DENIED || error == ERROR_NOT_CACHEABLE || error == ERROR_BAD_RANGE ||
+        error == ERROR_VERSION_GONE) {
         names_expire(lane->cache->names, run->version->key, run->version->info.generation);
-        error = -ESTALE;
+        error = ERROR_VERSION_GONE;
     }
     for (size_t place = 0; place < run->count; place++)
         if (run->blocks[place])
-            finish_block(run, lane, place, error < 0 ? error : -EAGAIN);
+            finish_block(run, lane, place, error < 0 ? error : ERROR_UNAVAILABLE);
     version_unref(run->version);
     *run = (Run){0};
 }

@@ -21,7 +21,7 @@ void run_begin_with(Run *run, Version *version, Block *block);
 /* Starts a run with no blocks yet. */
 void run_begin_at(Run *run, Version *version, uint64_t first, bool first_is_demanded);
 
-/* Adds the next block. Returns 0, -EEXIST if it is cached, or -ENOBUFS if the pool or the share is spent. */
+/* Adds the next block. Returns 0, -EEXIST if it is cached, or ERROR_NO_MEMORY if the pool or the share is spent. */
 int run_extend(Run *run, Cache *cache);
 
 /* The object's offset at which the run ends. */
@@ -33,4 +33,4 @@ void run_count_as_ahead(Run *run);
 void run_receive(Run *run, Lane *lane, const void *data, size_t size);
 
 /* Fails the blocks that are still missing, or has them fetched again, and leaves the run empty. */
-void run_end(Run *run, Lane *lane, int error);
+void run_end(Run *run, Lane *lane, ReadError error);

@@ -58,9 +58,9 @@ static void prefetch_start(Lane *lane, char *key, const char *project, uint64_t 
     prefetch->key = key;
     prefetch->project = project ? xstrdup(project) : NULL;
     prefetch->bytes = bytes;
-    resolve_begin(
-        &prefetch->resolve, lane,
-        &(Query){WANT_BYTES, key, prefetch->project, .freshness.ttl = ttl, .is_speculative = true, .length = bytes});
+    resolve_begin(&prefetch->resolve, lane,
+                  &(Query){WANT_BYTES, key, prefetch->project, .freshness.ttl = ttl, .priority = PRIORITY_GUESS,
+                           .length = bytes});
     metric_count(read_ahead_objects_total);
     lane->operations++;
     loop_post(lane->loop, &prefetch->step, step);
@@ -123,7 +123,7 @@ void series_note_read(Lane *lane, const Version *version, nsec_t ttl)
     for (size_t i = 0; i < count; i++) {
         _cleanup_free_ char *key = shard_name_format(version->key, &name, guesses[i]);
 
-        if (lane->origin->may_cache(lane->origin, key))
+        if (lane->cache->may_cache(lane->cache->context, key))
             prefetch_start(lane, TAKE_PTR(key), version->project, bytes, ttl);
     }
 }

@@ -21,11 +21,12 @@ struct UploadCapture {
 
 static UploadCapture *create(Lane *lane, const char *key, bool is_part)
 {
-    static const ObjectInfo unknown = {.generation = UINT64_MAX, .size = UINT64_MAX / 2};
+    /* Until the upload ends it may grow to any size. */
+    static const ObjectInfo unknown = {.size = INT64_MAX};
     _cleanup_(content_unrefp) Content *content = content_new(names_new_content_id(lane->cache->names), key, &unknown);
     UploadCapture *capture = xnew(UploadCapture);
 
-    content->saved_at = FOREVER / 2; /* It has no name to save. */
+    content->is_nameless = true;
     capture->cache = lane->cache;
     capture->draft = version_new(key, &unknown, content, (Slice){0}, (Slice){0}, (Slice){0});
     capture->is_part = is_part;
@@ -65,7 +66,7 @@ static Block *unstage(UploadCapture *capture)
     if (!capture->staged)
         return NULL;
     if (capture->staged->state == BLOCK_FILLING)
-        block_finish(cache->pool, capture->staged, -EINTR);
+        block_finish(cache->pool, capture->staged, ERROR_ABANDONED);
     pool_share_give(cache->pool, SHARE_READ_AHEAD, 1);
     cache->staged_blocks--;
     return TAKE_PTR(capture->staged);

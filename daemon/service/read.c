@@ -139,22 +139,24 @@ Read *read_start(Worker *worker, const ReadRequest *request, const ReadClient *c
     return read;
 }
 
-static ReadStatus status_of_error(int error)
+static ReadStatus status_of_error(ReadError error)
 {
     switch (error) {
-    case -ENOENT:
+    case ERROR_NOT_FOUND:
         return READ_NOT_FOUND;
-    case -EACCES:
+    case ERROR_DENIED:
         return READ_DENIED;
-    case -ESTALE: /* Writers keep getting in between a check and its fetch, but cannot overtake a single request. */
+    case ERROR_NOT_CACHEABLE:
+    case ERROR_VERSION_GONE: /* Writers keep getting in between a check and its fetch, but cannot overtake a single
+                                request. */
         return READ_NOT_CACHEABLE;
-    case -ENOBUFS:
+    case ERROR_NO_MEMORY:
         return READ_NO_MEMORY;
-    case -ECANCELED:
+    case ERROR_CANCELLED:
         return READ_STOPPING;
-    case -EBADMSG:
+    case ERROR_CORRUPT:
         return READ_CORRUPT;
-    case -EILSEQ:
+    case ERROR_QUARANTINED:
         return READ_QUARANTINED;
     default:
         return READ_UNAVAILABLE;
@@ -165,7 +167,8 @@ static ReadStatus status_of_error(int error)
  * cached resource lacks what was asked for is checked too, since that brings a fuller one. */
 static bool needs_current_version(const Read *read, ReadStatus status)
 {
-    return status == READ_CONDITION_FAILED || (status == READ_NOT_MODIFIED && read->resolve.query.freshness.ttl != FOREVER) ||
+    return status == READ_CONDITION_FAILED ||
+           (status == READ_NOT_MODIFIED && read->resolve.query.freshness.ttl != FOREVER) ||
            (status == READ_NOT_CACHEABLE && read->kind == READ_STAT);
 }
 
@@ -187,9 +190,10 @@ static ReadStatus find_version(Read *read)
 
 /* Nothing has been sent yet, so a version that has vanished, or came damaged, can still be replaced. An object of one
  * block that came damaged has been fetched again already. */
-static bool may_restart(Read *read, int error)
+static bool may_restart(Read *read, ReadError error)
 {
-    return (error == -ESTALE || (error == -EBADMSG && !content_is_small(read->resolve.version->content))) &&
+    return (error == ERROR_VERSION_GONE ||
+            (error == ERROR_CORRUPT && !content_is_small(read->resolve.version->content))) &&
            read->restarts++ < RESTARTS_MAX;
 }
 
@@ -249,7 +253,9 @@ ReadStatus read_poll(Read *read, ReadHead *ret)
     if (status == READ_READY && read->reader.version)
         ret->outcome = count_bytes_found(read, ret->plan.source);
     else
-        ret->outcome = !read->resolve.has_asked && (read_status_has_version(status) || status == READ_NOT_FOUND) ? OUTCOME_HIT : OUTCOME_MISS;
+        ret->outcome = !read->resolve.has_asked && (read_status_has_version(status) || status == READ_NOT_FOUND)
+                           ? OUTCOME_HIT
+                           : OUTCOME_MISS;
     return status;
 }
 
@@ -260,6 +266,22 @@ void read_decline_file(Read *read, const Plan *plan)
     read->reader.served[SOURCE_RAM] = 0;
 }
 
+static const char *describe_cut(ReadError error)
+{
+    switch (error) {
+    case ERROR_VERSION_GONE:
+        return "the object was replaced or deleted";
+    case ERROR_CORRUPT:
+        return "it does not match its CRC32C";
+    case ERROR_NO_MEMORY:
+        return "no memory came free for it";
+    case ERROR_CANCELLED:
+        return "the daemon is stopping";
+    default:
+        return "its next bytes cannot be had from GCS";
+    }
+}
+
 ssize_t read_body(Read *read, void *buffer, size_t size)
 {
     ssize_t count = read->is_waiting ? 0 : reader_read(&read->reader, buffer, size, &read->waiter);
@@ -268,14 +290,14 @@ ssize_t read_body(Read *read, void *buffer, size_t size)
     if (count >= 0)
         return count;
     metric_count(reads_cut_total);
-    log_warning_limited("cut a download of gs://%s: %s", read->resolve.query.key,
-                        count == -ESTALE ? "the object was replaced or deleted" : strerror((int)-count));
+    log_warning_limited("cut a download of gs://%s: %s", read->resolve.query.key, describe_cut((ReadError)count));
     return -1;
 }
 
 uint64_t read_take_served(Read *read, Tier tier)
 {
-    static const Source sources[] = {[TIER_RAM] = SOURCE_RAM, [TIER_DISK] = SOURCE_DISK, [TIER_UPSTREAM] = SOURCE_UPSTREAM};
+    static const Source sources[] = {
+        [TIER_RAM] = SOURCE_RAM, [TIER_DISK] = SOURCE_DISK, [TIER_UPSTREAM] = SOURCE_UPSTREAM};
 
     assert(tier < ELEMENTSOF(sources));
     uint64_t bytes = read->reader.served[sources[tier]];

@@ -80,18 +80,19 @@ static void note_failure(Job *job, const char *text, const char *reason, bool ma
     job->has_given_up |= job->failed_in_a_row >= FAILURES_TO_GIVE_UP;
 }
 
-static const char *describe_error(int error)
+static const char *describe_error(ReadError error)
 {
     switch (error) {
-    case -ENOENT:
+    case ERROR_NOT_FOUND:
         return "no such object";
-    case -EACCES:
+    case ERROR_DENIED:
+    case ERROR_NOT_CACHEABLE:
         return "GCS refuses to let the daemon read it, or it is not of a kind that can be cached";
-    case -EBADMSG:
+    case ERROR_CORRUPT:
         return "the bytes that GCS sent do not match its CRC32C";
-    case -ESTALE:
+    case ERROR_VERSION_GONE:
         return "it keeps being replaced";
-    case -EIO:
+    case ERROR_DISK:
         return "no cache disk takes it; see gcscache status";
     default:
         return "cannot get it from GCS; the daemon's log has the cause";
@@ -145,7 +146,7 @@ static uint64_t on_sized(Preload *preload)
     return left;
 }
 
-static void on_preloaded(Preload *preload, int error)
+static void on_preloaded(Preload *preload, ReadError error)
 {
     _cleanup_free_ Item *item = CONTAINER_OF(preload, Item, preload);
     Job *job = item->job;
@@ -156,8 +157,8 @@ static void on_preloaded(Preload *preload, int error)
     if (error == 0) {
         job->stored_objects += preload->size <= preload->bytes_max;
         job->failed_in_a_row = 0;
-    } else if (error != -ECANCELED)
-        note_failure(job, item->key, describe_error(error), error == -EAGAIN || error == -EIO);
+    } else if (error != ERROR_CANCELLED)
+        note_failure(job, item->key, describe_error(error), error == ERROR_UNAVAILABLE || error == ERROR_DISK);
     job->options.changed(job->options.context);
 }
 
@@ -270,7 +271,7 @@ Job *job_new(const JobOptions *options, Buffer *lines)
     job->failures = json_array();
     update_capacity(job);
     if (job->capacity == 0) {
-        note_failure(job, job->first_source, describe_error(-EIO), true);
+        note_failure(job, job->first_source, describe_error(ERROR_DISK), true);
         job->has_given_up = true;
     }
     return job;
@@ -353,6 +354,8 @@ void job_cancel(Job *job)
 {
     job->is_cancelled |= !job->is_retired;
     cancel_started(job, "");
+    walk_cancel(&job->feeder);
+    walk_cancel(&job->counter);
 }
 
 bool job_leave_out(Job *job, const char *prefix)

@@ -40,12 +40,12 @@ static uint64_t on_page(Call *call, const Answer *answer)
 
 static void list_page(Timer *timer);
 
-static void on_page_done(Call *call, int error)
+static void on_page_done(Call *call, ReadError error)
 {
     Walk *walk = CONTAINER_OF(call, Walk, call);
 
     free((char *)call->key);
-    if (error == -ENOBUFS) {
+    if (error == ERROR_NO_MEMORY) {
         timer_start(walk->worker->loop, &walk->pause, MEMORY_PAUSE, list_page);
         return;
     }
@@ -70,6 +70,7 @@ static void list_page(Timer *timer)
 
     walk->is_listing = true;
     walk->call = (Call){.kind = CALL_PAGE,
+                        .priority = PRIORITY_AHEAD,
                         .key = xstrndup(source->text, source->stem_length),
                         .page = {.glob = source->kind == SOURCE_GLOB ? source->text + source->name_start : NULL,
                                  .token = walk->page_token},

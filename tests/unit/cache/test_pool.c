@@ -49,9 +49,9 @@ static void readers_join_a_fill_but_not_one_that_failed(void **state)
 
     assert_int_equal(block_acquire(pool, &first->key, 100, SOURCE_DISK, &second), 0);
     assert_ptr_equal(first, second);
-    block_finish(pool, first, -EIO);
+    block_finish(pool, first, ERROR_DISK);
     assert_int_equal(second->state, BLOCK_FAILED);
-    assert_int_equal(second->error, -EIO);
+    assert_int_equal(second->error, ERROR_DISK);
     assert_false(holds(1));
 
     add(1, 100, 0);
@@ -119,7 +119,8 @@ static void referenced_blocks_are_neither_evicted_nor_lent(void **state)
         blocks[i] = start_fill(i, BLOCK_BYTES);
         assert_int_equal((uintptr_t)blocks[i]->data % IO_ALIGNMENT, 0);
     }
-    assert_int_equal(block_acquire(pool, &(BlockKey){.index = 99}, BLOCK_BYTES, SOURCE_DISK, &refused), -ENOBUFS);
+    assert_int_equal(block_acquire(pool, &(BlockKey){.index = 99}, BLOCK_BYTES, SOURCE_DISK, &refused),
+                     ERROR_NO_MEMORY);
     assert_null(block_new_fragment(pool, &(BlockKey){.index = 99}, 0, 64 * KIB));
     assert_false(pool_lend(pool, 2 * MIB));
 
@@ -168,7 +169,7 @@ static void a_fragment_is_never_taken_for_its_block(void **state)
     assert_true(fragment->is_fragment);
     assert_false(holds(1));
     add(1, BLOCK_BYTES, 0);
-    block_finish(pool, fragment, -EIO);
+    block_finish(pool, fragment, ERROR_DISK);
     assert_true(holds(1));
 }
 
