@@ -61,16 +61,27 @@ char *xasprintf(const char *format, ...)
     return or_abort(length < 0 ? NULL : text);
 }
 
-bool parse_u64(const char *text, uint64_t *ret)
+bool scan_u64(const char **cursor, uint64_t *ret)
 {
+    const char *digit = *cursor;
     uint64_t value = 0;
 
-    if (isempty(text))
-        return false;
-    for (; *text; text++)
-        if (*text < '0' || *text > '9' || __builtin_mul_overflow(value, 10, &value) ||
-            __builtin_add_overflow(value, *text - '0', &value))
+    for (; *digit >= '0' && *digit <= '9'; digit++)
+        if (__builtin_mul_overflow(value, 10, &value) || __builtin_add_overflow(value, *digit - '0', &value))
             return false;
+    if (digit == *cursor)
+        return false;
+    *cursor = digit;
+    *ret = value;
+    return true;
+}
+
+bool parse_u64(const char *text, uint64_t *ret)
+{
+    uint64_t value;
+
+    if (!text || !scan_u64(&text, &value) || *text)
+        return false;
     *ret = value;
     return true;
 }

@@ -74,7 +74,9 @@ static inline const char *startswith(const char *text, const char *prefix)
     return strncmp(text, prefix, length) == 0 ? text + length : NULL;
 }
 
-/* Accepts decimal digits and nothing else. */
+/* Reads decimal digits, and moves the cursor past them. Fails if there are none, or too many. */
+bool scan_u64(const char **cursor, uint64_t *ret);
+/* The same for a whole string, which may be NULL. */
 bool parse_u64(const char *text, uint64_t *ret);
 
 /* From the kernel's generator, and never 0. */

@@ -160,11 +160,3 @@ bool access_is_from_web_page(const char *origin, const char *fetch_site)
     /* "none" is an address that the user typed. Even "same-origin" is a page: an object that is shown as HTML. */
     return origin || (fetch_site && !strcaseeq(fetch_site, "none"));
 }
-
-bool access_allows_bucket(const Settings *settings, const char *bucket)
-{
-    for (size_t i = 0; bucket && i < settings->allow_bucket.count; i++)
-        if (streq(bucket, settings->allow_bucket.items[i]))
-            return true;
-    return settings->allow_bucket.count == 0;
-}

@@ -1,4 +1,4 @@
-/* Who may use the daemon's identity, and for which buckets. Thread-safe: nothing here keeps state. */
+/* Who may connect to the daemon, and by which name. Thread-safe: nothing here keeps state. */
 #pragma once
 #include "daemon/settings/settings.h"
 
@@ -14,6 +14,3 @@ bool access_allows_host(const Settings *settings, const char *host);
 /* Whether a web page made the request, given its Origin and Sec-Fetch-Site headers (NULL if absent).
  * Sec-Fetch-Mode says nothing, since Node's fetch sends it too. */
 bool access_is_from_web_page(const char *origin, const char *fetch_site);
-
-/* Takes the decoded name. NULL, for a request that names no bucket, passes only without allow-bucket. */
-bool access_allows_bucket(const Settings *settings, const char *bucket);

@@ -80,6 +80,16 @@ static uint32_t load_big_endian(const uint8_t bytes[4])
     return (uint32_t)bytes[0] << 24 | (uint32_t)bytes[1] << 16 | (uint32_t)bytes[2] << 8 | bytes[3];
 }
 
+bool object_headers_crc32c(const Headers *headers, uint32_t *ret)
+{
+    uint8_t bytes[4];
+
+    if (!read_hash(headers, "crc32c=", bytes, sizeof(bytes)))
+        return false;
+    *ret = load_big_endian(bytes);
+    return true;
+}
+
 static const char *sent_encoding(const Headers *headers)
 {
     return headers_get(headers, "Content-Encoding") ?: "identity";
@@ -125,13 +135,10 @@ static bool locate_body(int status, const Headers *headers, ObjectReply *reply)
 /* The size may be left unknown. */
 static bool read_facts(const Headers *headers, ObjectFacts *facts)
 {
-    uint8_t crc32c[4];
-
     /* Emulators leave the metageneration out. */
     *facts = (ObjectFacts){.metageneration = 1, .size = SIZE_UNKNOWN};
     facts->is_rapid = streq(headers_get(headers, "x-goog-storage-class") ?: "", "RAPID");
-    facts->has_crc32c = read_hash(headers, "crc32c=", crc32c, sizeof(crc32c));
-    facts->crc32c = facts->has_crc32c ? load_big_endian(crc32c) : 0;
+    facts->has_crc32c = object_headers_crc32c(headers, &facts->crc32c);
     return read_number(headers, "x-goog-generation", &facts->generation) && facts->generation != 0 &&
            read_number(headers, "x-goog-metageneration", &facts->metageneration) &&
            read_number(headers, "x-goog-stored-content-length", &facts->size);

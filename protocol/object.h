@@ -54,3 +54,5 @@ void object_json_etag(uint64_t generation, uint64_t metageneration, char etag[JS
 
 /* From the base64 form that both APIs use. */
 bool object_crc32c_parse(const char *text, size_t length, uint32_t *ret);
+/* From x-goog-hash. */
+bool object_headers_crc32c(const Headers *headers, uint32_t *ret);

@@ -49,16 +49,13 @@ bool utf8_is_valid(const char *text)
 
 bool scan_number(const char **cursor, uint64_t *ret)
 {
-    const char *digit = *cursor;
-    int64_t value = 0;
+    const char *rest = *cursor;
+    uint64_t value;
 
-    for (; *digit >= '0' && *digit <= '9'; digit++)
-        if (__builtin_mul_overflow(value, 10, &value) || __builtin_add_overflow(value, *digit - '0', &value))
-            return false;
-    if (digit == *cursor)
+    if (!scan_u64(&rest, &value) || value > INT64_MAX)
         return false;
-    *cursor = digit;
-    *ret = (uint64_t)value;
+    *cursor = rest;
+    *ret = value;
     return true;
 }
 
@@ -66,7 +63,7 @@ bool parse_number(const char *text, uint64_t *ret)
 {
     uint64_t value;
 
-    if (!text || !scan_number(&text, &value) || *text)
+    if (!parse_u64(text, &value) || value > INT64_MAX)
         return false;
     *ret = value;
     return true;

@@ -28,10 +28,8 @@ static inline bool is_one_of(const char *text, const char *words)
 bool has_control_bytes(const char *text);
 bool utf8_is_valid(const char *text);
 
-/* Reads decimal digits and moves the cursor past them. Fails if there are none, or above INT64_MAX as GCS does. */
+/* scan_u64() and parse_u64() for GCS's numbers, which end at INT64_MAX. */
 bool scan_number(const char **cursor, uint64_t *ret);
-
-/* The same for a whole string, which may be NULL. */
 bool parse_number(const char *text, uint64_t *ret);
 
 #define DECIMAL_SIZE 21

@@ -35,8 +35,10 @@ bool shard_name_parse(const char *key, ShardName *ret)
 
     if (!find_number(name, mark ? mark : name + strlen(name), &start, &width))
         return false;
-    *ret = (ShardName){(size_t)(start - key), width, strtoull(start, NULL, 10),
-                       mark ? strtoull(mark + strlen(TOTAL_MARK), NULL, 10) : 0};
+    *ret = (ShardName){.start = (size_t)(start - key), .width = width};
+    scan_u64(&start, &ret->number);
+    if (mark)
+        scan_u64(&(const char *){mark + strlen(TOTAL_MARK)}, &ret->total);
     return true;
 }
 

@@ -57,7 +57,7 @@ static void respond(Exchange *exchange)
         return;
     } else
         route->answer(exchange->worker->service, &reply);
-    exchange_send_reply(exchange, &reply, NULL);
+    exchange_send_reply(exchange, &reply);
 }
 
 void admin_start(Exchange *exchange)

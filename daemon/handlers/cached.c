@@ -53,7 +53,7 @@ static void answer_failure(Exchange *exchange, ReadStatus status, Outcome outcom
     else
         reply_error(exchange->request, failures[status].status, failures[status].message, &reply);
     exchange_set_outcome(exchange, outcome);
-    exchange_send_reply(exchange, &reply, NULL);
+    exchange_send_reply(exchange, &reply);
 }
 
 bool cached_poll(Exchange *exchange, Read *read, ReadStatus *ret_status, ReadHead *ret_head)

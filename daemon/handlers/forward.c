@@ -407,7 +407,7 @@ static void respond(Exchange *exchange)
         Reply reply = {0};
 
         reply_error(exchange->request, forward->failure.status, forward->failure.message, &reply);
-        exchange_send_reply(exchange, &reply, NULL);
+        exchange_send_reply(exchange, &reply);
     }
 }
 

@@ -36,7 +36,7 @@ static void respond(Exchange *exchange)
         return;
     }
     exchange_set_outcome(exchange, head.outcome);
-    exchange_send_reply(exchange, &reply, NULL);
+    exchange_send_reply(exchange, &reply);
 }
 
 static void finish(Exchange *exchange)

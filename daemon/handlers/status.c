@@ -146,7 +146,7 @@ static void respond(Exchange *exchange)
     _cleanup_free_ char *text = json_dumps(status, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12));
     headers_add(&reply.headers, "Content-Type", "application/json");
     buffer_printf(&reply.body, "%s\n", text);
-    exchange_send_reply(exchange, &reply, NULL);
+    exchange_send_reply(exchange, &reply);
 }
 
 static void on_measured(CacheScan *scan)

@@ -66,7 +66,7 @@ static void send_answer(Exchange *exchange, const Order *order)
     Reply reply = {.status = 200};
     headers_add(&reply.headers, "Content-Type", "application/json");
     buffer_printf(&reply.body, "%s\n", text);
-    exchange_send_reply(exchange, &reply, NULL);
+    exchange_send_reply(exchange, &reply);
 }
 
 static void respond(Exchange *exchange)

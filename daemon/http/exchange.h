@@ -53,7 +53,6 @@ void exchange_wake(Exchange *exchange);
 
 /* Says, in respond(), that the coming wait is short. That spares it the system calls of going to sleep. */
 void exchange_linger(Exchange *exchange);
-bool exchange_is_waiting(Exchange *exchange);
 
 /* A response is made in respond(): one body, then its headers, then exchange_send(). A reply to HEAD has only the
  * body's size. The server adds Content-Length or chunking, and Date. */
@@ -75,6 +74,6 @@ void exchange_send(Exchange *exchange, int status);
 /* Where the bytes of an object came from. After exchange_send(). */
 void exchange_note_served(Exchange *exchange, Tier tier, uint64_t bytes);
 
-/* All three steps for a whole reply, with a Cache-Status header unless that is NULL. Clears the reply. */
-void exchange_send_reply(Exchange *exchange, Reply *reply, const char *cache_status);
+/* All three steps for a whole reply. Clears the reply. */
+void exchange_send_reply(Exchange *exchange, Reply *reply);
 void exchange_send_error(Exchange *exchange, int status, const char *message);

@@ -167,9 +167,9 @@ void exchange_send(Exchange *exchange, int status)
 {
     /* As in RFC 9211. */
     static const char *const cache_statuses[TIMED_OUTCOMES] = {[OUTCOME_HIT] = "gcscache; hit",
-                                                 [OUTCOME_REVALIDATED] = "gcscache; fwd=stale",
-                                                 [OUTCOME_MISS] = "gcscache; fwd=uri-miss",
-                                                 [OUTCOME_FORWARDED] = "gcscache; fwd=bypass"};
+                                                               [OUTCOME_REVALIDATED] = "gcscache; fwd=stale",
+                                                               [OUTCOME_MISS] = "gcscache; fwd=uri-miss",
+                                                               [OUTCOME_FORWARDED] = "gcscache; fwd=bypass"};
     Connection *connection = connection_of(exchange);
 
     if (exchange->has_outcome)
@@ -193,7 +193,7 @@ void exchange_note_served(Exchange *exchange, Tier tier, uint64_t bytes)
     account_serve(&connection_of(exchange)->account, tier, bytes);
 }
 
-void exchange_send_reply(Exchange *exchange, Reply *reply, const char *cache_status)
+void exchange_send_reply(Exchange *exchange, Reply *reply)
 {
     exchange_body_copy(exchange, reply->body.data, reply->body.size);
     for (size_t i = 0; i < reply->headers.count; i++)
@@ -207,5 +207,5 @@ void exchange_send_error(Exchange *exchange, int status, const char *message)
     Reply reply = {0};
 
     reply_error(exchange->request, status, message, &reply);
-    exchange_send_reply(exchange, &reply, NULL);
+    exchange_send_reply(exchange, &reply);
 }

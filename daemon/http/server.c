@@ -68,11 +68,6 @@ void exchange_linger(Exchange *exchange)
     connection_of(exchange)->linger_passes = LINGER_PASSES;
 }
 
-bool exchange_is_waiting(Exchange *exchange)
-{
-    return connection_of(exchange)->is_waiting;
-}
-
 static void stop_waiting(Connection *connection)
 {
     if (connection->is_waiting)

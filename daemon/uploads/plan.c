@@ -1,5 +1,6 @@
 #include "daemon/uploads/plan.h"
 
+#include "daemon/service/policy.h"
 #include <ctype.h>
 
 #include "protocol/fields.h"
@@ -116,7 +117,7 @@ bool plan_make(const Request *request, json_t *resource, const char *content_typ
     plan->pretty_print = request->pretty_print;
     plan->project = request->billing_project ? xstrdup(request->billing_project) : NULL;
     plan->authorization = request->has_token ? xstrdup(request_header(request, "Authorization")) : NULL;
-    if (request->is_signed || request->has_encryption_key || request->has_broken_escape || request->has_dot_segments)
+    if (!policy_may_share(proof_of_request(request)) || request->has_broken_escape || request->has_dot_segments)
         return false;
     if (!name || !object_name_is_valid(name) || !read_resource(plan, resource))
         return false;

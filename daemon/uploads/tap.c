@@ -1,6 +1,7 @@
 #include "daemon/uploads/tap.h"
 
 #include "base/metrics.h"
+#include "daemon/service/policy.h"
 #include "daemon/uploads/session.h"
 #include "protocol/upload.h"
 
@@ -48,8 +49,8 @@ Tap *tap_new(Worker *worker, const Request *request, const Changes *changes)
     Upload upload = upload_describe(request);
     UploadSessions *table = worker->service->upload_sessions;
 
-    if (upload.kind == UPLOAD_NONE || changes->count != 1 || changes->items[0].is_prefix || request->is_signed ||
-        request->has_encryption_key)
+    if (upload.kind == UPLOAD_NONE || changes->count != 1 || changes->items[0].is_prefix ||
+        !policy_may_share(proof_of_request(request)))
         return NULL;
 
     const char *key = changes->items[0].key;

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/metrics.h"
-#include "daemon/access.h"
+#include "daemon/service/policy.h"
 #include "daemon/warm/job.h"
 #include "daemon/warm/pin_list.h"
 
@@ -127,7 +127,7 @@ static bool allows(const Warmer *warmer, const WarmSource *source)
 {
     _cleanup_free_ char *bucket = xstrndup(source->text, source->name_start - 1);
 
-    return access_allows_bucket(warmer->worker->service->settings, bucket);
+    return !policy_check(warmer->worker->service->settings, bucket, INTENT_READ);
 }
 
 /* Starts a job for those of the sources that allow-bucket permits, since a pin can be older than that setting. */

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-#include "daemon/access.h"
 #include "daemon/handlers/forward.h"
+#include "daemon/service/policy.h"
 #include "daemon/uploads/parallel/upload.h"
 #include "protocol/limits.h"
 #include "protocol/text.h"
@@ -259,7 +259,7 @@ static void send_progress(Exchange *exchange, uint64_t size)
     if (size > 0)
         headers_addf(&reply.headers, "Range", "bytes=0-%" PRIu64, size - 1);
     headers_add(&reply.headers, "Content-Type", "text/plain; charset=utf-8");
-    exchange_send_reply(exchange, &reply, NULL);
+    exchange_send_reply(exchange, &reply);
 }
 
 static void send_outcome(Receiver *receiver)
@@ -271,7 +271,7 @@ static void send_outcome(Receiver *receiver)
         reply_error(exchange->request, receiver->refusal.status, receiver->refusal.message, &reply);
     else
         upload_reply(&receiver->handle, exchange->request, exchange->host, &reply);
-    exchange_send_reply(exchange, &reply, NULL);
+    exchange_send_reply(exchange, &reply);
 }
 
 /* The whole payload is written. Returns true if that has answered the request. */
@@ -380,8 +380,7 @@ bool parallel_upload_start(Exchange *exchange)
     const Request *request = exchange->request;
     Service *service = exchange->worker->service;
 
-    if (request->only_reads || !request->bucket || service->settings->read_only ||
-        !access_allows_bucket(service->settings, request->bucket))
+    if (request->only_reads || !request->bucket || policy_check(service->settings, request->bucket, INTENT_WRITE))
         return false;
 
     Upload asked = upload_describe(request);

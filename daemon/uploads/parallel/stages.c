@@ -186,18 +186,9 @@ void stage_describe_part(ParallelUpload *upload, StagedPart *part)
 
 static bool arrived_damaged(const StagedPart *part)
 {
-    const Headers *headers = &part->call.reply_headers;
     uint32_t crc;
-    size_t length;
 
-    for (size_t i = 0; i < headers->count; i++) {
-        const char *list = strcasecmp(headers->items[i].name, "x-goog-hash") == 0 ? headers->items[i].value : "";
-
-        for (const char *hash; (hash = header_list_next(&list, &length));)
-            if (startswith(hash, "crc32c=") && object_crc32c_parse(hash + 7, length - 7, &crc))
-                return crc != part->crc;
-    }
-    return false;
+    return object_headers_crc32c(&part->call.reply_headers, &crc) && crc != part->crc;
 }
 
 void stage_judge_part(ParallelUpload *upload, StagedPart *part)

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "daemon/access.h"
+#include "daemon/service/policy.h"
 
 static bool contains(const char *network_text, const char *address_text)
 {
@@ -72,13 +73,18 @@ static void web_pages(void **state)
     assert_true(access_is_from_web_page(NULL, "same-origin"));
 }
 
+static bool allows_bucket(const Settings *settings, const char *bucket)
+{
+    return !policy_check(settings, bucket, INTENT_READ);
+}
+
 static void buckets(void **state)
 {
     const Settings open = {0}, limited = {.allow_bucket = {(char *[]){"data"}, 1}};
 
-    assert_true(access_allows_bucket(&open, "any") && access_allows_bucket(&open, NULL));
-    assert_true(access_allows_bucket(&limited, "data"));
-    assert_false(access_allows_bucket(&limited, "data2") || access_allows_bucket(&limited, NULL));
+    assert_true(allows_bucket(&open, "any") && allows_bucket(&open, NULL));
+    assert_true(allows_bucket(&limited, "data"));
+    assert_false(allows_bucket(&limited, "data2") || allows_bucket(&limited, NULL));
 }
 
 /* qemu-user has no socket diagnostics. */
