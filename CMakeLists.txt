@@ -44,9 +44,10 @@ endfunction()
 
 add_subdirectory(base)
 add_subdirectory(protocol)
-add_subdirectory(upstream)
 add_subdirectory(cache)
+add_subdirectory(upstream)
 add_subdirectory(daemon)
+add_subdirectory(cli)
 
 # Only the file that prints --version sees the commit, so a new commit recompiles nothing else. The header is also made
 # now, for clang-tidy.
@@ -55,12 +56,12 @@ set(write_version ${CMAKE_COMMAND} -D SOURCE=${PROJECT_SOURCE_DIR} -D VERSION=${
                   -D HEADER=${version_header} -P ${PROJECT_SOURCE_DIR}/cmake/version.cmake)
 execute_process(COMMAND ${write_version})
 add_custom_target(version COMMAND ${write_version} BYPRODUCTS ${version_header} COMMENT "Finding the commit" VERBATIM)
-add_dependencies(daemon version)
-set_source_files_properties(daemon/cli/command.c TARGET_DIRECTORY daemon
+add_dependencies(cli version)
+set_source_files_properties(cli/command.c TARGET_DIRECTORY cli
                             PROPERTIES COMPILE_OPTIONS "-include;${version_header}")
 
-add_executable(gcscache daemon/main.c)
-target_link_libraries(gcscache PRIVATE daemon)
+add_executable(gcscache cli/main.c)
+target_link_libraries(gcscache PRIVATE cli)
 
 add_subdirectory(packaging)
 add_subdirectory(bench EXCLUDE_FROM_ALL)

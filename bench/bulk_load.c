@@ -7,7 +7,7 @@
 
 #include "base/checksum.h"
 #include "base/metrics.h"
-#include "cache/read/resolve.h"
+#include "cache/fetch/resolve.h"
 #include "protocol/object.h"
 #include "upstream/credentials.h"
 

@@ -1,11 +1,11 @@
 #include "base/log.h"
-#include "cache/names/survey.h"
+#include "cache/fetch/revalidation.h"
 #include "cache/parts.h"
-#include "cache/read/ahead.h"
-#include "cache/read/lookup.h"
-#include "cache/read/quarantine.h"
-#include "cache/read/series.h"
-#include "cache/read/spill.h"
+#include "cache/prefetch/ahead.h"
+#include "cache/fetch/lookup.h"
+#include "cache/names/quarantine.h"
+#include "cache/prefetch/series.h"
+#include "cache/disk/disk_write.h"
 
 /* Of the memory setting, in 96ths. The daemon's buffers take 12, and 4 are left for stacks and libraries. */
 #define POOL_PARTS 64

@@ -1,11 +1,11 @@
 /* What a Cache and a Lane are made of. For cache/ only. */
 #pragma once
 #include "cache/cache.h"
-#include "cache/disks.h"
+#include "cache/disk/disks.h"
 #include "cache/names/names.h"
-#include "cache/names/vouchers.h"
-#include "cache/pins.h"
-#include "cache/pool/shelves.h"
+#include "cache/names/listing_facts.h"
+#include "cache/disk/pins.h"
+#include "cache/pool/sendfile_cache.h"
 
 #define RECENT_FRAGMENTS 256
 

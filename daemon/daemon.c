@@ -11,11 +11,11 @@
 #include "base/metrics.h"
 #include "daemon/acceptor.h"
 #include "daemon/http/server.h"
-#include "daemon/supervisor.h"
-#include "daemon/uploads/parallel/uploader.h"
-#include "daemon/uploads/session.h"
-#include "daemon/usage/access_log.h"
-#include "daemon/warm/warmer.h"
+#include "daemon/sd_notify.h"
+#include "daemon/service/upload/parallel/uploader.h"
+#include "daemon/service/upload/session.h"
+#include "daemon/service/usage/access_log.h"
+#include "daemon/service/warm/warmer.h"
 #include "upstream/upstream.h"
 
 /* Of the memory setting. cache/cache.c shares out the rest. */

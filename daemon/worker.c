@@ -2,8 +2,8 @@
 
 #include "base/log.h"
 #include "base/thread.h"
-#include "daemon/gcs_origin.h"
-#include "daemon/handlers/route.h"
+#include "upstream/gcs_origin.h"
+#include "daemon/http/handlers/route.h"
 #include "daemon/http/server.h"
 #include "upstream/upstream.h"
 

@@ -3,7 +3,7 @@
 
 #include <sys/uio.h>
 
-#include "cache/pool/shelves.h"
+#include "cache/pool/sendfile_cache.h"
 
 /* Enough for 8 MiB at any offset. */
 #define MOST_PIECES 9

@@ -4,7 +4,7 @@
 
 #include "daemon/http/header_block.h"
 #include "daemon/http/server.h"
-#include "daemon/usage/account.h"
+#include "daemon/service/usage/account.h"
 #include "protocol/date.h"
 
 typedef struct Connection {

@@ -5,7 +5,7 @@
 #pragma once
 #include <sys/uio.h>
 
-#include "daemon/usage/usage.h"
+#include "daemon/service/usage/usage.h"
 #include "protocol/errors.h"
 
 typedef struct Exchange Exchange;

@@ -12,7 +12,7 @@
 
 #include "cache/names/version.h"
 #include "cache/read/plan.h"
-#include "daemon/usage/usage.h"
+#include "daemon/service/usage/usage.h"
 #include "daemon/worker.h"
 #include "protocol/range.h"
 

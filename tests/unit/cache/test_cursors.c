@@ -1,5 +1,5 @@
 #include "base/checksum.h"
-#include "cache/read/cursors.h"
+#include "cache/prefetch/cursors.h"
 #include "tests/unit/unit.h"
 
 #define RANKS 8

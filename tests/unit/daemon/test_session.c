@@ -1,6 +1,6 @@
 /* How long the table of upload sessions holds their memory. The daemon's own limit is too long to wait for. */
 #include "cache/parts.h"
-#include "daemon/uploads/session.h"
+#include "daemon/service/upload/session.h"
 #include "tests/unit/scratch.h"
 
 #define IDLE_MAX (10 * MILLISECOND)

@@ -1,0 +1,311 @@
+#include "cache/fetch/lookup.h"
+
+#include <inttypes.h>
+
+#include "base/metrics.h"
+#include "cache/fetch/pages.h"
+#include "cache/fetch/revalidation.h"
+#include "cache/fetch/run.h"
+
+struct Lookup {
+    _Atomic unsigned references;
+    Lane *lane;
+    Query query; /* With strings of its own. */
+    Call call;
+    Run run;
+    Outcome outcome;
+    bool is_settled;
+    bool is_second_try;
+    SurveyRange *range;
+
+    /* Under the shard's lock. */
+    char *identity;
+    bool is_listed;
+    TaskList waiters;
+    UT_hash_handle hh;
+};
+
+typedef struct Shard {
+    _Alignas(64) Lock lock;
+    Lookup *table;
+} Shard;
+
+struct Lookups {
+    Shard shards[SHARD_COUNT];
+};
+
+Lookups *lookups_new(void)
+{
+    return memset(xaligned_alloc(64, sizeof(Lookups)), 0, sizeof(Lookups));
+}
+
+static Shard *shard_for(Lookups *lookups, const Query *query)
+{
+    return &lookups->shards[shard_of(hash64(query->key, strlen(query->key), 0))];
+}
+
+Lock *lookups_lock(Lookups *lookups, const Query *query)
+{
+    return &shard_for(lookups, query)->lock;
+}
+
+const Outcome *lookup_outcome(const Lookup *lookup)
+{
+    return &lookup->outcome;
+}
+
+static const char *copy_text(const char *text)
+{
+    return text ? xstrdup(text) : NULL;
+}
+
+Lookup *lookup_unref(Lookup *lookup)
+{
+    if (--lookup->references > 0)
+        return NULL;
+
+    const Query *query = &lookup->query;
+    const char *texts[] = {query->key, query->project, query->target, query->prefix, query->probed_key};
+    for (size_t i = 0; i < ELEMENTSOF(texts); i++)
+        free((char *)texts[i]);
+    version_unref(lookup->outcome.version);
+    free(lookup->identity);
+    free(lookup);
+    return NULL;
+}
+
+static void unlist(Shard *shard, Lookup *lookup)
+{
+    if (lookup->is_listed && shard->table)
+        HASH_DELETE(hh, shard->table, lookup);
+    lookup->is_listed = false;
+}
+
+static void settle(Lookup *lookup, ReadError error)
+{
+    Cache *cache = lookup->lane->cache;
+    Shard *shard = shard_for(cache->lookups, &lookup->query);
+
+    lookup->is_settled = true;
+    lookup->outcome.error = error;
+    if (lookup->range)
+        survey_end_check(lookup->lane, lookup->range, error, lookup->call.kind != CALL_LISTING);
+
+    LOCK_SCOPE(&shard->lock);
+    unlist(shard, lookup);
+    task_list_post_all(&lookup->waiters);
+}
+
+typedef struct Claim {
+    Lookup *lookup;
+    const Answer *answer;
+} Claim;
+
+/* Takes the answer's blocks that there is room and use for, before another reader can set out to fetch them too. */
+static void claim_blocks(Version *version, void *context)
+{
+    Lookup *lookup = ((Claim *)context)->lookup;
+    const Answer *answer = ((Claim *)context)->answer;
+    uint64_t end = answer->offset + answer->length, size = answer->info.size;
+    uint64_t wanted_from = lookup->query.is_suffix ? size - MIN(size, lookup->query.length) : answer->offset;
+    Run *run = &lookup->run;
+
+    run_begin_at(run, version, MAX(DIV_ROUND_UP(answer->offset, BLOCK_BYTES), wanted_from / BLOCK_BYTES),
+                 priority_is_awaited(lookup->query.priority));
+    run->position = answer->offset;
+    while (run->count < LONGEST_RUN && run_end_offset(run) < end &&
+           MIN(run_end_offset(run) + BLOCK_BYTES, size) <= end && run_extend(run, lookup->lane->cache) == 0)
+        ;
+    if (lookup->query.priority == PRIORITY_GUESS)
+        run_count_as_ahead(run);
+}
+
+static Version *install(Lookup *lookup, const Answer *answer)
+{
+    const Query *query = &lookup->query;
+    Finding finding = {query->key,
+                       query->project,
+                       query->generation,
+                       lookup->outcome.ticket,
+                       .info = answer ? &answer->info : NULL,
+                       .context = &(Claim){lookup, answer}};
+
+    if (lookup->call.kind == CALL_BYTES)
+        finding.prepare = claim_blocks;
+    if (answer)
+        *(lookup->call.kind == CALL_RESOURCE ? &finding.resource : &finding.media) = answer->blob;
+    return names_install(lookup->lane->cache->names, &finding);
+}
+
+static Version *install_listing(Lookup *lookup, const Answer *answer)
+{
+    const Query *query = &lookup->query;
+    Cache *cache = lookup->lane->cache;
+    Ticket ticket = lookup->outcome.ticket;
+    Version *listing =
+        version_new(query->key, &(ObjectInfo){0}, NULL, slice_of_text(query->project), (Slice){0}, answer->blob);
+
+    if (query->freshness.ttl > 0 || lookup->is_second_try)
+        names_keep_listing(cache->names, query->key, listing, ticket);
+    if (query->probed_key)
+        vouchers_put(cache->vouchers, FACT_CHILDLESS, query->probed_key, NULL, answer->page.is_empty ? ticket : 0);
+    page_learn(cache, &answer->page, FACT_LISTED, query->project, ticket);
+    return listing;
+}
+
+static uint64_t on_answer(Call *call, const Answer *answer)
+{
+    Lookup *lookup = CONTAINER_OF(call, Lookup, call);
+
+    if (call->kind == CALL_LISTING)
+        lookup->outcome.version = install_listing(lookup, answer);
+    else {
+        lookup->outcome.version = install(lookup, answer);
+        vouchers_put(lookup->lane->cache->vouchers, FACT_READABLE, call->key, NULL, lookup->outcome.ticket);
+    }
+
+    uint64_t wanted = lookup->run.count > 0 ? run_end_offset(&lookup->run) - answer->offset : 0;
+    settle(lookup, 0);
+    return wanted;
+}
+
+static void on_data(Call *call, const void *data, size_t size)
+{
+    Lookup *lookup = CONTAINER_OF(call, Lookup, call);
+
+    run_receive(&lookup->run, lookup->lane, data, size);
+}
+
+static void note_failure(Lookup *lookup, ReadError error)
+{
+    const Query *query = &lookup->query;
+    Cache *cache = lookup->lane->cache;
+
+    if (query->want == WANT_LISTING)
+        return;
+    if (error == ERROR_DENIED)
+        vouchers_put(cache->vouchers, FACT_READABLE, query->key, NULL, 0);
+
+    /* A wrong guess must not make negative-ttl hide an object that no client has asked for yet. */
+    if (error == ERROR_NOT_FOUND && priority_is_awaited(query->priority))
+        install(lookup, NULL);
+    else if (error == ERROR_NOT_FOUND || error == ERROR_DENIED || error == ERROR_NOT_CACHEABLE)
+        names_expire(cache->names, query->key, query->generation);
+}
+
+static void on_done(Call *call, ReadError error)
+{
+    Lookup *lookup = CONTAINER_OF(call, Lookup, call);
+    Lane *lane = lookup->lane;
+
+    if (!lookup->is_settled && error == ERROR_BAD_RANGE && call->kind == CALL_BYTES) {
+        call->kind = CALL_HEAD;
+        lane->origin->start(lane->origin, call);
+        return;
+    }
+    if (!lookup->is_settled) {
+        note_failure(lookup, error);
+        settle(lookup, error < 0 ? error : ERROR_UNAVAILABLE);
+    }
+    if (lookup->run.version)
+        run_end(&lookup->run, lane,
+                error == ERROR_UNAVAILABLE && !priority_is_awaited(call->priority) ? ERROR_ABANDONED : error);
+    lane->awaited_calls -= priority_is_awaited(call->priority);
+    lookup_unref(lookup);
+    lane->operations--;
+}
+
+static void choose_range(Call *call, const Query *query)
+{
+    uint64_t length = MIN(query->length, FIRST_RUN_BYTES), lead = query->offset % BLOCK_BYTES;
+
+    if (query->is_suffix) {
+        /* Where its first block begins is not known yet. */
+        call->is_suffix = true;
+        call->length = length + BLOCK_BYTES - 1;
+    } else {
+        call->offset = query->offset - lead;
+        call->length = CLAMP(ROUND_UP(lead + length, BLOCK_BYTES), BLOCK_BYTES, FIRST_RUN_BYTES);
+    }
+    if (call->offset > INT64_MAX - FIRST_RUN_BYTES || (query->is_suffix && query->length > FIRST_RUN_BYTES))
+        call->kind = CALL_HEAD;
+}
+
+static Lookup *start(Lane *lane, const Query *asked, const Need *need)
+{
+    Lookup *lookup = xnew(Lookup);
+    Query *query = &lookup->query;
+
+    lookup->references = 1;
+    lookup->lane = lane;
+    lookup->is_second_try = need->is_second_try;
+    STAILQ_INIT(&lookup->waiters);
+    *query = *asked;
+    query->key = xstrdup(asked->key);
+    query->project = copy_text(asked->project);
+    query->target = copy_text(asked->target);
+    query->prefix = copy_text(asked->prefix);
+    query->probed_key = copy_text(asked->probed_key);
+
+    lookup->call = (Call){.kind = need->kind,
+                          .key = need->kind == CALL_LISTING ? query->prefix : query->key,
+                          .project = query->project,
+                          .generation = query->generation,
+                          .priority = query->priority,
+                          .full_projection = query->full_projection,
+                          .target = query->target,
+                          .wants_resources = query->object_ttl == FOREVER,
+                          .answered = on_answer,
+                          .received = on_data,
+                          .done = on_done};
+    if (need->kind == CALL_BYTES)
+        choose_range(&lookup->call, query);
+    if (need->surveyed_key)
+        lookup->range =
+            survey_begin_check(lane, need->surveyed_key, query->project,
+                               need->kind == CALL_LISTING ? query->object_ttl : need->ttl, need->is_name_trusted);
+
+    lookup->outcome = (Outcome){need->kind, trust_now(lane->cache->trust), .priority = query->priority};
+    metric_count(lookups_total);
+    lane->operations++;
+    lane->awaited_calls += priority_is_awaited(lookup->call.priority);
+    lane->origin->start(lane->origin, &lookup->call);
+    return lookup;
+}
+
+/* Whether its answer will be of use to a request that arrives now, or at least bring bytes that are. */
+static bool is_worth_awaiting(const Cache *cache, const Lookup *lookup)
+{
+    const Query *query = &lookup->query;
+    Ticket ticket = lookup->outcome.ticket;
+
+    if (trust_has_expired(cache->trust, ticket))
+        return false;
+    return query->want == WANT_LISTING ? trust_is_unwritten_below(cache->trust, query->prefix, ticket)
+                                       : trust_is_unwritten(cache->trust, query->key, ticket);
+}
+
+bool lookup_await(Lane *lane, const Query *query, const Need *need, Task *waiter, Lookup **ret)
+{
+    Shard *shard = shard_for(lane->cache->lookups, query);
+    _cleanup_free_ char *identity =
+        xasprintf("%d %d %" PRIu64 " %s\n%s", need->kind == CALL_HEAD ? CALL_BYTES : need->kind, query->full_projection,
+                  query->generation, query->project ? query->project : "", query->key);
+    Lookup *lookup;
+
+    HASH_FIND_STR(shard->table, identity, lookup);
+    bool is_new = !lookup || !is_worth_awaiting(lane->cache, lookup);
+    if (is_new) {
+        if (lookup)
+            unlist(shard, lookup);
+        lookup = start(lane, query, need);
+        lookup->identity = TAKE_PTR(identity);
+        lookup->is_listed = true;
+        size_t length = strlen(lookup->identity);
+        TABLE_ADD(shard->table, lookup->identity, length, hash64(lookup->identity, length, 0), lookup);
+    }
+    lookup->references++;
+    STAILQ_INSERT_TAIL(&lookup->waiters, waiter, link);
+    *ret = lookup;
+    return is_new;
+}

@@ -1,0 +1,41 @@
+/* A look-up: one request that asks the origin about a name, shared by all who need the same meanwhile.
+ *
+ * It installs what it finds, then wakes them, and each decides whether that is fresh enough. Where bytes are wanted
+ * the same request brings the first run of them. */
+#pragma once
+#include "cache/fetch/resolve.h"
+
+/* The most that is asked for before the size is known. */
+#define FIRST_RUN_BYTES (4 * MIB)
+
+typedef struct Lookups Lookups;
+typedef struct Lookup Lookup;
+
+typedef struct Need {
+    CallKind kind;
+    nsec_t ttl;
+    const char *surveyed_key; /* A cached name whose trust has run out, which a listing could renew; or NULL. */
+    bool is_name_trusted;     /* It has not, and only whether that name is a folder too is unknown. */
+    bool is_second_try;       /* Others that waited for the same look-up may come for this one after it has ended. */
+} Need;
+
+typedef struct Outcome {
+    CallKind kind;
+    Ticket ticket;
+    Priority priority;
+    ReadError error;
+    Version *version;
+} Outcome;
+
+Lookups *lookups_new(void); /* One allocation. */
+Lock *lookups_lock(Lookups *lookups, const Query *query);
+
+/* With that lock held: stores a reference to a look-up that will post the waiter. Returns whether it is a new one.
+ * One that a write or an expiry has overtaken is not joined. */
+bool lookup_await(Lane *lane, const Query *query, const Need *need, Task *waiter, Lookup **ret);
+
+/* Once the waiter has been posted. */
+const Outcome *lookup_outcome(const Lookup *lookup);
+
+Lookup *lookup_unref(Lookup *lookup); /* Returns NULL. */
+DEFINE_CLEANUP(Lookup *, lookup_unref)

@@ -1,0 +1,36 @@
+#include "cache/fetch/pages.h"
+
+bool page_shows_childless(const ListedPage *page, size_t n)
+{
+    const char *key = page->objects[n].key;
+
+    for (size_t later = n + 1; later < page->count && page->hides_no_names; later++) {
+        const unsigned char *rest = (const unsigned char *)startswith(page->objects[later].key, key);
+
+        if (!rest || *rest >= '/')
+            return !rest || *rest > '/';
+    }
+    return false;
+}
+
+size_t page_learn(Cache *cache, const ListedPage *page, Fact fact, const char *project, Ticket ticket)
+{
+    size_t vouched = 0;
+
+    for (size_t i = 0; i < page->count; i++) {
+        const ListedObject *object = &page->objects[i];
+
+        if (object->resource.size > 0)
+            version_unref(
+                names_install(cache->names, &(Finding){object->key, project, 0, ticket, &object->info,
+                                                       .resource = object->resource, .is_from_listing = true}));
+        if (!names_confirm(cache->names, object->key, &object->info))
+            continue;
+
+        vouchers_put(cache->vouchers, fact, object->key, &object->info, ticket);
+        if (page_shows_childless(page, i))
+            vouchers_put(cache->vouchers, FACT_CHILDLESS, object->key, NULL, ticket);
+        vouched++;
+    }
+    return vouched;
+}

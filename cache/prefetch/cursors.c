@@ -1,0 +1,97 @@
+#include "cache/prefetch/cursors.h"
+
+#define CURSOR_COUNT 16
+#define LEAST_SLACK (2 * MIB)
+#define MOST_SLACK (32 * MIB)
+#define IDLE_TO_FORGET (30 * SECOND)
+
+typedef struct Cursor {
+    uint64_t start, end;
+    uint64_t bytes;
+    uint64_t requests;
+    nsec_t used_at;
+    Frontier frontier;
+} Cursor;
+
+struct Cursors {
+    Cursor items[CURSOR_COUNT];
+};
+
+static uint64_t distance(const Cursor *cursor, uint64_t offset)
+{
+    return offset > cursor->end ? offset - cursor->end : cursor->end - offset;
+}
+
+static bool reaches(const Cursor *cursor, uint64_t offset, uint64_t length, nsec_t now)
+{
+    uint64_t slack = MIN(MAX(LEAST_SLACK, 2 * length) + cursor->bytes / 2, MOST_SLACK);
+
+    return cursor->bytes > 0 && cursor->used_at + IDLE_TO_FORGET > now && distance(cursor, offset) <= slack;
+}
+
+/* The nearest one within reach, or else a new one in place of the idlest. */
+static Cursor *choose(Cursor *cursors, uint64_t offset, uint64_t length, nsec_t now)
+{
+    Cursor *nearest = NULL, *idlest = cursors;
+
+    for (Cursor *cursor = cursors; cursor < cursors + CURSOR_COUNT; cursor++) {
+        if (cursor->used_at < idlest->used_at)
+            idlest = cursor;
+        if (reaches(cursor, offset, length, now) && (!nearest || distance(cursor, offset) < distance(nearest, offset)))
+            nearest = cursor;
+    }
+    if (nearest)
+        return nearest;
+    *idlest = (Cursor){.start = offset, .end = offset};
+    return idlest;
+}
+
+static void cover(Cursor *cursor, uint64_t start, uint64_t end, uint64_t bytes)
+{
+    cursor->start = MIN(cursor->start, start);
+    cursor->end = MAX(cursor->end, end);
+    cursor->bytes = MIN(cursor->bytes + bytes, cursor->end - cursor->start);
+}
+
+/* Disorder can split a scan among cursors that then leapfrog, each with too few of its bytes to look like one. */
+static void absorb_companions(Cursor *cursors, Cursor *cursor, uint64_t length, nsec_t now)
+{
+    for (Cursor *other = cursors; other < cursors + CURSOR_COUNT; other++)
+        if (other != cursor && other->start <= cursor->end && cursor->start <= other->end &&
+            reaches(other, cursor->end, length, now)) {
+            cover(cursor, other->start, other->end, other->bytes);
+            cursor->requests += other->requests;
+            *other = (Cursor){0};
+        }
+}
+
+static uint64_t streak_of(const Cursor *cursor)
+{
+    bool is_repeated = cursor->requests > 2 || (cursor->requests == 2 && cursor->bytes >= 4 * MIB);
+    bool is_dense = cursor->bytes / 2 >= (cursor->end - cursor->start) / 3;
+
+    return is_repeated && is_dense ? cursor->bytes : 0;
+}
+
+Trail cursors_follow(Content *content, uint64_t offset, uint64_t length, bool begins_request)
+{
+    nsec_t now = clock_now();
+    LOCK_SCOPE(&content->lock);
+
+    if (!content->cursors)
+        content->cursors = xnew(struct Cursors);
+
+    Cursor *cursor = choose(content->cursors->items, offset, length, now);
+    cover(cursor, offset, offset + length, length);
+    absorb_companions(content->cursors->items, cursor, length, now);
+    cursor->requests += begins_request;
+    cursor->used_at = now;
+    return (Trail){(size_t)(cursor - content->cursors->items), streak_of(cursor), cursor->frontier};
+}
+
+void cursors_advance(Content *content, const Trail *trail)
+{
+    LOCK_SCOPE(&content->lock);
+
+    content->cursors->items[trail->cursor].frontier = trail->frontier;
+}

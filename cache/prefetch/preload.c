@@ -1,0 +1,399 @@
+#include "cache/prefetch/preload.h"
+
+#include "base/checksum.h"
+#include "base/metrics.h"
+#include "cache/fetch/fill.h"
+#include "cache/disk/locations.h"
+#include "cache/fetch/lookup.h"
+#include "cache/disk/disk_write.h"
+
+#define WINDOW_MAX GIB
+#define RUNS_PER_WINDOW 64
+#define LOOKUPS_MAX 256
+#define LOOKUPS_PER_SHARED_BLOCK 7
+#define PRELOADS_MAX 2048
+#define FAILURES_MAX 3
+#define REWRITE_PAUSE (250 * MILLISECOND)
+#define DISK_WAIT_MAX (30 * SECOND) /* For which no block at all is stored. */
+#define YIELD_DIVISOR 4
+#define BLOCKS_PER_POLL 1024
+
+/* Writes end on any lane and tell nobody, so they are polled. */
+#define POLL_INTERVAL (4 * MILLISECOND)
+
+struct Preloader {
+    Lane *lane;
+    void (*may_have_room)(void *context);
+    void *context;
+    TAILQ_HEAD(, Preload) preloads;
+    size_t count, lookups;
+    uint64_t charged;
+    uint64_t usual_size;
+    bool is_yielding;
+    bool is_backlogged; /* An object has blocks that the window has not reached. */
+    uint64_t salt;
+    nsec_t polled_at;
+    nsec_t waited; /* Since a block was last stored, or work began. Pauses of the process are left out. */
+    Timer poll;
+};
+
+Preloader *preloader_new(Lane *lane, void (*may_have_room)(void *context), void *context)
+{
+    Preloader *preloader = xnew(Preloader);
+
+    *preloader = (Preloader){lane, may_have_room, context, .usual_size = FIRST_RUN_BYTES, .salt = random_u64()};
+    TAILQ_INIT(&preloader->preloads);
+    return preloader;
+}
+
+void preloader_free(Preloader *preloader)
+{
+    assert(preloader->count == 0);
+    timer_stop(preloader->lane->loop, &preloader->poll);
+    free(preloader);
+}
+
+/* The most bytes that may be fetched and not yet written. It is part of read-ahead's share, so that readers always have
+ * the rest of that, and the reserve. */
+static uint64_t window_of(const Preloader *preloader)
+{
+    uint64_t share = pool_share_limit(preloader->lane->cache->pool, SHARE_READ_AHEAD) * BLOCK_BYTES;
+    uint64_t window = MIN(share / 4 * 3, WINDOW_MAX) / (preloader->is_yielding ? YIELD_DIVISOR : 1);
+
+    return MAX(window, BLOCK_BYTES);
+}
+
+static uint64_t run_length_of(const Preloader *preloader)
+{
+    uint64_t blocks = window_of(preloader) / BLOCK_BYTES;
+
+    return blocks < 4 ? 1 : CLAMP(blocks / RUNS_PER_WINDOW, 2, LONGEST_RUN);
+}
+
+/* How many look-ups may be under way. Each holds a connection of some 40 KiB outside the pool, which a small budget
+ * cannot afford by the hundred. */
+static size_t lookups_max(const Preloader *preloader)
+{
+    size_t affordable = pool_share_limit(preloader->lane->cache->pool, SHARE_READ_AHEAD) * LOOKUPS_PER_SHARED_BLOCK;
+
+    return CLAMP(affordable, YIELD_DIVISOR, LOOKUPS_MAX) / (preloader->is_yielding ? YIELD_DIVISOR : 1);
+}
+
+uint64_t preloader_capacity(const Preloader *preloader)
+{
+    const Cache *cache = preloader->lane->cache;
+
+    return cache->index ? disks_writable_capacity(cache->disks) : 0;
+}
+
+/* Whether the next object's first bytes would find pages. The window alone leaves too few of a small share, and a
+ * look-up throws away what it has no pages for. While other look-ups are under way this cannot be told, since they are
+ * charged for whole objects. */
+static bool has_pages_for_lookup(const Preloader *preloader)
+{
+    uint64_t share = pool_share_limit(preloader->lane->cache->pool, SHARE_READ_AHEAD) * BLOCK_BYTES;
+
+    return preloader->lookups > 0 || preloader->charged == 0 ||
+           preloader->charged + MIN(preloader->usual_size, FIRST_RUN_BYTES) <= share;
+}
+
+bool preloader_has_room(const Preloader *preloader)
+{
+    return !preloader->is_backlogged && preloader->charged < window_of(preloader) && preloader->count < PRELOADS_MAX &&
+           preloader->lookups < lookups_max(preloader) && has_pages_for_lookup(preloader);
+}
+
+static void charge(Preload *preload, uint64_t bytes)
+{
+    preload->owner->charged += bytes - preload->charge;
+    preload->charge = bytes;
+}
+
+/* Charges the window for the blocks that are asked for and not yet stored. A fill holds a page for every block from the
+ * start; a look-up takes memory only once its bytes arrive. */
+static void charge_blocks(Preload *preload)
+{
+    uint64_t each = preload->holds_pages ? BLOCK_BYTES : MIN(preload->size, BLOCK_BYTES);
+
+    charge(preload, (preload->asked - preload->stored) * each);
+}
+
+static void finish(Preload *preload, ReadError error)
+{
+    Preloader *preloader = preload->owner;
+
+    charge(preload, 0);
+    version_unref(preload->version);
+    TAILQ_REMOVE(&preloader->preloads, preload, link);
+    preloader->count--;
+    preload->done(preload, error);
+    preloader->lane->operations--;
+}
+
+/* Counts a fetched block, and tells the evictor of it under a hash that it has never seen: it makes room only for what
+ * looks like a new dataset. */
+static void count_fetched(Preload *preload, uint64_t index)
+{
+    Preloader *preloader = preload->owner;
+    uint32_t size = content_block_size(preload->version->content, index);
+
+    store_note_visit(preloader->lane->cache->store, hash64(&index, sizeof(index), ++preloader->salt), size,
+                     SEGMENT_NONE);
+    metric_add(warm_fetched_bytes_total, size);
+    preload->totals->fetched_bytes += size;
+    preload->fetched_to = index + 1;
+}
+
+static void adopt(Preload *preload, Version *version)
+{
+    Preloader *preloader = preload->owner;
+
+    if (!preload->is_sized) {
+        preload->size = version->info.size;
+        preload->bytes_max = preload->sized(preload);
+        preloader->usual_size = (3 * preloader->usual_size + MIN(preload->size, WINDOW_MAX)) / 4;
+    } else if (memcmp(&version->content->id, &preload->content, sizeof(ContentId)) != 0) {
+        preload->totals->stored_bytes -= MIN(preload->stored * BLOCK_BYTES, preload->size);
+        preload->size = version->info.size;
+        preload->stored = 0;
+    }
+    preload->is_sized = true;
+    preload->generation = version->info.generation;
+    preload->content = version->content->id;
+    preload->version = version_ref(version);
+    preload->wanted = DIV_ROUND_UP(MIN(preload->bytes_max, preload->size), BLOCK_BYTES);
+    preload->asked = preload->stored;
+}
+
+static bool is_on_disk(const Preloader *preloader, Content *content, uint64_t index)
+{
+    Location location;
+
+    return location_find(preloader->lane->cache, content, index, &location);
+}
+
+static void count_first_run(Preload *preload)
+{
+    Content *content = preload->version->content;
+
+    while (preload->asked < MIN(preload->wanted, preload->stored + FIRST_RUN_BYTES / BLOCK_BYTES) &&
+           block_is_cached(preload->owner->lane->cache, content, preload->asked) &&
+           !is_on_disk(preload->owner, content, preload->asked))
+        count_fetched(preload, preload->asked++);
+}
+
+static void step_resolve(Task *task)
+{
+    Preload *preload = CONTAINER_OF(task, Preload, wake);
+
+    int r = resolve_step(&preload->resolve, task);
+    if (r == 0)
+        return;
+
+    preload->owner->lookups--;
+    if (r > 0)
+        adopt(preload, preload->resolve.version);
+    if (r > 0 && preload->resolve.has_asked)
+        count_first_run(preload);
+    resolve_end(&preload->resolve);
+    if (r < 0)
+        finish(preload, r);
+}
+
+static void begin_resolve(Preload *preload, nsec_t ttl)
+{
+    Preloader *preloader = preload->owner;
+    Query query = {.want = WANT_BYTES,
+                   .key = preload->key,
+                   .freshness.ttl = ttl,
+                   .priority = PRIORITY_BACKGROUND,
+                   .offset = preload->stored * BLOCK_BYTES,
+                   .length = UINT64_MAX};
+
+    preload->version = version_unref(preload->version);
+    preloader->lookups++;
+    charge(preload, MIN(preload->generation ? preload->size : preloader->usual_size, window_of(preloader)));
+    resolve_begin(&preload->resolve, preloader->lane, &query);
+    loop_post(preloader->lane->loop, &preload->wake, step_resolve);
+}
+
+/* Starts fetches while the window has room. */
+static void start_fetches(Preload *preload)
+{
+    Preloader *preloader = preload->owner;
+    uint64_t run_length = run_length_of(preloader), window = window_of(preloader);
+    int r = 0;
+
+    charge_blocks(preload);
+    while (preload->asked < preload->wanted && r != ERROR_NO_MEMORY) {
+        uint64_t count = MIN(run_length, preload->wanted - preload->asked);
+        Run run;
+        bool is_due = preload == TAILQ_FIRST(&preloader->preloads) && preload->asked == preload->stored;
+
+        if (preloader->charged + count * BLOCK_BYTES > window && !is_due)
+            break;
+        run_begin_at(&run, preload->version, preload->asked, false);
+        for (r = 0; r == 0 && run.count < count;)
+            r = run_extend(&run, preloader->lane->cache);
+        for (size_t i = 0; i < run.count; i++)
+            count_fetched(preload, preload->asked++);
+        preload->asked += r == -EEXIST;
+        preload->holds_pages |= run.count > 0;
+        if (run.count > 0)
+            fill_start(preloader->lane, &run, PRIORITY_BACKGROUND);
+        else
+            run_end(&run, preloader->lane, 0);
+        charge_blocks(preload);
+    }
+    preloader->is_backlogged |= preload->asked < preload->wanted;
+}
+
+/* Counts a block as stored. One that was on disk already also counts as used, so that the rest of the warm does not
+ * evict it. */
+static void count_stored(Preload *preload, SegmentId segment)
+{
+    Content *content = preload->version->content;
+    uint64_t index = preload->stored++;
+    uint32_t size = content_block_size(content, index);
+
+    if (index >= preload->fetched_to)
+        store_note_visit(preload->owner->lane->cache->store, hash64(&index, sizeof(index), content->lasting_hash), size,
+                         segment);
+    preload->totals->stored_bytes += size;
+    preload->asked = MAX(preload->asked, preload->stored);
+    preload->failures = 0;
+    preload->rewritten_at = 0;
+    preload->owner->waited = 0;
+}
+
+/* Offers a skipped block to the disks again. A busy disk refuses writes just as a broken one does, so only a long time
+ * without any stored block is a failure. */
+static int write_again(Preload *preload, Block *block)
+{
+    nsec_t now = clock_now();
+
+    if (preload->rewritten_at + REWRITE_PAUSE > now)
+        return 0;
+    if (preload->rewritten_at != 0 && preload->owner->waited > DISK_WAIT_MAX)
+        return ERROR_DISK;
+    preload->rewritten_at = now;
+    spill_block(preload->owner->lane->spill, preload->version, block);
+    return 0;
+}
+
+/* Moves past the next block if it is on disk. Returns 1 if so, 0 if it is on its way or not asked for, or an error. */
+static int check_next_block(Preload *preload)
+{
+    Lane *lane = preload->owner->lane;
+    BlockKey key = version_block_key(preload->version, preload->stored);
+    _cleanup_(block_unrefp) Block *block = block_find(lane->cache->pool, &key);
+    Location location;
+
+    if (preload->version->content->is_condemned)
+        return ERROR_CORRUPT;
+    if (block && (block->state == BLOCK_FILLING || block->segment == SEGMENT_PENDING))
+        return 0;
+    if (location_find(lane->cache, preload->version->content, key.index, &location)) {
+        /* Mark the block as read, so that a client's first read of it is a hit, and its RAM is the first to be
+         * reused. */
+        if (block && key.index < preload->fetched_to)
+            block_note_read(block);
+        count_stored(preload, location.segment);
+        return 1;
+    }
+    if (!block || block->state != BLOCK_READY)
+        return preload->stored < preload->asked ? ERROR_UNAVAILABLE : 0;
+    return write_again(preload, block);
+}
+
+/* Ends a preload whose blocks are all stored. It starts again if the name has moved on to other bytes, since no reader
+ * would find these. */
+static void conclude(Preload *preload)
+{
+    if (names_has(preload->owner->lane->cache->names, preload->version))
+        finish(preload, 0);
+    else if (++preload->restarts < FAILURES_MAX)
+        begin_resolve(preload, preload->ttl);
+    else
+        finish(preload, ERROR_VERSION_GONE);
+}
+
+static void advance(Preload *preload)
+{
+    Preloader *preloader = preload->owner;
+    int r = 1;
+
+    if (preload->is_cancelled || preloader->lane->cache->is_draining) {
+        finish(preload, ERROR_CANCELLED);
+        return;
+    }
+    for (size_t i = 0; i < BLOCKS_PER_POLL && r > 0 && preload->stored < preload->wanted; i++)
+        r = check_next_block(preload);
+
+    if (r == ERROR_UNAVAILABLE && ++preload->failures < FAILURES_MAX)
+        begin_resolve(preload, preload->ttl);
+    else if (r < 0)
+        finish(preload, r);
+    else if (preload->stored == preload->wanted)
+        conclude(preload);
+    else if (r == 0 && !preloader->is_backlogged)
+        start_fetches(preload);
+    else
+        charge_blocks(preload);
+}
+
+static void look_for_clients(Preloader *preloader)
+{
+    const Cache *cache = preloader->lane->cache;
+
+    preloader->is_yielding = false;
+    for (size_t i = 0; i < cache->lane_count; i++)
+        preloader->is_yielding |= cache->lanes[i]->awaited_calls > 0;
+}
+
+static void on_poll(Timer *timer)
+{
+    Preloader *preloader = CONTAINER_OF(timer, Preloader, poll);
+    nsec_t now = clock_now();
+
+    preloader->waited += MIN(now - preloader->polled_at, SECOND);
+    preloader->polled_at = now;
+    look_for_clients(preloader);
+    preloader->is_backlogged = false;
+    for (Preload *preload = TAILQ_FIRST(&preloader->preloads), *next; preload; preload = next) {
+        next = TAILQ_NEXT(preload, link);
+        if (preload->version)
+            advance(preload);
+    }
+    if (preloader->count > 0)
+        timer_start(preloader->lane->loop, timer, POLL_INTERVAL, on_poll);
+    preloader->may_have_room(preloader->context);
+}
+
+void preload_start(Preloader *preloader, Preload *preload)
+{
+    Lane *lane = preloader->lane;
+    Belief belief = names_find(lane->cache->names, preload->key, 0, trust_now(lane->cache->trust));
+    _cleanup_(version_unrefp) Version *known = belief.version;
+    bool is_as_listed = known && known->info.generation == preload->generation && known->info.size == preload->size;
+
+    assert(!preload->owner);
+    if (preloader->count == 0) {
+        look_for_clients(preloader);
+        preloader->polled_at = clock_now();
+        preloader->waited = 0;
+    }
+    preload->owner = preloader;
+    TAILQ_INSERT_TAIL(&preloader->preloads, preload, link);
+    preloader->count++;
+    lane->operations++;
+    if (!timer_is_running(&preloader->poll))
+        timer_start(lane->loop, &preloader->poll, 0, on_poll);
+
+    /* Skip the look-up if the listed generation is on disk, so that a repeat costs no request. Readers still check the
+     * name. */
+    if (is_as_listed && !known->info.may_grow && (preload->size == 0 || is_on_disk(preloader, known->content, 0)))
+        adopt(preload, known);
+    else
+        begin_resolve(preload, known && preload->generation != 0 && !is_as_listed ? 0 : preload->ttl);
+}

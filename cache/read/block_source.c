@@ -1,0 +1,55 @@
+#include "cache/read/block_source.h"
+
+#include "cache/fetch/fill.h"
+#include "cache/disk/disk_read.h"
+#include "cache/disk/locations.h"
+
+#define LARGEST_FRAGMENT (256 * KIB)
+
+/* Fragments are not kept, so a block of which this many are read in a short time is loaded whole. */
+#define FRAGMENTS_TO_PROMOTE 4
+
+static bool is_read_often(Lane *lane, const BlockKey *key)
+{
+    uint64_t hash = hash64(key, sizeof(*key), 0);
+    RecentFragments *recent = &lane->recent_fragments[hash % RECENT_FRAGMENTS];
+
+    if (recent->hash != hash)
+        *recent = (RecentFragments){hash, 0};
+    return ++recent->count % FRAGMENTS_TO_PROMOTE == 0;
+}
+
+int block_obtain(Lane *lane, Version *version, const Demand *demand, Block **ret)
+{
+    Cache *cache = lane->cache;
+    BlockKey key = version_block_key(version, demand->offset / BLOCK_BYTES);
+    Location location;
+
+    *ret = block_find(cache->pool, &key);
+    if (*ret)
+        return 0;
+
+    uint32_t size = content_block_size(version->content, key.index), within = demand->offset % BLOCK_BYTES;
+    uint32_t start = ROUND_DOWN(within, CHUNK_BYTES), end = MIN(ROUND_UP(within + demand->length, CHUNK_BYTES), size);
+    bool is_on_disk = !demand->avoids_disk && location_find(cache, version->content, key.index, &location);
+
+    if (is_on_disk && demand->is_scattered && end - start <= MIN(LARGEST_FRAGMENT + CHUNK_BYTES, size / 2) &&
+        !is_read_often(lane, &key)) {
+        *ret = block_new_fragment(cache->pool, &key, start, end - start);
+        if (!*ret)
+            return ERROR_NO_MEMORY;
+        load_start(lane, version, *ret, &location, false);
+        return 1;
+    }
+
+    int r = block_acquire(cache->pool, &key, size, is_on_disk ? SOURCE_DISK : SOURCE_UPSTREAM, ret);
+    if (r > 0 && is_on_disk)
+        load_start(lane, version, *ret, &location, false);
+    else if (r > 0) {
+        Run run;
+
+        run_begin_with(&run, version, *ret);
+        fill_start(lane, &run, PRIORITY_DEMAND);
+    }
+    return r;
+}

@@ -1,0 +1,70 @@
+#include "daemon/http/handlers/admin.h"
+
+#include "base/metrics.h"
+#include "daemon/http/handlers/checkup.h"
+#include "daemon/http/handlers/status.h"
+#include "daemon/http/handlers/warm.h"
+#include "daemon/service/usage/exposition.h"
+#include "daemon/worker.h"
+
+typedef struct OwnRoute {
+    const char *path;
+    const char *method;
+    void (*answer)(const Service *service, Reply *reply);
+    void (*start)(Exchange *exchange); /* Instead, for a route that may have to wait. */
+} OwnRoute;
+
+static void answer_health(const Service *service, Reply *reply)
+{
+    headers_add(&reply->headers, "Content-Type", "text/plain; charset=utf-8");
+    buffer_append_text(&reply->body, "ok\n");
+}
+
+static void answer_metrics(const Service *service, Reply *reply)
+{
+    headers_add(&reply->headers, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
+    metrics_format(&reply->body);
+    usage_format_metrics(service->usage, &reply->body);
+}
+
+static void answer_expire(const Service *service, Reply *reply)
+{
+    cache_expire(service->cache);
+    reply->status = 204;
+}
+
+static const OwnRoute routes[] = {
+    {"status", "GET", .start = status_start},     {"healthz", "GET", .answer = answer_health},
+    {"metrics", "GET", .answer = answer_metrics}, {"checkup", "GET", .answer = checkup_answer},
+    {"expire", "POST", .answer = answer_expire},
+};
+
+static void respond(Exchange *exchange)
+{
+    const Request *request = exchange->request;
+    const OwnRoute *route = routes;
+    Reply reply = {.status = 200};
+
+    while (route < routes + ELEMENTSOF(routes) && !streq(route->path, request->own_path))
+        route++;
+    if (route == routes + ELEMENTSOF(routes))
+        reply_error(request, 404, "gcscache has no such route.", &reply);
+    else if (!streq(request->is_head ? "GET" : request->method, route->method)) {
+        reply_error(request, 405, "This route of gcscache takes another method.", &reply);
+        headers_add(&reply.headers, "Allow", route->method);
+    } else if (route->start) {
+        route->start(exchange);
+        return;
+    } else
+        route->answer(exchange->worker->service, &reply);
+    exchange_send_reply(exchange, &reply);
+}
+
+void admin_start(Exchange *exchange)
+{
+    static const Handler handler = {.respond = respond};
+
+    if (warm_start(exchange))
+        return;
+    exchange_hand_over(exchange, &handler, NULL);
+}

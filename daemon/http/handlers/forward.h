@@ -1,0 +1,11 @@
+/* Passes a request to GCS and its reply back, streaming both, and tells the cache what the request may change. */
+#pragma once
+#include "daemon/http/exchange.h"
+#include "base/charged_buffer.h"
+
+/* Hands the exchange over: either before any of its body is taken, or from respond() if it has no body.
+ * Applies allow-bucket and read-only, since only the body may tell what a request touches. */
+void forward_start(Exchange *exchange);
+
+/* The same from take() or respond(), for a handler that has held back all of the body so far. Empties the spool. */
+void forward_start_with_body(Exchange *exchange, Spool *held, bool is_complete);

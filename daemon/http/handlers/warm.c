@@ -1,0 +1,127 @@
+#include "daemon/http/handlers/warm.h"
+
+#include "daemon/service/warm/warmer.h"
+
+/* Of the daemon's buffers. The text is copied once on its way, and then kept for as long as its warm runs. */
+#define BODY_DIVISOR 3
+
+typedef enum Stage {
+    RECEIVING,
+    TOO_LARGE,
+    SENT,
+    ANSWERED,
+} Stage;
+
+typedef struct WarmRequest {
+    Exchange *exchange; /* NULL once the client has left. */
+    Budget *buffers;
+    Stage stage;
+    uint64_t charge;
+    Order order;
+} WarmRequest;
+
+static size_t take(Exchange *exchange, const char *data, size_t size)
+{
+    WarmRequest *asked = exchange->state;
+    Budget *buffers = asked->buffers;
+
+    if (asked->stage == RECEIVING && asked->charge + size <= buffers->limit / BODY_DIVISOR &&
+        budget_take(buffers, size)) {
+        asked->charge += size;
+        buffer_append(&asked->order.body, data, size);
+    } else
+        asked->stage = TOO_LARGE;
+    return size;
+}
+
+static void warm_request_free(WarmRequest *asked)
+{
+    budget_give(asked->buffers, asked->charge);
+    buffer_clear(&asked->order.body);
+    buffer_clear(&asked->order.checked);
+    json_decref(asked->order.result);
+    free(asked->order.refusal);
+    free(asked);
+}
+
+static void on_answered(Task *task)
+{
+    WarmRequest *asked = CONTAINER_OF(task, WarmRequest, order.answered);
+
+    asked->stage = ANSWERED;
+    if (asked->exchange)
+        exchange_wake(asked->exchange);
+    else
+        warm_request_free(asked);
+}
+
+static void send_answer(Exchange *exchange, const Order *order)
+{
+    if (order->refusal) {
+        exchange_send_error(exchange, order->status, order->refusal);
+        return;
+    }
+
+    _cleanup_free_ char *text = json_dumps(order->result, JSON_INDENT(2));
+    Reply reply = {.status = 200};
+    headers_add(&reply.headers, "Content-Type", "application/json");
+    buffer_printf(&reply.body, "%s\n", text);
+    exchange_send_reply(exchange, &reply);
+}
+
+static void respond(Exchange *exchange)
+{
+    WarmRequest *asked = exchange->state;
+
+    if (asked->stage == TOO_LARGE)
+        exchange_send_error(exchange, 413, "The list is too long for the daemon's memory setting. Warm it in parts.");
+    else if (asked->stage == ANSWERED)
+        send_answer(exchange, &asked->order);
+    else if (asked->stage == RECEIVING) {
+        asked->stage = SENT;
+        warmer_send(exchange->worker->service->warmer, &asked->order);
+    }
+}
+
+static void finish(Exchange *exchange)
+{
+    WarmRequest *asked = exchange->state;
+
+    if (asked->stage == SENT)
+        asked->exchange = NULL;
+    else
+        warm_request_free(asked);
+}
+
+static bool find_order(const Request *request, Order *order)
+{
+    static const struct {
+        const char *method, *path;
+        OrderKind kind;
+    } routes[] = {{"POST", "warm", ORDER_WARM}, {"POST", "pin", ORDER_PIN},   {"POST", "evict", ORDER_EVICT},
+                  {"GET", "warm", ORDER_SHOW},  {"GET", "warm/", ORDER_SHOW}, {"DELETE", "warm/", ORDER_CANCEL}};
+    const char *id = startswith(request->own_path, "warm/");
+
+    if (id && !parse_u64(id, &order->id))
+        return false;
+    for (size_t i = 0; i < ELEMENTSOF(routes); i++)
+        if (streq(request->method, routes[i].method) && streq(id ? "warm/" : request->own_path, routes[i].path)) {
+            order->kind = routes[i].kind;
+            return true;
+        }
+    return false;
+}
+
+bool warm_start(Exchange *exchange)
+{
+    static const Handler handler = {.take = take, .respond = respond, .finish = finish};
+    Order order = {.answered = {.run = on_answered, .loop = exchange->worker->loop}};
+
+    if (!find_order(exchange->request, &order))
+        return false;
+
+    WarmRequest *asked = xnew(WarmRequest);
+    *asked = (WarmRequest){.exchange = exchange, .buffers = &exchange->worker->service->buffers, .order = order};
+    exchange_hand_over(exchange, &handler, asked);
+    return true;
+}

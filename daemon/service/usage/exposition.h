@@ -1,0 +1,9 @@
+/* The usage counters as Prometheus metrics. */
+#pragma once
+#include "base/buffer.h"
+#include "daemon/service/usage/usage.h"
+
+void usage_format_metrics(const Usage *usage, Buffer *out);
+
+/* More rows for the table of metrics_format_reference(). */
+void usage_format_reference(Buffer *out);

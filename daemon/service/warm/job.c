@@ -1,0 +1,469 @@
+#include "daemon/service/warm/job.h"
+
+#include <inttypes.h>
+
+#include "base/log.h"
+#include "cache/disk/pins.h"
+#include "cache/fetch/lookup.h"
+#include "daemon/service/warm/walk.h"
+
+#define NAMES_HELD 2000
+#define FAILURES_NAMED 100
+#define FAILURES_TO_GIVE_UP 1000 /* In a row. */
+#define ID_LIMIT 1000000000
+
+/* Of the disks' capacity. The rest goes to the index and to the unfilled ends of segments. */
+#define USABLE_PERCENT 90
+#define INDEX_BYTES_PER_OBJECT 256
+
+typedef struct Item {
+    Preload preload;
+    Job *job;
+    bool is_named;
+    uint64_t reserved; /* Of the job's room. */
+    TAILQ_ENTRY(Item) link;
+    char key[];
+} Item;
+
+typedef TAILQ_HEAD(ItemList, Item) ItemList;
+
+typedef struct ObjectCount {
+    uint64_t objects, bytes;
+} ObjectCount;
+
+struct Job {
+    JobOptions options;
+    uint64_t id;
+    char *first_source;
+    Buffer lines;
+    Walk feeder, counter;
+    bool has_counter;
+    ItemList waiting, started;
+    size_t waiting_count;
+    TextList left_out;
+
+    ObjectCount listed;      /* By either walk. */
+    uint64_t named;          /* Objects whose size only fetching tells. */
+    ObjectCount named_sized; /* Those of them that it has. */
+    uint64_t listed_pinned_bytes;
+    uint64_t named_pinned;
+    uint64_t capacity, reserved;
+    uint64_t stored_objects;
+    PreloadTotals totals;
+    uint64_t failed, failed_in_a_row;
+    json_t *failures;
+    bool is_cancelled, is_cut_short, has_given_up, is_worth_repeating, is_retired;
+};
+
+static const Policy *policy_of(const Job *job, const char *key)
+{
+    return settings_policy(job->options.worker->service->settings, key);
+}
+
+static bool is_left_out(const Job *job, const char *key)
+{
+    for (size_t i = 0; i < job->left_out.count; i++)
+        if (startswith(key, job->left_out.items[i]))
+            return true;
+    return false;
+}
+
+static void note_failure(Job *job, const char *text, const char *reason, bool may_pass)
+{
+    if (job->is_cancelled)
+        return;
+    if (job->failed++ < FAILURES_NAMED)
+        json_array_append_new(job->failures,
+                              json_pack("{s:s+, s:o?}", "url", "gs://", text, "reason", json_string(reason)));
+    job->is_worth_repeating |= may_pass;
+    job->failed_in_a_row += may_pass;
+    job->has_given_up |= job->failed_in_a_row >= FAILURES_TO_GIVE_UP;
+}
+
+static const char *describe_error(ReadError error)
+{
+    switch (error) {
+    case ERROR_NOT_FOUND:
+        return "no such object";
+    case ERROR_DENIED:
+    case ERROR_NOT_CACHEABLE:
+        return "GCS refuses to let the daemon read it, or it is not of a kind that can be cached";
+    case ERROR_CORRUPT:
+        return "the bytes that GCS sent do not match its CRC32C";
+    case ERROR_VERSION_GONE:
+        return "it keeps being replaced";
+    case ERROR_DISK:
+        return "no cache disk takes it; see gcscache status";
+    default:
+        return "cannot get it from GCS; the daemon's log has the cause";
+    }
+}
+
+/* The size to assume for an object that was named and not listed: the mean of those seen so far. */
+static uint64_t usual_named_size(const Job *job)
+{
+    return job->named_sized.bytes / MAX(job->named_sized.objects, 1);
+}
+
+static uint64_t pinned_bytes(const Job *job)
+{
+    return cache_pinned_bytes(job->options.worker->service->cache);
+}
+
+/* The bytes that the job may fill: the capacity, less the pinned data that is not its own. */
+static uint64_t room_of(const Job *job)
+{
+    uint64_t own = job->listed_pinned_bytes + job->named_pinned * usual_named_size(job);
+    uint64_t pinned = pinned_bytes(job), of_others = pinned - MIN(own, pinned);
+
+    return job->capacity - MIN(of_others, job->capacity);
+}
+
+static uint64_t room_left(const Job *job)
+{
+    uint64_t room = room_of(job);
+
+    return room - MIN(job->reserved, room);
+}
+
+static void reserve(Item *item, uint64_t bytes)
+{
+    item->job->reserved += bytes - item->reserved;
+    item->reserved = bytes;
+}
+
+static uint64_t on_sized(Preload *preload)
+{
+    Item *item = CONTAINER_OF(preload, Item, preload);
+    Job *job = item->job;
+
+    job->named_sized.objects += item->is_named;
+    job->named_sized.bytes += item->is_named ? preload->size : 0;
+
+    uint64_t left = item->reserved + room_left(job);
+    reserve(item, MIN(preload->size + INDEX_BYTES_PER_OBJECT, left));
+    job->is_cut_short |= preload->size > left;
+    return left;
+}
+
+static void on_preloaded(Preload *preload, ReadError error)
+{
+    _cleanup_free_ Item *item = CONTAINER_OF(preload, Item, preload);
+    Job *job = item->job;
+
+    TAILQ_REMOVE(&job->started, item, link);
+    if (!preload->is_sized)
+        reserve(item, 0);
+    if (error == 0) {
+        job->stored_objects += preload->size <= preload->bytes_max;
+        job->failed_in_a_row = 0;
+    } else if (error != ERROR_CANCELLED)
+        note_failure(job, item->key, describe_error(error), error == ERROR_UNAVAILABLE || error == ERROR_DISK);
+    job->options.changed(job->options.context);
+}
+
+static bool wants(const Job *job, const char *key)
+{
+    const Policy *policy = policy_of(job, key);
+
+    return policy->cache && (policy->warm || job->options.kind != JOB_RULES);
+}
+
+static void count(Job *job, const char *key, uint64_t generation, uint64_t size)
+{
+    job->named += generation == 0;
+    job->listed.objects += generation != 0;
+    job->listed.bytes += size;
+    if (cache_is_pinned(job->options.worker->service->cache, key)) {
+        job->named_pinned += generation == 0;
+        job->listed_pinned_bytes += size;
+    }
+}
+
+static void on_counted(Walk *walk, const char *key, uint64_t generation, uint64_t size)
+{
+    Job *job = CONTAINER_OF(walk, Job, counter);
+
+    if (wants(job, key))
+        count(job, key, generation, size);
+}
+
+static void on_found(Walk *walk, const char *key, uint64_t generation, uint64_t size)
+{
+    Job *job = CONTAINER_OF(walk, Job, feeder);
+
+    if (!wants(job, key))
+        return;
+    if (!job->has_counter)
+        count(job, key, generation, size);
+
+    Item *item = xcalloc(1, sizeof(Item) + strlen(key) + 1);
+    memcpy(item->key, key, strlen(key) + 1);
+    item->job = job;
+    item->is_named = generation == 0;
+    item->preload = (Preload){.key = item->key,
+                              .ttl = policy_of(job, key)->metadata_ttl,
+                              .generation = generation,
+                              .size = size,
+                              .totals = &job->totals,
+                              .sized = on_sized,
+                              .done = on_preloaded};
+    TAILQ_INSERT_TAIL(&job->waiting, item, link);
+    job->waiting_count++;
+}
+
+static void on_feeder_failed(Walk *walk, const char *text, const char *reason, bool may_pass)
+{
+    note_failure(CONTAINER_OF(walk, Job, feeder), text, reason, may_pass);
+}
+
+/* Ignores a failure of the counting walk: the feeder will meet it too, and report it. */
+static void on_counter_failed(Walk *walk, const char *text, const char *reason, bool may_pass)
+{
+}
+
+static void on_feeder_listed(Walk *walk)
+{
+    const JobOptions *options = &CONTAINER_OF(walk, Job, feeder)->options;
+
+    options->changed(options->context);
+}
+
+static void on_counter_listed(Walk *walk)
+{
+    const JobOptions *options = &CONTAINER_OF(walk, Job, counter)->options;
+
+    options->changed(options->context);
+}
+
+/* A disk that recovers adds to the job's room. One that fails takes none away, so that the job reports failures
+ * instead of a cache that is too small. */
+static void update_capacity(Job *job)
+{
+    uint64_t capacity = preloader_capacity(job->options.preloader) / 100 * USABLE_PERCENT;
+
+    job->capacity = MAX(job->capacity, capacity);
+}
+
+Job *job_new(const JobOptions *options, Buffer *lines)
+{
+    Job *job = xnew(Job);
+    _cleanup_(source_clear) WarmSource first = {0};
+
+    job->options = *options;
+    job->id = random_u64() % ID_LIMIT + 1;
+    job->lines = *lines;
+    *lines = (Buffer){0};
+    source_read_line(&job->lines, &(size_t){0}, &first);
+    job->first_source = TAKE_PTR(first.text);
+    job->feeder = (Walk){.worker = options->worker,
+                         .lines = &job->lines,
+                         .found = on_found,
+                         .failed = on_feeder_failed,
+                         .listed = on_feeder_listed};
+    job->counter = (Walk){.worker = options->worker,
+                          .lines = &job->lines,
+                          .found = on_counted,
+                          .failed = on_counter_failed,
+                          .listed = on_counter_listed};
+    TAILQ_INIT(&job->waiting);
+    TAILQ_INIT(&job->started);
+    job->failures = json_array();
+    update_capacity(job);
+    if (job->capacity == 0) {
+        note_failure(job, job->first_source, describe_error(ERROR_DISK), true);
+        job->has_given_up = true;
+    }
+    return job;
+}
+
+static bool is_feeding(const Job *job)
+{
+    return !job->is_cancelled && !job->is_cut_short && !job->has_given_up;
+}
+
+/* Whether objects are still being counted. That goes on when the cache is full, to tell by how much it is too small. */
+static bool is_counting(const Job *job)
+{
+    return !job->is_cancelled && !job->has_given_up && !walk_has_ended(job->has_counter ? &job->counter : &job->feeder);
+}
+
+static void keep_walking(Job *job)
+{
+    Walk *feeder = &job->feeder;
+
+    while (is_feeding(job) && job->waiting_count < NAMES_HELD && !feeder->is_listing && !walk_has_ended(feeder))
+        walk_step(feeder);
+    if (!job->has_counter && !feeder->is_listing && is_counting(job)) {
+        walk_fork(&job->counter, feeder);
+        job->has_counter = true;
+    }
+}
+
+bool job_count_some(Job *job)
+{
+    keep_walking(job);
+    for (size_t steps = 0; job->has_counter && is_counting(job) && !job->counter.is_listing; steps++) {
+        if (steps == SOURCES_PER_TURN)
+            return true;
+        walk_step(&job->counter);
+    }
+    return false;
+}
+
+bool job_advance(Job *job)
+{
+    keep_walking(job);
+    if (!is_feeding(job) || job->waiting_count == 0 || !preloader_has_room(job->options.preloader))
+        return false;
+
+    update_capacity(job);
+
+    Item *item = TAILQ_FIRST(&job->waiting);
+    uint64_t size = (item->is_named ? usual_named_size(job) : item->preload.size) + INDEX_BYTES_PER_OBJECT;
+
+    /* Start no object whose first fetch does not fit: it would evict the beginning of the data, which is read first. */
+    if (room_left(job) < MIN(size, FIRST_RUN_BYTES)) {
+        job->is_cut_short = TAILQ_EMPTY(&job->started);
+        return false;
+    }
+    TAILQ_REMOVE(&job->waiting, item, link);
+    job->waiting_count--;
+    if (is_left_out(job, item->key))
+        free(item);
+    else {
+        reserve(item, MIN(size, room_left(job)));
+        TAILQ_INSERT_TAIL(&job->started, item, link);
+        preload_start(job->options.preloader, &item->preload);
+    }
+    return true;
+}
+
+static bool cancel_started(Job *job, const char *prefix)
+{
+    bool has_any = false;
+    Item *item;
+
+    TAILQ_FOREACH (item, &job->started, link)
+        if (startswith(item->key, prefix))
+            has_any = item->preload.is_cancelled = true;
+    return has_any;
+}
+
+void job_cancel(Job *job)
+{
+    job->is_cancelled |= !job->is_retired;
+    cancel_started(job, "");
+    walk_cancel(&job->feeder);
+    walk_cancel(&job->counter);
+}
+
+bool job_leave_out(Job *job, const char *prefix)
+{
+    TextList *list = &job->left_out;
+
+    if (!job->is_retired && !is_left_out(job, prefix)) {
+        list->items = xrealloc(list->items, (list->count + 1) * sizeof(char *));
+        list->items[list->count++] = xstrdup(prefix);
+    }
+    return cancel_started(job, prefix);
+}
+
+bool job_has_ended(const Job *job)
+{
+    return job->is_retired ||
+           (TAILQ_EMPTY(&job->started) && !job->feeder.is_listing && !job->counter.is_listing && !is_counting(job) &&
+            (!is_feeding(job) || (job->waiting_count == 0 && walk_has_ended(&job->feeder))));
+}
+
+static void log_outcome(const Job *job)
+{
+    const json_t *failure = json_array_get(job->failures, 0);
+
+    if (job->is_cancelled)
+        return;
+    log_info("warmed %" PRIu64 " objects, %" PRIu64 " MiB, beginning with gs://%s%s", job->stored_objects,
+             job->totals.stored_bytes / MIB, job->first_source,
+             job->is_cut_short ? "; the rest does not fit in cache-size" : "");
+    if (failure)
+        log_warning("warming had %" PRIu64 " failures, the first with %s: %s", job->failed,
+                    json_string_value(json_object_get(failure, "url")),
+                    json_string_value(json_object_get(failure, "reason")) ?: "");
+}
+
+void job_retire(Job *job)
+{
+    assert(job_has_ended(job) && !job->is_retired);
+    log_outcome(job);
+    job->is_retired = true;
+    walk_clear(&job->feeder);
+    walk_clear(&job->counter);
+    buffer_clear(&job->lines);
+    for (Item *item = TAILQ_FIRST(&job->waiting), *next; item; item = next) {
+        next = TAILQ_NEXT(item, link);
+        free(item);
+    }
+    for (size_t i = 0; i < job->left_out.count; i++)
+        free(job->left_out.items[i]);
+    free(job->left_out.items);
+    job->left_out = (TextList){0};
+}
+
+void job_free(Job *job)
+{
+    assert(job->is_retired);
+    json_decref(job->failures);
+    free(job->first_source);
+    free(job);
+}
+
+uint64_t job_id(const Job *job)
+{
+    return job->id;
+}
+
+JobKind job_kind(const Job *job)
+{
+    return job->options.kind;
+}
+
+bool job_is_worth_repeating(const Job *job)
+{
+    return job->is_worth_repeating && !job->is_cancelled;
+}
+
+static uint64_t estimate_bytes(const Job *job)
+{
+    const ObjectCount *sized = &job->named_sized;
+    uint64_t unseen = job->is_retired && !job->is_cut_short ? 0 : job->named - MIN(sized->objects, job->named);
+
+    return job->listed.bytes + sized->bytes + unseen * usual_named_size(job);
+}
+
+static void set_number(json_t *object, const char *name, uint64_t value)
+{
+    json_object_set_new(object, name, json_integer((json_int_t)MIN(value, INT64_MAX)));
+}
+
+json_t *job_describe(const Job *job)
+{
+    static const char *const kinds[] = {
+        [JOB_ASKED] = "warm", [JOB_PINNING] = "pin", [JOB_PINS] = "pins", [JOB_RULES] = "rules"};
+    const char *ending = job->is_cancelled ? "cancelled" : job->has_given_up ? "abandoned" : "done";
+    json_t *out =
+        json_pack("{s:I, s:s, s:s, s:s+, s:b, s:o}", "id", (json_int_t)job->id, "kind", kinds[job->options.kind],
+                  "state", job->is_retired ? ending : "running", "first_url", "gs://", job->first_source, "counted",
+                  job->is_retired || !is_counting(job), "failures", json_deep_copy(job->failures));
+
+    json_object_set_new(out, "cut_short", json_boolean(job->is_cut_short));
+    set_number(out, "objects", job->listed.objects + job->named);
+    set_number(out, "bytes", estimate_bytes(job));
+    set_number(out, "cached_objects", job->stored_objects);
+    set_number(out, "cached_bytes", job->totals.stored_bytes);
+    set_number(out, "fetched_bytes", job->totals.fetched_bytes);
+    set_number(out, "failed", job->failed);
+    set_number(out, "room_bytes", room_of(job));
+    set_number(out, "pinned_bytes", pinned_bytes(job));
+    set_number(out, "pin_room_bytes", cache_pin_capacity(job->options.worker->service->cache));
+    return out;
+}

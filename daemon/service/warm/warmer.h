@@ -1,0 +1,47 @@
+/* The warmer: every warm, the pins, and evictions. All its work runs on one worker, to which the others send orders. */
+#pragma once
+#include <jansson.h>
+
+#include "cache/disk/pins.h"
+#include "daemon/worker.h"
+
+typedef struct Warmer Warmer;
+
+typedef enum OrderKind {
+    ORDER_WARM,  /* The body has sources. */
+    ORDER_PIN,   /* The same. */
+    ORDER_EVICT, /* The body has one, a prefix. */
+    ORDER_SHOW,  /* One job, or with an id of 0 all of them and the pins. */
+    ORDER_CANCEL,
+} OrderKind;
+
+/* The sender zeroes it, fills in the first part, and keeps it until `answered` has been posted. */
+typedef struct Order {
+    OrderKind kind;
+    uint64_t id;
+    Buffer body;
+    Task answered;
+
+    /* The answer, which the sender frees: a result, or else an HTTP status and why. */
+    json_t *result;
+    int status;
+    char *refusal;
+
+    Warmer *warmer;
+    Task task;
+    Buffer checked; /* The body up to `position`. */
+    size_t position, source_count;
+    CacheScan scan;
+    char *prefix;
+    uint64_t pins_removed;
+} Order;
+
+/* Before the worker starts. Once it has, the pins and the rules with `warm` are refilled. */
+Warmer *warmer_new(Worker *worker);
+void warmer_free(Warmer *warmer); /* Once it is idle and its worker has stopped. Accepts NULL. */
+
+/* Any thread may call these. */
+void warmer_send(Warmer *warmer, Order *order);
+void warmer_refill(Warmer *warmer); /* After the rules have changed. */
+void warmer_drain(Warmer *warmer);  /* Once. Cancels every job, and refuses more. */
+bool warmer_is_idle(const Warmer *warmer);
