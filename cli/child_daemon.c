@@ -1,6 +1,7 @@
 #include "cli/child_daemon.h"
 
 #include <fcntl.h>
+#include <sys/auxv.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <systemd/sd-daemon.h>
@@ -51,6 +52,15 @@ static pid_t fork_child(const ChildDaemon *daemon)
     return child;
 }
 
+/* The file that starts this program again: its real path if it still has one, or ps would call it "exe". */
+static const char *own_program(void)
+{
+    /* AT_BASE is 0 when the loader was run as the program, as in the archive, whose launcher is then in argv[0]. */
+    if (getauxval(AT_BASE) == 0)
+        return program_invocation_name;
+    return realpath("/proc/self/exe", NULL) ?: "/proc/self/exe";
+}
+
 /* The listener goes to the daemon as it would from systemd. Without one, the daemon binds the address itself. */
 static pid_t spawn_daemon(const ChildDaemon *daemon, int listener)
 {
@@ -76,8 +86,7 @@ static pid_t spawn_daemon(const ChildDaemon *daemon, int listener)
         ARRAY_APPEND(&words, *flag);
     ARRAY_APPEND(&words, NULL);
 
-    /* By its real path if it still has one, or ps would call it "exe". */
-    execv(realpath("/proc/self/exe", NULL) ?: "/proc/self/exe", words.items);
+    execv(own_program(), words.items);
     log_error("cannot start the daemon: %s", strerror(errno));
     _exit(EXIT_FAILURE);
 }

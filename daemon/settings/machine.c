@@ -74,6 +74,13 @@ bool machine_has_local_ssd(void)
     return r == 0;
 }
 
+char *machine_ca_file(void)
+{
+    const char *debian = "/etc/ssl/certs/ca-certificates.crt", *red_hat = "/etc/pki/tls/certs/ca-bundle.crt";
+
+    return access(debian, R_OK) < 0 && access(red_hat, R_OK) == 0 ? xstrdup(red_hat) : NULL;
+}
+
 char *machine_home(void)
 {
     const char *home = getenv("HOME");

@@ -11,5 +11,9 @@ unsigned machine_cpus(void);
 /* Whether this process can see a Local SSD of Compute Engine. */
 bool machine_has_local_ssd(void);
 
+/* Red Hat's bundle of certificate authorities, on a machine that has it and not Debian's; otherwise NULL. The archive's
+ * libcurl knows only Debian's. The caller frees it. */
+char *machine_ca_file(void);
+
 /* The user's home directory, or NULL. The caller frees it. */
 char *machine_home(void);

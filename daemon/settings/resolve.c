@@ -122,6 +122,8 @@ int loader_resolve(Loader *loader)
         unsigned cpus = machine_cpus();
         settings->workers = MIN(cpus, DEFAULT_WORKERS_MAX);
     }
+    if (!settings->ca_file)
+        settings->ca_file = machine_ca_file();
     rules_link(settings);
     return resolve_listen(loader) < 0 || resolve_bridges(loader) < 0 ? -EINVAL : resolve_storage(loader);
 }

@@ -103,6 +103,25 @@ def test_miss_and_hit_over_tls(make_origin, root, serve):
     assert [cache.verify(version), cache.verify(version)] == [MISS, HIT]
 
 
+@pytest.mark.parametrize("bundle", ["etc/pki/tls/certs/ca-bundle.crt", "etc/ssl/certs/ca-certificates.crt"])
+def test_machines_authorities_are_found_where_red_hat_or_debian_keeps_them(make_origin, root, serve, bundle):
+    gcs = make_origin(tls=True)
+    (root / bundle).parent.mkdir(parents=True)
+    (root / bundle).write_bytes(gcs.ca_file.read_bytes())
+
+    assert serve(origin=gcs, ca_file=None).verify(gcs.put("data/sample", b"cat")) == MISS
+
+
+def test_run_serve_starts_a_daemon_and_leaves_the_job_its_own_library_path(gcs, run_in_root):
+    gcs.put("data/sample", b"cat")
+    job = 'busybox wget -qO- "$STORAGE_EMULATOR_HOST/data/sample" && echo " $LD_LIBRARY_PATH"'
+    flags = ["--serve", "--require", f"--upstream={gcs.url}", "--cache-size=128M"]
+
+    result = run_in_root("run", *flags, "--", "busybox", "sh", "-c", job, HOME="/tmp", LD_LIBRARY_PATH="/lib64")
+
+    assert result.stdout == "cat /lib64\n"
+
+
 def test_hosts_and_users_are_found_without_the_machines_modules(gcs, root, serve, background):
     (root / "etc/nsswitch.conf").write_text("passwd: sss files systemd\nhosts: files myhostname dns\n")
     (root / "etc/passwd").write_text("trainer:x:1000:1000::/:/bin/sh\n")
