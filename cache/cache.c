@@ -1,11 +1,13 @@
 #include "base/log.h"
+#include "cache/disk/disk_write.h"
+#include "cache/disk/disks.h"
+#include "cache/disk/pins.h"
+#include "cache/fetch/lookup.h"
 #include "cache/fetch/revalidation.h"
+#include "cache/names/quarantine.h"
 #include "cache/parts.h"
 #include "cache/prefetch/ahead.h"
-#include "cache/fetch/lookup.h"
-#include "cache/names/quarantine.h"
 #include "cache/prefetch/series.h"
-#include "cache/disk/disk_write.h"
 
 /* Of the memory setting, in 96ths. The daemon's buffers take 12, and 4 are left for stacks and libraries. */
 #define POOL_PARTS 64

@@ -1,11 +1,10 @@
 /* What a Cache and a Lane are made of. For cache/ only. */
 #pragma once
 #include "cache/cache.h"
-#include "cache/disk/disks.h"
-#include "cache/names/names.h"
 #include "cache/names/listing_facts.h"
-#include "cache/disk/pins.h"
+#include "cache/names/names.h"
 #include "cache/pool/sendfile_cache.h"
+#include "cache/store/store.h"
 
 #define RECENT_FRAGMENTS 256
 
@@ -16,15 +15,15 @@ typedef struct RecentFragments {
 } RecentFragments;
 
 struct Cache {
-    Disks *disks;
+    struct Disks *disks;
     Store *store;
     Index *_Atomic index; /* NULL until the first directory can be used. */
     BlockPool *pool;
     Shelves *shelves; /* Or NULL. */
     Trust *trust;
     Names *names;
-    Pins *pins;
-    Scanner *scanner;
+    struct Pins *pins;
+    struct Scanner *scanner;
     Vouchers *vouchers;
     struct Lookups *lookups;
     struct Surveys *surveys;

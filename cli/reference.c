@@ -1,8 +1,8 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "cli/command.h"
-#include "daemon/settings/settings.h"
 #include "daemon/service/usage/exposition.h"
+#include "daemon/settings/settings.h"
 
 static void format_metrics(Buffer *out)
 {

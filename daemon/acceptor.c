@@ -5,8 +5,7 @@
 
 #include "base/log.h"
 #include "base/metrics.h"
-#include "daemon/access.h"
-#include "daemon/http/server.h"
+#include "daemon/service/access.h"
 #include "daemon/sockets.h"
 
 #define TLS_HANDSHAKE 0x16
@@ -32,7 +31,7 @@ typedef struct Newcomer {
 struct Acceptor {
     Loop *loop;
     const Settings *settings;
-    Worker *workers;
+    WorkerThread *workers;
     size_t worker_count;
     size_t most_connections;
     LIST_HEAD(, Newcomer) newcomers;
@@ -42,13 +41,13 @@ struct Acceptor {
     Listener listeners[];
 };
 
-static Server *least_loaded(const Acceptor *acceptor)
+static FrontEnd *least_loaded(const Acceptor *acceptor)
 {
-    Server *best = acceptor->workers[0].server;
+    FrontEnd *best = acceptor->workers[0].http;
 
     for (size_t i = 1; i < acceptor->worker_count; i++)
-        if (server_load(acceptor->workers[i].server) < server_load(best))
-            best = acceptor->workers[i].server;
+        if (acceptor->workers[i].http->connections < best->connections)
+            best = acceptor->workers[i].http;
     return best;
 }
 
@@ -66,8 +65,11 @@ static void pass_on(Newcomer *newcomer)
                               "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT=false, as `gcscache run` and `gcscache env` do. "
                               "Otherwise begin the address with http://");
         close(fd);
-    } else
-        server_adopt(least_loaded(acceptor), fd, &newcomer->peer);
+    } else {
+        FrontEnd *http = least_loaded(acceptor);
+
+        http->methods->adopt(http, fd, &newcomer->peer);
+    }
     LIST_REMOVE(newcomer, link);
     acceptor->newcomer_count--;
     free(newcomer);
@@ -87,8 +89,9 @@ static void admit(Acceptor *acceptor, int fd, const SocketAddress *peer)
 {
     _cleanup_free_ char *reason = NULL;
 
-    if (!access_allows_connection(acceptor->settings, credentials_are_personal(acceptor->workers->service->credentials),
-                                  fd, &reason)) {
+    if (!access_allows_connection(acceptor->settings,
+                                  credentials_are_personal(acceptor->workers->worker.service->credentials), fd,
+                                  &reason)) {
         metric_count(connections_refused_total);
         log_warning_limited("%s", reason);
         close(fd);
@@ -120,7 +123,7 @@ static bool is_full(const Acceptor *acceptor)
     size_t count = acceptor->newcomer_count;
 
     for (size_t i = 0; i < acceptor->worker_count; i++)
-        count += server_load(acceptor->workers[i].server);
+        count += acceptor->workers[i].http->connections;
     return count >= acceptor->most_connections;
 }
 
@@ -176,7 +179,7 @@ static size_t count_most_connections(size_t worker_count)
     return limit.rlim_cur > fixed + 4 ? (limit.rlim_cur - fixed) / 4 * 3 : 1;
 }
 
-void acceptor_start(Acceptor *acceptor, Worker *workers, size_t worker_count)
+void acceptor_start(Acceptor *acceptor, WorkerThread *workers, size_t worker_count)
 {
     acceptor->workers = workers;
     acceptor->worker_count = worker_count;

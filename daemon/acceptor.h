@@ -1,13 +1,13 @@
 /* Accepts connections, applies allow-from and allow-user, and hands each to the worker that has fewest.
  * SO_REUSEPORT would leave a third of eight workers idle with eight connections. */
 #pragma once
-#include "daemon/worker.h"
+#include "daemon/worker_thread.h"
 
 typedef struct Acceptor Acceptor;
 
 /* Binds the addresses, and logs why it fails. Clients queue until acceptor_start(). */
 int acceptor_open(Loop *loop, const Settings *settings, Acceptor **ret);
-void acceptor_start(Acceptor *acceptor, Worker *workers, size_t worker_count);
+void acceptor_start(Acceptor *acceptor, WorkerThread *workers, size_t worker_count);
 
 /* Stops listening. Connections that have been accepted go to the workers. Accepts NULL. */
 void acceptor_close(Acceptor *acceptor);

@@ -8,9 +8,7 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "base/metrics.h"
 #include "daemon/acceptor.h"
-#include "daemon/http/server.h"
 #include "daemon/sd_notify.h"
 #include "daemon/service/upload/parallel/uploader.h"
 #include "daemon/service/upload/session.h"
@@ -32,7 +30,7 @@ typedef struct Daemon {
     Watch signals;
     unsigned signal_count;
     Acceptor *acceptor;
-    Worker *workers;
+    WorkerThread *workers;
     size_t worker_count;
 } Daemon;
 
@@ -174,7 +172,7 @@ static int prepare(Daemon *daemon)
     for (size_t i = 0; i < daemon->worker_count && r == 0; i++)
         r = worker_prepare(&daemon->workers[i], service, i);
     if (r == 0)
-        service->warmer = warmer_new(&daemon->workers[0]);
+        service->warmer = warmer_new(&daemon->workers[0].worker);
     return r;
 }
 
@@ -196,7 +194,7 @@ static void release(Daemon *daemon)
     free(daemon->workers);
 }
 
-static void for_all_workers(Daemon *daemon, void (*act)(Worker *worker))
+static void for_all_workers(Daemon *daemon, void (*act)(WorkerThread *worker))
 {
     for (size_t i = 0; i < daemon->worker_count; i++)
         act(&daemon->workers[i]);
@@ -205,13 +203,17 @@ static void for_all_workers(Daemon *daemon, void (*act)(Worker *worker))
 /* A second signal ends the wait. */
 static bool is_drained(const Daemon *daemon)
 {
-    return metric_read(METRIC_requests_active) == 0 || daemon->signal_count > 1;
+    size_t requests = 0;
+
+    for (size_t i = 0; i < daemon->worker_count; i++)
+        requests += daemon->workers[i].http->requests;
+    return requests == 0 || daemon->signal_count > 1;
 }
 
 static bool is_idle(const Daemon *daemon)
 {
     for (size_t i = 0; i < daemon->worker_count; i++)
-        if (server_load(daemon->workers[i].server) > 0)
+        if (daemon->workers[i].http->connections > 0)
             return false;
     return warmer_is_idle(daemon->service.warmer) && cache_is_idle(daemon->service.cache);
 }
@@ -259,7 +261,7 @@ int daemon_serve(const Settings *settings)
     Daemon daemon = {
         .service = {settings, .buffers.limit = settings->memory / BUFFERS_DIVISOR, .started_at = clock_now()},
         .loop = loop_new(),
-        .workers = xcalloc(settings->workers, sizeof(Worker)),
+        .workers = xcalloc(settings->workers, sizeof(WorkerThread)),
         .worker_count = settings->workers};
 
     int r = prepare(&daemon);

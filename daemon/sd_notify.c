@@ -7,7 +7,7 @@
 
 typedef struct RollCall {
     Task task;
-    Worker *worker;
+    WorkerThread *worker;
     atomic_bool is_answered;
 } RollCall;
 
@@ -36,12 +36,12 @@ static void call_roll(Timer *timer)
 
     for (RollCall *call = supervisor->calls; call < end; call++) {
         call->is_answered = false;
-        loop_post(call->worker->loop, &call->task, answer);
+        loop_post(call->worker->worker.loop, &call->task, answer);
     }
     sd_notify(false, "WATCHDOG=1");
 }
 
-Supervisor *supervisor_start(Loop *loop, Worker *workers, size_t worker_count)
+Supervisor *supervisor_start(Loop *loop, WorkerThread *workers, size_t worker_count)
 {
     Supervisor *supervisor = xcalloc(1, sizeof(Supervisor) + worker_count * sizeof(RollCall));
     uint64_t microseconds;

@@ -1,11 +1,11 @@
 /* What the daemon owes to systemd. Without it, all of this does nothing. For the main thread only. */
 #pragma once
-#include "daemon/worker.h"
+#include "daemon/worker_thread.h"
 
 typedef struct Supervisor Supervisor;
 
 /* Reports that the daemon is ready, and feeds the watchdog for as long as every worker's loop turns. */
-Supervisor *supervisor_start(Loop *loop, Worker *workers, size_t worker_count);
+Supervisor *supervisor_start(Loop *loop, WorkerThread *workers, size_t worker_count);
 
 /* Reports that the daemon is stopping. */
 void supervisor_stop(Supervisor *supervisor);

@@ -37,7 +37,8 @@ static void on_text(void *context, const char *text, int length)
 static void on_end(void *context, const char *name)
 {
     XmlScanner *scanner = context;
-    const char *separator = strrchr(name, NAMESPACE_SEPARATOR), *text = scanner->text.size > 0 ? scanner->text.data : "";
+    const char *separator = strrchr(name, NAMESPACE_SEPARATOR),
+               *text = scanner->text.size > 0 ? scanner->text.data : "";
 
     scanner->visit(scanner->context, separator ? separator + 1 : name, scanner->is_in_leaf ? text : NULL);
     scanner->is_in_leaf = false;
@@ -54,7 +55,8 @@ XmlScanner *xml_scanner_new(XmlElementVisitor visit, void *context)
 {
     XmlScanner *scanner = xnew(XmlScanner);
 
-    *scanner = (XmlScanner){.parser = XML_ParserCreateNS(NULL, NAMESPACE_SEPARATOR), .visit = visit, .context = context};
+    *scanner =
+        (XmlScanner){.parser = XML_ParserCreateNS(NULL, NAMESPACE_SEPARATOR), .visit = visit, .context = context};
     assert(scanner->parser);
     XML_SetUserData(scanner->parser, scanner);
     XML_SetElementHandler(scanner->parser, on_start, on_end);

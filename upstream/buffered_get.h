@@ -1,7 +1,7 @@
 /* A GET whose reply is wanted whole, such as a resource or a listing of the JSON API. */
 #pragma once
-#include "upstream/fetch.h"
 #include "base/charged_buffer.h"
+#include "upstream/fetch.h"
 
 /* Embedded in its owner, who zeroes it, fills in the first part, and keeps it and its target until done(). */
 typedef struct Document {

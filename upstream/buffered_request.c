@@ -68,7 +68,8 @@ static bool on_received(void *owner, const char *data, size_t size)
 static bool deserves_another_try(BufferedRequest *call, int error, nsec_t *ret_pause)
 {
     const TransferState *state = transfer_state(call->transfer);
-    TryResult result = {error, state, call->is_repeatable ? REPEATABLE_ALWAYS : REPEATABLE_IF_UNSEEN, .is_awaited = true};
+    TryResult result = {error, state, call->is_repeatable ? REPEATABLE_ALWAYS : REPEATABLE_IF_UNSEEN,
+                        .is_awaited = true};
 
     if (state->status == 401 && call->own_authorization && call->may_become_daemon) {
         free(TAKE_PTR(call->own_authorization));

@@ -1,7 +1,8 @@
 #include "cache/capture/capture.h"
 
-#include "cache/disk/locations.h"
 #include "cache/disk/disk_write.h"
+#include "cache/disk/locations.h"
+#include "cache/disk/pins.h"
 
 /* Blocks of parts that are still waiting for the disk have to be copied, on the loop. */
 #define COPIED_BLOCKS_MAX 256

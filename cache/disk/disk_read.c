@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "base/metrics.h"
-#include "cache/fetch/fill.h"
 #include "cache/disk/locations.h"
 
 typedef struct Load {
@@ -11,6 +10,7 @@ typedef struct Load {
     Block *block;
     Location location;
     bool holds_share;
+    BlockRefetcher refetch;
     uint8_t *scratch; /* For a block that is not aligned, on disk or in RAM. */
     uint32_t lead;    /* What the read holds before the block. */
     IoOperation operation;
@@ -74,14 +74,10 @@ static void conclude(Load *load, int result)
     } else if (block->is_fragment)
         block_finish(cache->pool, block, ERROR_DISK);
     else {
-        Run run;
-
         block->source = SOURCE_UPSTREAM;
         block->segment = SEGMENT_NONE;
-        run_begin_with(&run, load->version, block);
-        run.first_is_demanded = !load->holds_share;
+        load->refetch(load->lane, load->version, block, load->holds_share);
         load->holds_share = false;
-        fill_start(load->lane, &run, PRIORITY_DEMAND);
     }
 }
 
@@ -103,7 +99,8 @@ static void on_read(IoOperation *operation, int result)
     lane->operations--;
 }
 
-void load_start(Lane *lane, Version *version, Block *block, const Location *location, bool holds_share)
+void load_start(Lane *lane, Version *version, Block *block, const Location *location, bool holds_share,
+                BlockRefetcher refetch)
 {
     Extent extent = store_locate(lane->cache->store, location->segment, location->offset + block->start);
     uint32_t lead = extent.file_offset % IO_ALIGNMENT, length = ROUND_UP(lead + block->size, IO_ALIGNMENT);
@@ -111,7 +108,7 @@ void load_start(Lane *lane, Version *version, Block *block, const Location *loca
     Load *load = xmalloc(sizeof(Load) + (needs_scratch ? length + IO_ALIGNMENT : 0));
 
     assert(block->state == BLOCK_FILLING);
-    *load = (Load){lane, version_ref(version), block_ref(block), *location, holds_share, .lead = lead};
+    *load = (Load){lane, version_ref(version), block_ref(block), *location, holds_share, refetch, .lead = lead};
     if (needs_scratch)
         load->scratch = (uint8_t *)ROUND_UP((uintptr_t)load->room, IO_ALIGNMENT);
 

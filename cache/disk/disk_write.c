@@ -2,6 +2,7 @@
 
 #include "base/metrics.h"
 #include "cache/disk/locations.h"
+#include "cache/disk/pins.h"
 
 #define PACK_BYTES (256 * KIB)
 #define PACK_DELAY (50 * MILLISECOND)

@@ -1,6 +1,7 @@
 #include "cache/disk/scan.h"
 
 #include "base/thread.h"
+#include "cache/disk/pins.h"
 #include "cache/index/walk.h"
 #include "cache/parts.h"
 

@@ -1,5 +1,141 @@
 #include "cache/fetch/fill.h"
 
+#include "base/metrics.h"
+#include "cache/disk/disk_write.h"
+#include "cache/disk/locations.h"
+
+#define MOST_DAMAGED_TRIES 3
+
+void run_begin_at(Run *run, Version *version, uint64_t first, bool first_is_demanded)
+{
+    *run = (Run){version_ref(version), first, .first_is_demanded = first_is_demanded, .position = first * BLOCK_BYTES};
+}
+
+static bool holds_share(const Run *run, size_t place)
+{
+    return place > 0 || !run->first_is_demanded;
+}
+
+static int claim(Cache *cache, Content *content, uint64_t index, Block **ret)
+{
+    Block *block;
+
+    if (block_is_cached(cache, content, index))
+        return -EEXIST;
+
+    int r = block_acquire(cache->pool, &(BlockKey){content->id, index}, content_block_size(content, index),
+                          SOURCE_UPSTREAM, &block);
+    if (r == 0) {
+        block_unref(block);
+        return -EEXIST;
+    }
+    if (r < 0)
+        return r;
+    *ret = block;
+    return 0;
+}
+
+int run_extend(Run *run, Cache *cache)
+{
+    size_t shares = holds_share(run, run->count);
+
+    assert(run->count < LONGEST_RUN);
+    if (shares > 0 && !pool_share_take(cache->pool, SHARE_READ_AHEAD, shares))
+        return ERROR_NO_MEMORY;
+
+    int r = claim(cache, run->version->content, run->first + run->count, &run->blocks[run->count]);
+    if (r < 0)
+        pool_share_give(cache->pool, SHARE_READ_AHEAD, shares);
+    else
+        run->count++;
+    return r;
+}
+
+uint64_t run_end_offset(const Run *run)
+{
+    return MIN((run->first + run->count) * BLOCK_BYTES, run->version->content->size);
+}
+
+void run_count_as_ahead(Run *run)
+{
+    for (size_t i = 0; i < run->count; i++)
+        if (run->blocks[i]) {
+            run->blocks[i]->was_fetched_ahead = true;
+            metric_add(read_ahead_bytes_total, run->blocks[i]->size);
+        }
+}
+
+static void finish_block(Run *run, Lane *lane, size_t place, ReadError error)
+{
+    Block *block = TAKE_PTR(run->blocks[place]);
+
+    /* A reader that has its bytes may look at the gauges at once, and must find the write still to come. */
+    uint32_t unqueued = error == 0 ? block->size : 0;
+    metric_add(disk_write_queue_bytes, unqueued);
+    block_finish(lane->cache->pool, block, error);
+    if (error == 0)
+        spill_block(lane->spill, run->version, block);
+    metric_subtract(disk_write_queue_bytes, unqueued);
+
+    block_unref(block);
+    if (holds_share(run, place))
+        pool_share_give(lane->cache->pool, SHARE_READ_AHEAD, 1);
+}
+
+static void complete_block(Run *run, Lane *lane, size_t place)
+{
+    Block *block = run->blocks[place];
+    Content *content = run->version->content;
+
+    block->crc = chunks_checksum(block->data, block->size, 0, block->chunk_crcs);
+    if (content_is_small(content) && !content_tally(content, 0, block->crc) &&
+        ++run->damaged_tries < MOST_DAMAGED_TRIES) {
+        metric_count(upstream_checksum_errors_total);
+        return;
+    }
+    finish_block(run, lane, place, block_verify(lane->cache, run->version, block->key.index, block->crc));
+}
+
+void run_receive(Run *run, Lane *lane, const void *data, size_t size)
+{
+    for (const uint8_t *bytes = data, *end = bytes + size; bytes < end && run->position < run_end_offset(run);) {
+        uint64_t index = run->position / BLOCK_BYTES, start = run->position % BLOCK_BYTES;
+        size_t piece = MIN((size_t)(end - bytes), content_block_size(run->version->content, index) - start);
+        Block *block = index >= run->first ? run->blocks[index - run->first] : NULL;
+
+        if (block) {
+            memcpy(block->data + start, bytes, piece);
+            if (start + piece == block->size)
+                complete_block(run, lane, index - run->first);
+            else if (!content_is_small(run->version->content))
+                block_advance(lane->cache->pool, block, start + piece);
+        }
+        bytes += piece;
+        run->position += piece;
+    }
+}
+
+void run_end(Run *run, Lane *lane, ReadError error)
+{
+    if (error == 0 && run->blocks[0] && run->damaged_tries > 0) {
+        run->position = 0;
+        fill_start(lane, run, PRIORITY_DEMAND);
+        return;
+    }
+
+    /* The version is gone, or the daemon may no longer read it. */
+    if (error == ERROR_NOT_FOUND || error == ERROR_DENIED || error == ERROR_NOT_CACHEABLE || error == ERROR_BAD_RANGE ||
+        error == ERROR_VERSION_GONE) {
+        names_expire(lane->cache->names, run->version->key, run->version->info.generation);
+        error = ERROR_VERSION_GONE;
+    }
+    for (size_t place = 0; place < run->count; place++)
+        if (run->blocks[place])
+            finish_block(run, lane, place, error < 0 ? error : ERROR_UNAVAILABLE);
+    version_unref(run->version);
+    *run = (Run){0};
+}
+
 typedef struct Fill {
     Lane *lane;
     Run run;
@@ -73,4 +209,13 @@ void fill_start(Lane *lane, Run *run, Priority priority)
         run_count_as_ahead(&fill->run);
     fill->lane->operations++;
     loop_post(fill->lane->loop, &fill->start, begin);
+}
+
+void fill_block(Lane *lane, Version *version, Block *block, bool holds_share)
+{
+    Run run;
+
+    run_begin_at(&run, version, block->key.index, !holds_share);
+    run.blocks[run.count++] = block_ref(block);
+    fill_start(lane, &run, PRIORITY_DEMAND);
 }

@@ -1,7 +1,42 @@
-/* Fetches a run of a known version from the origin. */
+/* Filling blocks from the origin.
+ *
+ * A run is some neighbouring blocks that one reply fills. A look-up fills the first run of an object, and a fill any
+ * other. Either belongs to its blocks and not to a client, and so never pauses for one. */
 #pragma once
-#include "cache/fetch/run.h"
+#include "cache/parts.h"
 
-/* Takes the run over, and leaves the caller's empty. A demand is fetched on this lane, and lanes take turns at the
- * rest. */
+#define LONGEST_RUN 16
+
+/* A zeroed Run is empty. */
+typedef struct Run {
+    Version *version;
+    uint64_t first;
+    size_t count;
+    Block *blocks[LONGEST_RUN]; /* NULL once finished, and for those that were cached already. */
+    bool first_is_demanded;     /* Every other block holds a page of SHARE_READ_AHEAD until it is finished. */
+    uint64_t position;          /* Of the next byte to arrive. */
+    unsigned damaged_tries;     /* Of an object of one block, which can be checked before anyone sees it. */
+} Run;
+
+/* Starts a run with no blocks yet. */
+void run_begin_at(Run *run, Version *version, uint64_t first, bool first_is_demanded);
+
+/* Adds the next block. Returns 0, -EEXIST if it is cached, or ERROR_NO_MEMORY if the pool or the share is spent. */
+int run_extend(Run *run, Cache *cache);
+
+/* The object's offset at which the run ends. */
+uint64_t run_end_offset(const Run *run);
+
+/* For the counters of read-ahead, before any bytes arrive. */
+void run_count_as_ahead(Run *run);
+
+void run_receive(Run *run, Lane *lane, const void *data, size_t size);
+
+/* Fails the blocks that are still missing, or has them fetched again, and leaves the run empty. */
+void run_end(Run *run, Lane *lane, ReadError error);
+
+/* Fetches a run of a known version. Takes the run over, and leaves the caller's empty. A demand is fetched on this
+ * lane, and lanes take turns at the rest. */
 void fill_start(Lane *lane, Run *run, Priority priority);
+/* The same for one block that the caller has acquired, as a demand. */
+void fill_block(Lane *lane, Version *version, Block *block, bool holds_share);

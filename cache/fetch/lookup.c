@@ -3,9 +3,9 @@
 #include <inttypes.h>
 
 #include "base/metrics.h"
+#include "cache/fetch/fill.h"
 #include "cache/fetch/pages.h"
 #include "cache/fetch/revalidation.h"
-#include "cache/fetch/run.h"
 
 struct Lookup {
     _Atomic unsigned references;

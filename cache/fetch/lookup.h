@@ -5,9 +5,6 @@
 #pragma once
 #include "cache/fetch/resolve.h"
 
-/* The most that is asked for before the size is known. */
-#define FIRST_RUN_BYTES (4 * MIB)
-
 typedef struct Lookups Lookups;
 typedef struct Lookup Lookup;
 

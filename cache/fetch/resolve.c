@@ -1,9 +1,9 @@
 #include "cache/fetch/resolve.h"
 
 #include "base/metrics.h"
-#include "cache/fetch/revalidation.h"
 #include "cache/disk/locations.h"
 #include "cache/fetch/lookup.h"
+#include "cache/fetch/revalidation.h"
 
 /* How long a name that has been seen to change is trusted. */
 #define VOLATILE_TTL SECOND

@@ -5,6 +5,9 @@
 #include "cache/names/trust.h"
 #include "cache/names/version.h"
 
+/* The most that is asked for before the size is known. */
+#define FIRST_RUN_BYTES (4 * MIB)
+
 typedef enum Want {
     WANT_BYTES,    /* A version with its media blob. */
     WANT_HEAD,     /* The same, for a client that only looks: see stat_ttl() for the stricter rule. */

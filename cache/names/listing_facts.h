@@ -6,10 +6,10 @@
 typedef struct Vouchers Vouchers;
 
 typedef enum Fact {
-    FACT_SURVEYED,   /* The version is live, and its neighbours can be read. */
-    FACT_LISTED,     /* The version is live. */
-    FACT_CHILDLESS,  /* No name begins with this one and a slash. */
-    FACT_READABLE,   /* An object in the key's folder can be read. */
+    FACT_SURVEYED,  /* The version is live, and its neighbours can be read. */
+    FACT_LISTED,    /* The version is live. */
+    FACT_CHILDLESS, /* No name begins with this one and a slash. */
+    FACT_READABLE,  /* An object in the key's folder can be read. */
 
     /* For these two, the ticket says when to try again. */
     FACT_LISTINGS_FAIL, /* In the key's bucket. */

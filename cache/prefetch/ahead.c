@@ -1,8 +1,8 @@
 #include "cache/prefetch/ahead.h"
 
-#include "cache/fetch/fill.h"
 #include "cache/disk/disk_read.h"
 #include "cache/disk/locations.h"
+#include "cache/fetch/fill.h"
 
 #define FIRST_WINDOW (48 * MIB)
 #define TOLERATED_WASTE (64 * MIB)
@@ -103,7 +103,7 @@ static bool load_block(Lane *lane, Version *version, uint64_t index)
 
     int r = block_acquire(pool, &key, content_block_size(version->content, index), SOURCE_DISK, &block);
     if (r > 0)
-        load_start(lane, version, block, &location, true);
+        load_start(lane, version, block, &location, true, fill_block);
     else
         pool_share_give(pool, SHARE_READ_AHEAD, 1);
     return r >= 0;

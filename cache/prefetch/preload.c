@@ -2,10 +2,10 @@
 
 #include "base/checksum.h"
 #include "base/metrics.h"
-#include "cache/fetch/fill.h"
-#include "cache/disk/locations.h"
-#include "cache/fetch/lookup.h"
 #include "cache/disk/disk_write.h"
+#include "cache/disk/disks.h"
+#include "cache/disk/locations.h"
+#include "cache/fetch/fill.h"
 
 #define WINDOW_MAX GIB
 #define RUNS_PER_WINDOW 64

@@ -1,9 +1,9 @@
 #include "cache/prefetch/series.h"
 
 #include "base/metrics.h"
+#include "cache/fetch/resolve.h"
 #include "cache/prefetch/ahead.h"
 #include "cache/prefetch/pattern.h"
-#include "cache/fetch/resolve.h"
 
 #define SERIES_COUNT 64
 #define FIRST_BUDGET (32 * MIB) /* Doubles with every guess that is read. */

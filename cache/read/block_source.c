@@ -1,8 +1,8 @@
 #include "cache/read/block_source.h"
 
-#include "cache/fetch/fill.h"
 #include "cache/disk/disk_read.h"
 #include "cache/disk/locations.h"
+#include "cache/fetch/fill.h"
 
 #define LARGEST_FRAGMENT (256 * KIB)
 
@@ -38,18 +38,14 @@ int block_obtain(Lane *lane, Version *version, const Demand *demand, Block **ret
         *ret = block_new_fragment(cache->pool, &key, start, end - start);
         if (!*ret)
             return ERROR_NO_MEMORY;
-        load_start(lane, version, *ret, &location, false);
+        load_start(lane, version, *ret, &location, false, fill_block);
         return 1;
     }
 
     int r = block_acquire(cache->pool, &key, size, is_on_disk ? SOURCE_DISK : SOURCE_UPSTREAM, ret);
     if (r > 0 && is_on_disk)
-        load_start(lane, version, *ret, &location, false);
-    else if (r > 0) {
-        Run run;
-
-        run_begin_with(&run, version, *ret);
-        fill_start(lane, &run, PRIORITY_DEMAND);
-    }
+        load_start(lane, version, *ret, &location, false, fill_block);
+    else if (r > 0)
+        fill_block(lane, version, *ret, false);
     return r;
 }

@@ -11,7 +11,7 @@
 typedef enum PlanKind {
     PLAN_COPY,   /* One small piece, when responses may hold no more blocks: copy it, then end the read. */
     PLAN_PIECES, /* Memory that lasts until the read ends. */
-    PLAN_FILE,   /* A file for sendfile(). The caller takes over its reference, or drops it and asks for another plan. */
+    PLAN_FILE, /* A file for sendfile(). The caller takes over its reference, or drops it and asks for another plan. */
     PLAN_STREAM, /* The caller asks for one piece after another. */
 } PlanKind;
 

@@ -1,11 +1,11 @@
 #include "cache/read/reader.h"
 
 #include "base/metrics.h"
-#include "cache/prefetch/ahead.h"
-#include "cache/read/block_source.h"
-#include "cache/names/quarantine.h"
-#include "cache/prefetch/series.h"
 #include "cache/disk/disk_write.h"
+#include "cache/names/quarantine.h"
+#include "cache/prefetch/ahead.h"
+#include "cache/prefetch/series.h"
+#include "cache/read/block_source.h"
 
 #define LARGEST_COPY (16 * KIB)
 #define SMALLEST_FILE (96 * KIB) /* Below this, sendfile() costs more than it saves. */

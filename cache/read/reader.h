@@ -3,9 +3,9 @@
  * reader_plan() waits until the first bytes are in hand, so that a failure up to then can still be a clean error.
  * Both steps return 0 when the waiter will be posted and should call again, and fail with a ReadError. */
 #pragma once
+#include "cache/fetch/resolve.h"
 #include "cache/prefetch/cursors.h"
 #include "cache/read/plan.h"
-#include "cache/fetch/resolve.h"
 
 typedef struct Piece {
     Block *block;

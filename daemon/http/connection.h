@@ -2,10 +2,13 @@
 #pragma once
 #include <microhttpd.h>
 
+#include "base/loop.h"
 #include "daemon/http/header_block.h"
 #include "daemon/http/server.h"
 #include "daemon/service/usage/account.h"
 #include "protocol/date.h"
+
+typedef struct Server Server;
 
 typedef struct Connection {
     Exchange exchange;
@@ -37,6 +40,7 @@ typedef struct Connection {
 } Connection;
 
 struct Server {
+    FrontEnd front_end;
     Worker *worker;
     Router router;
     struct MHD_Daemon *daemon;
@@ -48,7 +52,6 @@ struct Server {
     bool is_draining;
     bool is_cut;
     LIST_HEAD(, Connection) connections;
-    _Atomic size_t load;
 };
 
 static inline Connection *connection_of(Exchange *exchange)

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "daemon/http/connection.h"
-#include "daemon/worker.h"
+#include "daemon/service/service.h"
 
 /* libmicrohttpd allocates a buffer for each streamed response. The small one counts as part of its connection. */
 #define STREAM_BUFFER (256 * KIB)

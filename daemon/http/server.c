@@ -3,7 +3,7 @@
 #include "base/metrics.h"
 #include "daemon/http/connection.h"
 #include "daemon/http/head.h"
-#include "daemon/worker.h"
+#include "daemon/service/service.h"
 
 /* Holds a request's head and a response's. libmicrohttpd zeroes all of it after every request, so more is slower. */
 #define CONNECTION_MEMORY (48 * KIB)
@@ -132,6 +132,7 @@ static void begin_exchange(Connection *connection, const char *method, const cha
     connection->has_responded = connection->has_failed = connection->ends_by_closing = false;
     metric_count(requests_total);
     metric_add(requests_active, 1);
+    connection->server->front_end.requests++;
     account_begin(&connection->account, connection->exchange.request);
     if (head_is_ambiguous(connection->handle, method, path, version, connection->exchange.request)) {
         metric_count(requests_refused_total);
@@ -225,6 +226,7 @@ static void end_exchange(Connection *connection, bool is_complete)
         budget_give(&exchange->worker->service->buffers, connection->buffer_charge);
     connection->buffer_charge = 0;
     metric_subtract(requests_active, 1);
+    connection->server->front_end.requests--;
 }
 
 /* A connection that libmicrohttpd ends while it asks for a body keeps its socket until all older ones are gone. */
@@ -268,11 +270,11 @@ static void on_connection(void *context, struct MHD_Connection *handle, void **s
         connection = *socket_context = xnew(Connection);
         connection->server = server;
         connection->handle = handle;
-        connection->account = (Account){.worker = server->worker, .peer = find_peer(handle)};
+        connection->account = (Account){.accounting = &server->worker->accounting, .peer = find_peer(handle)};
         connection->hangup = (Watch){on_hangup, connection_socket(connection)};
         loop_watch(server->worker->loop, &connection->hangup, EPOLLRDHUP | EPOLLONESHOT);
         LIST_INSERT_HEAD(&server->connections, connection, link);
-        server->load++;
+        server->front_end.connections++;
         metric_add(connections_open, 1);
     } else if (connection) {
         end_exchange(connection, false);
@@ -282,7 +284,7 @@ static void on_connection(void *context, struct MHD_Connection *handle, void **s
         LIST_REMOVE(connection, link);
         buffer_clear(&connection->target);
         free(connection);
-        server->load--;
+        server->front_end.connections--;
         metric_subtract(connections_open, 1);
     }
 }
@@ -292,11 +294,94 @@ static void on_events(Watch *watch, uint32_t events)
     CONTAINER_OF(watch, Server, events)->has_work = true;
 }
 
-Server *server_new(Worker *worker, Router router)
+static Server *server_of(FrontEnd *front_end)
 {
+    return CONTAINER_OF(front_end, Server, front_end);
+}
+
+static void server_free(FrontEnd *front_end)
+{
+    Server *server = server_of(front_end);
+
+    loop_unwatch(server->worker->loop, &server->events);
+    MHD_stop_daemon(server->daemon);
+    header_block_free(&server->headers);
+    free(server);
+}
+
+static void add_connection(Task *task)
+{
+    Arrival *arrival = CONTAINER_OF(task, Arrival, task);
+    Server *server = arrival->server;
+    socklen_t length = arrival->peer.any.sa_family == AF_INET ? sizeof(arrival->peer.v4) : sizeof(arrival->peer.v6);
+
+    if (server->is_cut)
+        close(arrival->fd);
+    else
+        MHD_add_connection(server->daemon, arrival->fd, &arrival->peer.any, length);
+    server->has_work = true;
+    server->front_end.connections--;
+    free(arrival);
+}
+
+static void adopt(FrontEnd *front_end, int fd, const SocketAddress *peer)
+{
+    Server *server = server_of(front_end);
+    Arrival *arrival = xnew(Arrival);
+
+    *arrival = (Arrival){.server = server, .fd = fd, .peer = *peer};
+    server->front_end.connections++;
+    loop_post(server->worker->loop, &arrival->task, add_connection);
+}
+
+/* FOREVER if nothing is due. */
+static nsec_t time_until_due(Server *server)
+{
+    MHD_UNSIGNED_LONG_LONG milliseconds;
+
+    return MHD_get_timeout(server->daemon, &milliseconds) == MHD_YES ? milliseconds * MILLISECOND : FOREVER;
+}
+
+static nsec_t run(FrontEnd *front_end)
+{
+    Server *server = server_of(front_end);
+
+    for (int pass = 0; pass < PASSES_PER_TURN && (server->has_work || time_until_due(server) == 0); pass++) {
+        server->has_work = false;
+        MHD_run(server->daemon);
+    }
+    return server->has_work ? 0 : time_until_due(server);
+}
+
+static void drain(FrontEnd *front_end)
+{
+    server_of(front_end)->is_draining = true;
+}
+
+static void cut(Connection *connection)
+{
+    /* Dissolving a TCP connection resets it, and leaves the descriptor to libmicrohttpd. */
+    if (!connection->ends_by_closing ||
+        connect(connection_socket(connection), &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)) < 0)
+        shutdown(connection_socket(connection), SHUT_RDWR);
+}
+
+static void cut_all(FrontEnd *front_end)
+{
+    Server *server = server_of(front_end);
+    Connection *connection;
+
+    server->is_cut = true;
+    LIST_FOREACH (connection, &server->connections, link)
+        cut(connection);
+}
+
+FrontEnd *http_server_new(Worker *worker, Router router)
+{
+    static const FrontEndMethods methods = {adopt, run, drain, cut_all, server_free};
     _cleanup_free_ Server *server = xnew(Server);
 
-    *server = (Server){.worker = worker, .router = router};
+    *server = (Server){.front_end.methods = &methods, .worker = worker, .router = router};
 
     /* Without being told about SIGPIPE, it silently replaces sendfile() with small reads. */
     // clang-format off
@@ -322,83 +407,5 @@ Server *server_new(Worker *worker, Router router)
         MHD_stop_daemon(server->daemon);
         return NULL;
     }
-    return TAKE_PTR(server);
-}
-
-void server_free(Server *server)
-{
-    if (!server)
-        return;
-    loop_unwatch(server->worker->loop, &server->events);
-    MHD_stop_daemon(server->daemon);
-    header_block_free(&server->headers);
-    free(server);
-}
-
-static void add_connection(Task *task)
-{
-    Arrival *arrival = CONTAINER_OF(task, Arrival, task);
-    Server *server = arrival->server;
-    socklen_t length = arrival->peer.any.sa_family == AF_INET ? sizeof(arrival->peer.v4) : sizeof(arrival->peer.v6);
-
-    if (server->is_cut)
-        close(arrival->fd);
-    else
-        MHD_add_connection(server->daemon, arrival->fd, &arrival->peer.any, length);
-    server->has_work = true;
-    server->load--;
-    free(arrival);
-}
-
-void server_adopt(Server *server, int fd, const SocketAddress *peer)
-{
-    Arrival *arrival = xnew(Arrival);
-
-    *arrival = (Arrival){.server = server, .fd = fd, .peer = *peer};
-    server->load++;
-    loop_post(server->worker->loop, &arrival->task, add_connection);
-}
-
-size_t server_load(const Server *server)
-{
-    return server->load;
-}
-
-/* FOREVER if nothing is due. */
-static nsec_t time_until_due(Server *server)
-{
-    MHD_UNSIGNED_LONG_LONG milliseconds;
-
-    return MHD_get_timeout(server->daemon, &milliseconds) == MHD_YES ? milliseconds * MILLISECOND : FOREVER;
-}
-
-nsec_t server_run(Server *server)
-{
-    for (int pass = 0; pass < PASSES_PER_TURN && (server->has_work || time_until_due(server) == 0); pass++) {
-        server->has_work = false;
-        MHD_run(server->daemon);
-    }
-    return server->has_work ? 0 : time_until_due(server);
-}
-
-void server_drain(Server *server)
-{
-    server->is_draining = true;
-}
-
-static void cut(Connection *connection)
-{
-    /* Dissolving a TCP connection resets it, and leaves the descriptor to libmicrohttpd. */
-    if (!connection->ends_by_closing ||
-        connect(connection_socket(connection), &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)) < 0)
-        shutdown(connection_socket(connection), SHUT_RDWR);
-}
-
-void server_cut_connections(Server *server)
-{
-    Connection *connection;
-
-    server->is_cut = true;
-    LIST_FOREACH (connection, &server->connections, link)
-        cut(connection);
+    return &TAKE_PTR(server)->front_end;
 }

@@ -1,6 +1,6 @@
 #include "daemon/service/mentions.h"
 
-#include "daemon/worker.h"
+#include "daemon/service/service.h"
 
 void note_mention(void *context, const Mention *mention)
 {

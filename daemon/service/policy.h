@@ -1,5 +1,5 @@
 /* Access policy: what a client may do, and under whose identity. This is the only place that applies allow-bucket and
- * read-only, for every front end and command. Who may connect at all is the acceptor's concern. Pure. */
+ * read-only, for every front end and command. access.h says who may connect at all. Pure. */
 #pragma once
 
 #include "daemon/settings/settings.h"

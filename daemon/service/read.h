@@ -12,8 +12,8 @@
 
 #include "cache/names/version.h"
 #include "cache/read/plan.h"
+#include "daemon/service/service.h"
 #include "daemon/service/usage/usage.h"
-#include "daemon/worker.h"
 #include "protocol/range.h"
 
 typedef struct Read Read;
@@ -49,7 +49,8 @@ typedef enum ReadStatus {
 
 static inline bool read_status_has_version(ReadStatus status)
 {
-    return status == READ_READY || status == READ_NOT_MODIFIED || status == READ_CONDITION_FAILED || status == READ_BAD_RANGE;
+    return status == READ_READY || status == READ_NOT_MODIFIED || status == READ_CONDITION_FAILED ||
+           status == READ_BAD_RANGE;
 }
 
 typedef struct ByteSpan {

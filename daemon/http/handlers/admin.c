@@ -4,8 +4,8 @@
 #include "daemon/http/handlers/checkup.h"
 #include "daemon/http/handlers/status.h"
 #include "daemon/http/handlers/warm.h"
+#include "daemon/service/service.h"
 #include "daemon/service/usage/exposition.h"
-#include "daemon/worker.h"
 
 typedef struct OwnRoute {
     const char *path;

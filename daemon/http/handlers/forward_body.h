@@ -3,8 +3,8 @@
  * What has been sent stays in the window until the room is needed, so a small body can be sent again. */
 #pragma once
 
-#include "base/loop.h"
 #include "base/charged_buffer.h"
+#include "base/loop.h"
 #include "upstream/transfer.h"
 
 /* Embedded in its owner, who fills in the first part. */

@@ -1,7 +1,7 @@
 #include "daemon/http/handlers/forward_reply.h"
 
 #include "daemon/service/mentions.h"
-#include "daemon/worker.h"
+#include "daemon/service/service.h"
 #include "protocol/links.h"
 #include "protocol/object.h"
 #include "protocol/text.h"
@@ -62,7 +62,8 @@ void forward_reply_open(ForwardReply *reply, Exchange *exchange, const TransferS
     };
     reply->rewriter = link_rewriter(reply->base_url);
     copy_headers(reply, &from->headers, changes);
-    reply->mentions = mention_scanner_new(exchange->request, from->status, &from->headers, note_mention, exchange->worker->service);
+    reply->mentions =
+        mention_scanner_new(exchange->request, from->status, &from->headers, note_mention, exchange->worker->service);
 
     if (reply->links == LINKS_IN_BATCH)
         reply->window = LIMIT_BATCH_BYTES;
@@ -166,7 +167,8 @@ static size_t take_rewritten(ForwardReply *reply, char *buffer, size_t size)
 
 ssize_t forward_reply_read(ForwardReply *reply, char *buffer, size_t size)
 {
-    size_t count = reply->links == LINKS_NOWHERE ? spool_take(&reply->body, buffer, size) : take_rewritten(reply, buffer, size);
+    size_t count =
+        reply->links == LINKS_NOWHERE ? spool_take(&reply->body, buffer, size) : take_rewritten(reply, buffer, size);
 
     if (count == 0 || spool_pending(&reply->body) == 0) {
         spool_forget_taken(&reply->body);

@@ -3,11 +3,11 @@
  * Plain bytes pass through a window. A reply that may hold links is gathered, so that it can be sent with its length;
  * a listing too large for that is rewritten piece by piece. What it tells about objects is noted on the way. */
 #pragma once
+#include "base/charged_buffer.h"
 #include "daemon/http/exchange.h"
 #include "protocol/changes.h"
 #include "protocol/links.h"
 #include "protocol/mentions.h"
-#include "base/charged_buffer.h"
 #include "upstream/transfer.h"
 
 typedef enum LinkPlace {

@@ -84,7 +84,8 @@ static void note_trimmed_items(const Exchange *exchange, Slice page)
 static void respond(Exchange *exchange)
 {
     const Request *request = exchange->request;
-    const char *empty = request->pretty_print ? "{\n  \"kind\": \"storage#objects\"\n}\n" : "{\"kind\":\"storage#objects\"}";
+    const char *empty =
+        request->pretty_print ? "{\n  \"kind\": \"storage#objects\"\n}\n" : "{\"kind\":\"storage#objects\"}";
     ReadStatus status;
     ReadHead head;
 

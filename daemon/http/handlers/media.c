@@ -49,7 +49,8 @@ static void release_shelf(void *shelf)
 static bool set_body(Exchange *exchange, const Plan *plan, uint64_t length)
 {
     if (plan->kind == PLAN_FILE)
-        return exchange_body_file(exchange, plan->file.fd, plan->file.file_offset, length, release_shelf, plan->file.shelf);
+        return exchange_body_file(exchange, plan->file.fd, plan->file.file_offset, length, release_shelf,
+                                  plan->file.shelf);
 
     if (plan->kind == PLAN_COPY)
         exchange_body_copy(exchange, plan->pieces[0].iov_base, plan->pieces[0].iov_len);

@@ -1,15 +1,15 @@
 #include "daemon/http/handlers/route.h"
 
 #include "base/metrics.h"
-#include "daemon/access.h"
 #include "daemon/http/handlers/admin.h"
 #include "daemon/http/handlers/forward.h"
 #include "daemon/http/handlers/listing.h"
 #include "daemon/http/handlers/media.h"
-#include "daemon/http/handlers/stat.h"
-#include "daemon/service/policy.h"
 #include "daemon/http/handlers/parallel_upload.h"
-#include "daemon/worker.h"
+#include "daemon/http/handlers/stat.h"
+#include "daemon/service/access.h"
+#include "daemon/service/policy.h"
+#include "daemon/service/service.h"
 #include "protocol/framing.h"
 
 static const Refusal *find_refusal(const Exchange *exchange)

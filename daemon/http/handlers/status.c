@@ -5,8 +5,8 @@
 #include "base/metrics.h"
 #include "cache/disk/pins.h"
 #include "daemon/service/policy.h"
+#include "daemon/service/service.h"
 #include "daemon/service/usage/usage.h"
-#include "daemon/worker.h"
 
 typedef struct Measuring {
     Exchange *exchange; /* NULL once the client has left. */

@@ -3,7 +3,7 @@
  *
  * A Tap serves one request, on its worker. All calls accept NULL, which stands for a request with nothing to keep. */
 #pragma once
-#include "daemon/worker.h"
+#include "daemon/service/service.h"
 #include "protocol/changes.h"
 
 typedef struct Tap Tap;

@@ -2,7 +2,6 @@
 
 #include "base/metrics.h"
 #include "daemon/service/usage/access_log.h"
-#include "daemon/worker.h"
 
 /* A tool names the library that it is built on too, so tools come first. */
 static const char *name_client(const char *user_agent)
@@ -50,7 +49,7 @@ void account_begin(Account *account, const Request *request)
 
 static void add(const Account *account, Column column, uint64_t amount)
 {
-    ledger_add(account->worker->ledger, account->row, column, amount);
+    ledger_add(account->accounting->ledger, account->row, column, amount);
 }
 
 /* Until GCS has accepted a request, its bucket may be a mistake. */
@@ -58,18 +57,18 @@ static void find_row(Account *account)
 {
     struct Entry *entry = &account->entry;
     const Request *request = entry->request;
-    const Service *service = account->worker->service;
     _cleanup_free_ char *listed = NULL;
 
     if (!request->key && request->bucket)
         listed = xasprintf("%s/%s", request->bucket,
                            request_query(request, "prefix") ?: request_query(request, "name") ?: request->session_name ?: "");
 
-    const Rule *rule = request->bucket ? settings_rule(service->settings, request->key ?: listed) : NULL;
+    const Rule *rule = request->bucket ? settings_rule(account->accounting->settings, request->key ?: listed) : NULL;
     entry->rule = rule ? rule->name : LABEL_NONE;
 
     Labels labels = {request->bucket ?: LABEL_NONE, entry->rule, account->client};
-    account->row = usage_find_row(service->usage, &labels, account->row, entry->status == 0 || entry->status >= 400);
+    account->row =
+        usage_find_row(account->accounting->usage, &labels, account->row, entry->status == 0 || entry->status >= 400);
 }
 
 /* Once its outcome is known. Bytes and later waits are added as they come, so a long transfer shows while it lasts. */
@@ -126,7 +125,7 @@ void account_respond(Account *account, int status)
     count_request(account);
 
     if (entry->outcome < TIMED_OUTCOMES)
-        ledger_add_latency(account->worker->ledger, entry->outcome, clock_now() - entry->started_at);
+        ledger_add_latency(account->accounting->ledger, entry->outcome, clock_now() - entry->started_at);
     if (entry->outcome < OUTCOME_FORWARDED)
         metric_add_to(
             entry->request->kind == REQUEST_LISTING ? METRIC_answered_listings_total : METRIC_answered_gets_total, 1);
@@ -162,7 +161,7 @@ void account_serve(Account *account, Tier tier, uint64_t bytes)
 void account_end(Account *account, bool is_complete)
 {
     struct Entry *entry = &account->entry;
-    AccessLog *log = account->worker->service->access_log;
+    AccessLog *log = account->accounting->log;
 
     if (!entry->request)
         return;
@@ -172,6 +171,6 @@ void account_end(Account *account, bool is_complete)
         count_request(account);
     }
     if (log)
-        access_log_add(log, account->worker->number, account, is_complete);
+        access_log_add(log, account->accounting->worker_number, account, is_complete);
     *entry = (struct Entry){0};
 }

@@ -1,15 +1,22 @@
 /* What became of a connection's present request, on its way into the usage counters and the access log.
  * The server tells it of each event, on the worker's loop. The daemon's own routes are left out. */
 #pragma once
-#include "daemon/settings/address.h"
 #include "daemon/service/usage/usage.h"
+#include "daemon/settings/settings.h"
 #include "protocol/request.h"
 
-typedef struct Worker Worker;
+/* Where one worker's requests are accounted for. */
+typedef struct Accounting {
+    const Settings *settings;
+    Usage *usage;
+    Ledger *ledger;
+    struct AccessLog *log; /* Or NULL. */
+    size_t worker_number;
+} Accounting;
 
-/* A zeroed Account, given its worker and peer, is ready. */
+/* A zeroed Account, given its first two members, is ready. */
 typedef struct Account {
-    Worker *worker;
+    const Accounting *accounting;
     SocketAddress peer;
     const char *client; /* A connection belongs to one library, so only its first request is looked at. */
     size_t row;

@@ -4,7 +4,6 @@
 
 #include "base/log.h"
 #include "cache/disk/pins.h"
-#include "cache/fetch/lookup.h"
 #include "daemon/service/warm/walk.h"
 
 #define NAMES_HELD 2000

@@ -5,7 +5,7 @@
 #include <jansson.h>
 
 #include "cache/prefetch/preload.h"
-#include "daemon/worker.h"
+#include "daemon/service/service.h"
 
 /* A list can have millions of lines, and the worker has clients too. */
 #define SOURCES_PER_TURN 2000

@@ -1,7 +1,7 @@
 /* Goes through lines of sources in order, and lists the objects of each prefix and glob. Runs on one worker. */
 #pragma once
+#include "daemon/service/service.h"
 #include "daemon/service/warm/source.h"
-#include "daemon/worker.h"
 
 /* Embedded in its owner, who zeroes it and fills in the first part. */
 typedef struct Walk {

@@ -3,7 +3,7 @@
 #include <jansson.h>
 
 #include "cache/disk/pins.h"
-#include "daemon/worker.h"
+#include "daemon/service/service.h"
 
 typedef struct Warmer Warmer;
 

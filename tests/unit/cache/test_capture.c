@@ -1,6 +1,7 @@
 /* Intakes, and the pins and scans that they give something to work on, in a whole cache with no origin. */
-#include "cache/disk/locations.h"
 #include "cache/capture/capture.h"
+#include "cache/disk/locations.h"
+#include "cache/disk/pins.h"
 #include "tests/unit/scratch.h"
 
 static uint8_t bytes[8 * MIB];

@@ -3,7 +3,7 @@
 #include <linux/netlink.h>
 #include <unistd.h>
 
-#include "daemon/access.h"
+#include "daemon/service/access.h"
 #include "daemon/service/policy.h"
 
 static bool contains(const char *network_text, const char *address_text)

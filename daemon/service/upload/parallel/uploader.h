@@ -1,7 +1,7 @@
 /* The thread that sends all parallel uploads, so that one goes on between its client's requests and after them.
  * It has its own connections, and unlike a worker it may wait for the state directory. */
 #pragma once
-#include "daemon/worker.h"
+#include "daemon/service/service.h"
 
 typedef struct Uploader Uploader;
 typedef struct ParallelUpload ParallelUpload;

@@ -1,4 +1,4 @@
-#include "daemon/access.h"
+#include "daemon/service/access.h"
 
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>

@@ -1,0 +1,33 @@
+/* The service: all that the daemon does for its clients, whichever protocol they speak. A front end calls it through
+ * read.h, policy.h, mentions.h, upload/ and warm/, with the Worker on whose loop it runs. */
+#pragma once
+
+#include "base/budget.h"
+#include "cache/cache.h"
+#include "daemon/service/usage/account.h"
+#include "daemon/settings/settings.h"
+#include "upstream/credentials.h"
+
+/* What all workers share. */
+typedef struct Service {
+    const Settings *settings;
+    Credentials *credentials;
+    Cache *cache;
+    struct Uploader *uploader;
+    struct Warmer *warmer;
+    Budget buffers; /* For every buffer whose size or number clients decide. */
+    struct UploadSessions *upload_sessions;
+    struct Usage *usage;
+    struct AccessLog *access_log; /* Or NULL. */
+    nsec_t started_at;
+} Service;
+
+/* What one thread has to itself. Everything here runs on its loop. */
+typedef struct Worker {
+    Service *service;
+    Loop *loop;
+    struct Upstream *upstream;
+    Origin *origin;
+    Lane *lane;
+    Accounting accounting;
+} Worker;

@@ -1,0 +1,24 @@
+/* A worker's thread: one loop that drives its front end, its connections to GCS and its disk queue. */
+#pragma once
+
+#include "daemon/service/front_end.h"
+#include "daemon/service/service.h"
+
+typedef struct WorkerThread {
+    Worker worker;
+    FrontEnd *http;
+
+    pthread_t thread;
+    Task drain, abandon, stop;
+    bool is_stopping;
+} WorkerThread;
+
+/* Logs why it fails. */
+int worker_prepare(WorkerThread *thread, Service *service, size_t number);
+void worker_start(WorkerThread *thread);   /* Once all are prepared. */
+void worker_release(WorkerThread *thread); /* Once all are stopped, or none was started. Accepts a zeroed one. */
+
+/* Stopping takes three steps, each for all workers before the next. */
+void worker_drain(WorkerThread *thread);   /* Connections close after their present request. */
+void worker_abandon(WorkerThread *thread); /* What is still under way fails. */
+void worker_stop(WorkerThread *thread);    /* Once the cache is idle. */
