@@ -2,58 +2,59 @@
 
 static size_t charge_for(size_t capacity)
 {
-    return MAX(capacity, SPOOL_FREE_BYTES) - SPOOL_FREE_BYTES;
+    return MAX(capacity, UNCHARGED_BYTES) - UNCHARGED_BYTES;
 }
 
-bool spool_reserve(Spool *spool, size_t capacity)
+bool charged_buffer_reserve(ChargedBuffer *buffer, size_t capacity)
 {
-    if (capacity <= spool->capacity)
+    if (capacity <= buffer->capacity)
         return true;
 
-    size_t charge = charge_for(capacity) - charge_for(spool->capacity);
-    if (charge > 0 && !budget_take(spool->budget, charge))
+    size_t charge = charge_for(capacity) - charge_for(buffer->capacity);
+    if (charge > 0 && !budget_take(buffer->budget, charge))
         return false;
-    spool->data = xrealloc(spool->data, capacity);
-    spool->capacity = capacity;
+    buffer->data = xrealloc(buffer->data, capacity);
+    buffer->capacity = capacity;
     return true;
 }
 
-bool spool_append(Spool *spool, const void *data, size_t size)
+bool charged_buffer_append(ChargedBuffer *buffer, const void *data, size_t size)
 {
-    size_t needed = spool->size + size;
+    size_t needed = buffer->size + size;
 
     if (size == 0)
         return true;
-    if (needed > spool->capacity && !spool_reserve(spool, MAX(needed, spool->capacity + spool->capacity / 2)) &&
-        !spool_reserve(spool, needed))
+    if (needed > buffer->capacity &&
+        !charged_buffer_reserve(buffer, MAX(needed, buffer->capacity + buffer->capacity / 2)) &&
+        !charged_buffer_reserve(buffer, needed))
         return false;
-    memcpy(spool->data + spool->size, data, size);
-    spool->size = needed;
+    memcpy(buffer->data + buffer->size, data, size);
+    buffer->size = needed;
     return true;
 }
 
-size_t spool_take(Spool *spool, void *out, size_t size)
+size_t charged_buffer_take(ChargedBuffer *buffer, void *out, size_t size)
 {
-    size_t count = MIN(size, spool_pending(spool));
+    size_t count = MIN(size, charged_buffer_pending(buffer));
 
     if (count > 0)
-        memcpy(out, spool->data + spool->taken, count);
-    spool->taken += count;
+        memcpy(out, buffer->data + buffer->taken, count);
+    buffer->taken += count;
     return count;
 }
 
-void spool_forget_taken(Spool *spool)
+void charged_buffer_forget_taken(ChargedBuffer *buffer)
 {
-    if (spool->taken == 0)
+    if (buffer->taken == 0)
         return;
-    spool->size -= spool->taken;
-    memmove(spool->data, spool->data + spool->taken, spool->size);
-    spool->taken = 0;
+    buffer->size -= buffer->taken;
+    memmove(buffer->data, buffer->data + buffer->taken, buffer->size);
+    buffer->taken = 0;
 }
 
-void spool_clear(Spool *spool)
+void charged_buffer_clear(ChargedBuffer *buffer)
 {
-    budget_give(spool->budget, charge_for(spool->capacity));
-    free(spool->data);
-    *spool = (Spool){.budget = spool->budget};
+    budget_give(buffer->budget, charge_for(buffer->capacity));
+    free(buffer->data);
+    *buffer = (ChargedBuffer){.budget = buffer->budget};
 }

@@ -13,7 +13,7 @@
 
 #define OBJECT_BYTES KIB
 #define KEY_PREFIX "bench/tiny/"
-#define MOST_PENDING_CHANGES 20000
+#define PENDING_CHANGES_MAX 20000
 
 typedef struct Loader {
     Origin origin;
@@ -74,16 +74,16 @@ static void do_nothing(Task *task)
 static bool is_behind(void)
 {
     return metric_read(METRIC_disk_write_queue_bytes) > (int64_t)(2 * MIB) ||
-           metric_read(METRIC_index_pending_changes) > MOST_PENDING_CHANGES;
+           metric_read(METRIC_index_pending_changes) > PENDING_CHANGES_MAX;
 }
 
-static void load_object(Loader *loader, Lane *lane, uint64_t number)
+static void load_object(Loader *loader, CacheWorker *cache_worker, uint64_t number)
 {
     _cleanup_free_ char *key = xasprintf(KEY_PREFIX "%08" PRIu64, number);
     Task waiter = {.run = do_nothing, .loop = loader->loop};
     Resolve resolve;
 
-    resolve_begin(&resolve, lane, &(Query){WANT_BYTES, key, .freshness.ttl = FOREVER, .length = OBJECT_BYTES});
+    resolve_begin(&resolve, cache_worker, &(Query){WANT_BYTES, key, .freshness.ttl = FOREVER, .length = OBJECT_BYTES});
     while (resolve_step(&resolve, &waiter) == 0) {
         answer(TAKE_PTR(loader->call), number);
         loop_run_once(loader->loop, 0);
@@ -95,7 +95,7 @@ static void load_object(Loader *loader, Lane *lane, uint64_t number)
 
 int main(int argc, char **argv)
 {
-    CacheOptions options = {argv + 1, 1, .memory = GIB, .lane_count = 1, .disk_timeout = MINUTE};
+    CacheOptions options = {argv + 1, 1, .memory = GIB, .worker_count = 1, .disk_timeout = MINUTE};
     uint64_t count;
 
     if (argc != 5 || !parse_u64(argv[2], &options.size) || !parse_u64(argv[4], &count)) {
@@ -106,16 +106,16 @@ int main(int argc, char **argv)
     _cleanup_free_ char *identity = xasprintf("%s\n" ANONYMOUS_ACCOUNT, argv[3]);
     Loader loader = {{.start = hold_call}, .loop = loop_new()};
     Cache *cache;
-    Lane *lane;
-    if (cache_open(&options, &cache) < 0 || lane_new(cache, 0, loader.loop, &loader.origin, &lane) < 0)
+    CacheWorker *cache_worker;
+    if (cache_open(&options, &cache) < 0 || cache_worker_new(cache, 0, loader.loop, &loader.origin, &cache_worker) < 0)
         return 1;
     cache_set_identity(cache, identity);
 
     for (uint64_t number = 0; number < count; number++)
-        load_object(&loader, lane, number);
+        load_object(&loader, cache_worker, number);
     while (!cache_is_idle(cache))
         loop_run_once(loader.loop, MILLISECOND);
-    lane_free(lane);
+    cache_worker_free(cache_worker);
     cache_close(cache);
     loop_free(loader.loop);
 

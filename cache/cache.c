@@ -12,9 +12,9 @@
 /* Of the memory setting, in 96ths. The daemon's buffers take 12, and 4 are left for stacks and libraries. */
 #define POOL_PARTS 64
 #define NAMES_PARTS 8
-#define VOUCHERS_PARTS 4
+#define FACTS_PARTS 4
 #define INDEX_PARTS 3
-#define SURVEYS_PARTS 1
+#define REVALIDATION_PARTS 1
 
 static void take_index(Index *index, void *context)
 {
@@ -39,17 +39,17 @@ int cache_open(const CacheOptions *options, Cache **ret)
     cache->store = disks_store(disks);
     cache->index = disks_index(disks);
     cache->pool = pool_new(POOL_PARTS * part);
-    cache->shelves = options->zero_copy ? shelves_new(cache->pool, POOL_PARTS * part) : NULL;
+    cache->sendfile_cache = options->zero_copy ? sendfile_cache_new(cache->pool, POOL_PARTS * part) : NULL;
     cache->trust = trust_new(disks_earlier_trust(disks));
     cache->names = names_new(cache->index, cache->trust, NAMES_PARTS * part);
-    cache->vouchers = vouchers_new(VOUCHERS_PARTS * part);
+    cache->facts = facts_new(FACTS_PARTS * part);
     cache->lookups = lookups_new();
-    cache->surveys = surveys_new(SURVEYS_PARTS * part);
+    cache->revalidation = revalidation_new(REVALIDATION_PARTS * part);
     cache->streams = streams_new();
     cache->series = series_table_new();
     cache->quarantine = quarantine_new();
-    cache->lanes = xcalloc(options->lane_count, sizeof(Lane *));
-    cache->lane_count = options->lane_count;
+    cache->workers = xcalloc(options->worker_count, sizeof(CacheWorker *));
+    cache->worker_count = options->worker_count;
     cache->may_cache = options->may_cache;
     cache->context = options->context;
     cache->io_engine = options->io_engine;
@@ -70,19 +70,19 @@ void cache_close(Cache *cache)
     free(cache->series);
     free(cache->streams);
     free(cache->lookups);
-    surveys_free(cache->surveys);
-    vouchers_free(cache->vouchers);
+    revalidation_free(cache->revalidation);
+    facts_free(cache->facts);
     names_free(cache->names);
-    shelves_free(cache->shelves);
+    sendfile_cache_free(cache->sendfile_cache);
     pool_free(cache->pool);
 
     TrustRecord trust = trust_free(cache->trust);
     disks_close(cache->disks, &trust);
-    free(cache->lanes);
+    free(cache->workers);
     free(cache);
 }
 
-int lane_new(Cache *cache, size_t number, Loop *loop, Origin *origin, Lane **ret)
+int cache_worker_new(Cache *cache, size_t number, Loop *loop, Origin *origin, CacheWorker **ret)
 {
     IoQueue *io;
 
@@ -90,20 +90,20 @@ int lane_new(Cache *cache, size_t number, Loop *loop, Origin *origin, Lane **ret
     if (r < 0)
         return r;
 
-    Lane *lane = xnew(Lane);
-    *lane = (Lane){.cache = cache, .loop = loop, .origin = origin, .io = io, .next_helper = number};
-    lane->spill = spill_new(lane);
-    *ret = cache->lanes[number] = lane;
+    CacheWorker *worker = xnew(CacheWorker);
+    *worker = (CacheWorker){.cache = cache, .loop = loop, .origin = origin, .io = io, .next_helper = number};
+    worker->disk_writer = disk_writer_new(worker);
+    *ret = cache->workers[number] = worker;
     return 0;
 }
 
-void lane_free(Lane *lane)
+void cache_worker_free(CacheWorker *worker)
 {
-    if (!lane)
+    if (!worker)
         return;
-    spill_free(lane->spill);
-    io_queue_free(lane->io);
-    free(lane);
+    disk_writer_free(worker->disk_writer);
+    io_queue_free(worker->io);
+    free(worker);
 }
 
 void cache_set_identity(Cache *cache, const char *identity)
@@ -124,8 +124,8 @@ void cache_drain(Cache *cache)
 
 bool cache_is_idle(const Cache *cache)
 {
-    for (size_t i = 0; i < cache->lane_count; i++)
-        if (cache->lanes[i] && cache->lanes[i]->operations > 0)
+    for (size_t i = 0; i < cache->worker_count; i++)
+        if (cache->workers[i] && cache->workers[i]->operations > 0)
             return false;
     return !disks_are_being_tried(cache->disks);
 }
@@ -144,8 +144,8 @@ void cache_write_begin(Cache *cache, const char *key, bool is_prefix)
     trust_begin_write(cache->trust, key, is_prefix);
 }
 
-/* In this order there is no moment at which an older belief passes: first it is refused as being written, then it is
- * expired, and the stamp keeps a look-up that is still on its way from bringing it back. */
+/* In this order there is no moment at which an older version passes: first it is refused as being written, then it
+ * is expired, and the stamp keeps a look-up that is still on its way from bringing it back. */
 void cache_write_end(Cache *cache, const char *key, bool is_prefix, bool is_outcome_known)
 {
     trust_stamp_write(cache->trust, key, is_prefix, is_outcome_known);

@@ -1,6 +1,6 @@
 /* The cache as a whole: names, blocks in RAM, and the disks behind them. Thread-safe.
  *
- * Reads go through a Lane, of which each event loop has one: see read/resolve.h and read/reader.h. */
+ * Reads go through a CacheWorker, of which each event loop has one: see fetch/resolve.h and read/reader.h. */
 #pragma once
 #include "base/lock.h"
 #include "base/loop.h"
@@ -8,7 +8,7 @@
 #include "cache/store/io.h"
 
 typedef struct Cache Cache;
-typedef struct Lane Lane;
+typedef struct CacheWorker CacheWorker;
 
 typedef struct CacheOptions {
     char *const *directories;
@@ -18,7 +18,7 @@ typedef struct CacheOptions {
     double written_percent; /* Of a full disk, the most for uploads that nobody has read. */
     double pinned_percent;
     uint64_t memory;
-    size_t lane_count;
+    size_t worker_count;
     IoEngine io_engine;
     nsec_t disk_timeout;
     bool zero_copy;
@@ -37,12 +37,12 @@ typedef struct DiskStatus {
 /* Fails, and logs why, only for a directory that cannot be made or is in use. Any other fault costs only misses. */
 int cache_open(const CacheOptions *options, Cache **ret);
 
-/* Once the cache is idle and every lane is freed. */
+/* Once the cache is idle and every worker is freed. */
 void cache_close(Cache *cache);
 
-/* Every lane must exist before the first is used. Fails if the engine that was asked for is not available. */
-int lane_new(Cache *cache, size_t number, Loop *loop, Origin *origin, Lane **ret);
-void lane_free(Lane *lane); /* Accepts NULL. */
+/* Every worker must exist before the first is used. Fails if the engine that was asked for is not available. */
+int cache_worker_new(Cache *cache, size_t number, Loop *loop, Origin *origin, CacheWorker **ret);
+void cache_worker_free(CacheWorker *worker); /* Accepts NULL. */
 
 /* Names the origin and who asks it, before that one's first request; NULL if it cannot be told. Trust lasts, within a
  * run and from one to the next, only while this stays the same. One thread at a time calls these two. */

@@ -1,4 +1,4 @@
-/* What a Cache and a Lane are made of. For cache/ only. */
+/* What a Cache and a CacheWorker are made of. For cache/ only. */
 #pragma once
 #include "cache/cache.h"
 #include "cache/names/listing_facts.h"
@@ -19,20 +19,20 @@ struct Cache {
     Store *store;
     Index *_Atomic index; /* NULL until the first directory can be used. */
     BlockPool *pool;
-    Shelves *shelves; /* Or NULL. */
+    SendfileCache *sendfile_cache; /* Or NULL. */
     Trust *trust;
     Names *names;
     struct Pins *pins;
     struct Scanner *scanner;
-    Vouchers *vouchers;
+    ListingFacts *facts;
     struct Lookups *lookups;
-    struct Surveys *surveys;
+    struct Revalidation *revalidation;
     struct Streams *streams;
     struct SeriesTable *series;
     struct Quarantine *quarantine;
 
-    Lane **lanes;
-    size_t lane_count;
+    CacheWorker **workers;
+    size_t worker_count;
     bool (*may_cache)(const void *context, const char *key);
     const void *context;
     IoEngine io_engine;
@@ -41,16 +41,16 @@ struct Cache {
     _Atomic size_t staged_blocks; /* That uploads are filling. */
 };
 
-struct Lane {
+struct CacheWorker {
     Cache *cache;
     Loop *loop;
     Origin *origin;
     IoQueue *io;
-    struct Spill *spill;
-    size_t next_helper; /* The lane that gets the next fetch that this one shares out. */
+    struct DiskWriter *disk_writer;
+    size_t next_helper; /* The worker that gets the next fetch that this one shares out. */
 
     RecentFragments recent_fragments[RECENT_FRAGMENTS];
 
     _Atomic size_t awaited_calls; /* Look-ups and fills under way here that a client has asked for. */
-    _Atomic size_t operations;    /* Under way here. Another lane counts one before it posts it. */
+    _Atomic size_t operations;    /* Under way here. Another worker counts one before it posts it. */
 };

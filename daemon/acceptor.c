@@ -11,7 +11,7 @@
 #define TLS_HANDSHAKE 0x16
 #define ACCEPTS_PER_TURN 64
 #define PAUSE (20 * MILLISECOND)
-#define LONGEST_SILENCE (10 * SECOND)
+#define SILENCE_MAX (10 * SECOND)
 #define DESCRIPTORS_PER_WORKER 8
 
 typedef struct Listener {
@@ -102,7 +102,7 @@ static void admit(Acceptor *acceptor, int fd, const SocketAddress *peer)
     *newcomer = (Newcomer){acceptor, *peer, .watch = {on_first_byte, fd}};
     LIST_INSERT_HEAD(&acceptor->newcomers, newcomer, link);
     acceptor->newcomer_count++;
-    timer_start(acceptor->loop, &newcomer->silence, LONGEST_SILENCE, on_silence);
+    timer_start(acceptor->loop, &newcomer->silence, SILENCE_MAX, on_silence);
     if (loop_watch(acceptor->loop, &newcomer->watch, EPOLLIN) < 0)
         pass_on(newcomer);
 }

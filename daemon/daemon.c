@@ -19,7 +19,7 @@
 /* Of the memory setting. cache/cache.c shares out the rest. */
 #define BUFFERS_DIVISOR 8
 
-#define LARGEST_FROM_HEAP (512 * KIB)
+#define HEAP_ALLOCATION_MAX (512 * KIB)
 #define ACCOUNT_WAIT_MAX (3 * SECOND)
 #define STOP_POLL (2 * MILLISECOND)
 #define DISK_PATIENCE (30 * SECOND)
@@ -94,8 +94,8 @@ static void prepare_process(void)
     }
 
     /* Left to itself, malloc raises these with every large buffer that is freed, and then keeps the memory. */
-    mallopt(M_MMAP_THRESHOLD, LARGEST_FROM_HEAP);
-    mallopt(M_TRIM_THRESHOLD, 4 * LARGEST_FROM_HEAP);
+    mallopt(M_MMAP_THRESHOLD, HEAP_ALLOCATION_MAX);
+    mallopt(M_TRIM_THRESHOLD, 4 * HEAP_ALLOCATION_MAX);
 }
 
 static int open_credentials(Service *service)
@@ -126,7 +126,7 @@ static int open_cache(Service *service)
                             .written_percent = settings->written_share,
                             .pinned_percent = settings->pin_share,
                             .memory = settings->memory,
-                            .lane_count = settings->workers,
+                            .worker_count = settings->workers,
                             .io_engine = engines[settings->io_engine],
                             .disk_timeout = settings->disk_timeout,
                             .zero_copy = settings->zero_copy,
@@ -272,12 +272,12 @@ int daemon_serve(const Settings *settings)
         log_info("gcscache " GCSCACHE_VERSION " serves %s as %s", settings->upstream,
                  credentials_describe(daemon.service.credentials));
         acceptor_start(daemon.acceptor, daemon.workers, daemon.worker_count);
-        Supervisor *supervisor = supervisor_start(daemon.loop, daemon.workers, daemon.worker_count);
+        SystemdNotifier *notifier = notifier_start(daemon.loop, daemon.workers, daemon.worker_count);
         while (daemon.signal_count == 0)
             loop_run_once(daemon.loop, FOREVER);
-        supervisor_stop(supervisor);
+        notifier_stop(notifier);
         stop(&daemon);
-        supervisor_free(supervisor);
+        notifier_free(notifier);
     }
     release(&daemon);
     return r == 0 ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -11,7 +11,7 @@ typedef struct RollCall {
     atomic_bool is_answered;
 } RollCall;
 
-struct Supervisor {
+struct SystemdNotifier {
     Loop *loop;
     Timer timer;
     nsec_t interval;
@@ -26,48 +26,48 @@ static void answer(Task *task)
 
 static void call_roll(Timer *timer)
 {
-    Supervisor *supervisor = CONTAINER_OF(timer, Supervisor, timer);
-    RollCall *end = supervisor->calls + supervisor->count;
+    SystemdNotifier *notifier = CONTAINER_OF(timer, SystemdNotifier, timer);
+    RollCall *end = notifier->calls + notifier->count;
 
-    timer_start(supervisor->loop, timer, supervisor->interval, call_roll);
-    for (const RollCall *call = supervisor->calls; call < end; call++)
+    timer_start(notifier->loop, timer, notifier->interval, call_roll);
+    for (const RollCall *call = notifier->calls; call < end; call++)
         if (!call->is_answered)
             return;
 
-    for (RollCall *call = supervisor->calls; call < end; call++) {
+    for (RollCall *call = notifier->calls; call < end; call++) {
         call->is_answered = false;
         loop_post(call->worker->worker.loop, &call->task, answer);
     }
     sd_notify(false, "WATCHDOG=1");
 }
 
-Supervisor *supervisor_start(Loop *loop, WorkerThread *workers, size_t worker_count)
+SystemdNotifier *notifier_start(Loop *loop, WorkerThread *workers, size_t worker_count)
 {
-    Supervisor *supervisor = xcalloc(1, sizeof(Supervisor) + worker_count * sizeof(RollCall));
+    SystemdNotifier *notifier = xcalloc(1, sizeof(SystemdNotifier) + worker_count * sizeof(RollCall));
     uint64_t microseconds;
 
-    supervisor->loop = loop;
-    supervisor->count = worker_count;
+    notifier->loop = loop;
+    notifier->count = worker_count;
     for (size_t i = 0; i < worker_count; i++) {
-        supervisor->calls[i].worker = &workers[i];
-        supervisor->calls[i].is_answered = true;
+        notifier->calls[i].worker = &workers[i];
+        notifier->calls[i].is_answered = true;
     }
 
     sd_notify(false, "READY=1");
     if (sd_watchdog_enabled(false, &microseconds) > 0) {
-        supervisor->interval = microseconds * (MILLISECOND / 1000) / ROLL_CALLS_PER_TIMEOUT;
-        call_roll(&supervisor->timer);
+        notifier->interval = microseconds * (MILLISECOND / 1000) / ROLL_CALLS_PER_TIMEOUT;
+        call_roll(&notifier->timer);
     }
-    return supervisor;
+    return notifier;
 }
 
-void supervisor_stop(Supervisor *supervisor)
+void notifier_stop(SystemdNotifier *notifier)
 {
-    timer_stop(supervisor->loop, &supervisor->timer);
+    timer_stop(notifier->loop, &notifier->timer);
     sd_notify(false, "STOPPING=1");
 }
 
-void supervisor_free(Supervisor *supervisor)
+void notifier_free(SystemdNotifier *notifier)
 {
-    free(supervisor);
+    free(notifier);
 }

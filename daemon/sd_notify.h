@@ -2,13 +2,13 @@
 #pragma once
 #include "daemon/worker_thread.h"
 
-typedef struct Supervisor Supervisor;
+typedef struct SystemdNotifier SystemdNotifier;
 
 /* Reports that the daemon is ready, and feeds the watchdog for as long as every worker's loop turns. */
-Supervisor *supervisor_start(Loop *loop, WorkerThread *workers, size_t worker_count);
+SystemdNotifier *notifier_start(Loop *loop, WorkerThread *workers, size_t worker_count);
 
 /* Reports that the daemon is stopping. */
-void supervisor_stop(Supervisor *supervisor);
+void notifier_stop(SystemdNotifier *notifier);
 
 /* Once the workers have stopped. */
-void supervisor_free(Supervisor *supervisor);
+void notifier_free(SystemdNotifier *notifier);

@@ -20,7 +20,7 @@ int worker_prepare(WorkerThread *thread, Service *service, size_t number)
                                                       settings->stall_timeout, settings->hedge});
     worker->origin = gcs_origin_new(worker->upstream, &service->buffers);
 
-    int r = lane_new(service->cache, number, worker->loop, worker->origin, &worker->lane);
+    int r = cache_worker_new(service->cache, number, worker->loop, worker->origin, &worker->cache_worker);
     if (r < 0) {
         log_error("io-engine: cannot use io_uring: %s; choose auto or threads", strerror(-r));
         return r;
@@ -94,6 +94,6 @@ void worker_release(WorkerThread *thread)
         thread->http->methods->free(thread->http);
     upstream_free(worker->upstream);
     gcs_origin_free(worker->origin);
-    lane_free(worker->lane);
+    cache_worker_free(worker->cache_worker);
     loop_free(worker->loop);
 }

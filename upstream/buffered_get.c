@@ -1,60 +1,59 @@
 #include "upstream/buffered_get.h"
 
 /* A page of 1,000 objects is about 1 MiB, and 10 MiB if each has all the custom metadata that it may. */
-#define DOCUMENT_LIMIT (16 * MIB)
+#define REPLY_BYTES_MAX (16 * MIB)
 
-static Document *document_of(Fetch *fetch)
+static BufferedGet *get_of(Fetch *fetch)
 {
-    return CONTAINER_OF(fetch, Document, fetch);
+    return CONTAINER_OF(fetch, BufferedGet, fetch);
 }
 
 static void describe(Fetch *fetch, FetchRequest *request)
 {
-    buffer_append_text(&request->target, document_of(fetch)->target);
+    buffer_append_text(&request->target, get_of(fetch)->target);
 }
 
 static int on_replied(Fetch *fetch, const TransferState *reply)
 {
-    Document *document = document_of(fetch);
+    BufferedGet *get = get_of(fetch);
 
-    document->status = reply->status;
-    spool_clear(&document->body);
+    get->status = reply->status;
+    charged_buffer_clear(&get->body);
     if (reply->reply_size == TRANSFER_SIZE_UNKNOWN)
         return FETCH_MORE;
-    if (reply->reply_size > DOCUMENT_LIMIT)
+    if (reply->reply_size > REPLY_BYTES_MAX)
         return ERROR_NOT_CACHEABLE;
-    return spool_reserve(&document->body, reply->reply_size) ? FETCH_MORE : ERROR_NO_MEMORY;
+    return charged_buffer_reserve(&get->body, reply->reply_size) ? FETCH_MORE : ERROR_NO_MEMORY;
 }
 
 static int on_received(Fetch *fetch, const char *data, size_t size)
 {
-    Spool *body = &document_of(fetch)->body;
+    ChargedBuffer *body = &get_of(fetch)->body;
 
-    if (body->size + size > DOCUMENT_LIMIT)
+    if (body->size + size > REPLY_BYTES_MAX)
         return ERROR_NOT_CACHEABLE;
-    return spool_append(body, data, size) ? FETCH_MORE : ERROR_NO_MEMORY;
+    return charged_buffer_append(body, data, size) ? FETCH_MORE : ERROR_NO_MEMORY;
 }
 
 static int on_ended(Fetch *fetch)
 {
-    Document *document = document_of(fetch);
+    BufferedGet *get = get_of(fetch);
 
-    return document->arrived(document, document->status, document->body.data ?: "", document->body.size)
-               ?: FETCH_COMPLETE;
+    return get->arrived(get, get->status, get->body.data ?: "", get->body.size) ?: FETCH_COMPLETE;
 }
 
 static void on_done(Fetch *fetch, ReadError error)
 {
-    Document *document = document_of(fetch);
+    BufferedGet *get = get_of(fetch);
 
-    spool_clear(&document->body);
-    document->done(document, error);
+    charged_buffer_clear(&get->body);
+    get->done(get, error);
 }
 
-void document_start(Document *document, Upstream *upstream, const FetchOptions *options, Budget *budget)
+void buffered_get_start(BufferedGet *get, Upstream *upstream, const FetchOptions *options, Budget *budget)
 {
     static const FetchHandler handler = {describe, on_replied, on_received, on_ended, on_done};
 
-    document->body.budget = budget;
-    fetch_start(&document->fetch, upstream, options, &handler);
+    get->body.budget = budget;
+    fetch_start(&get->fetch, upstream, options, &handler);
 }

@@ -4,19 +4,19 @@
 #include "upstream/fetch.h"
 
 /* Embedded in its owner, who zeroes it, fills in the first part, and keeps it and its target until done(). */
-typedef struct Document {
+typedef struct BufferedGet {
     const char *target;
 
     /* Returns 0, ERROR_UNAVAILABLE for another try, or the error to end with. */
-    int (*arrived)(struct Document *document, int status, const char *body, size_t size);
+    int (*arrived)(struct BufferedGet *get, int status, const char *body, size_t size);
 
     /* As for a fetch; or ERROR_NO_MEMORY if the budget has no room for the reply, or ERROR_NOT_CACHEABLE if none would.
      */
-    void (*done)(struct Document *document, ReadError error);
+    void (*done)(struct BufferedGet *get, ReadError error);
 
     Fetch fetch;
     int status;
-    Spool body;
-} Document;
+    ChargedBuffer body;
+} BufferedGet;
 
-void document_start(Document *document, Upstream *upstream, const FetchOptions *options, Budget *budget);
+void buffered_get_start(BufferedGet *get, Upstream *upstream, const FetchOptions *options, Budget *budget);

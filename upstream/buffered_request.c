@@ -6,7 +6,7 @@
 
 #define REPLY_MAX (256 * KIB)
 /* After this many, the silence may be that of a slow link emptying its buffers. */
-#define IMPATIENT_TRIES 3
+#define SHORT_TIMEOUT_TRIES 3
 
 static const TransferHandler handler;
 
@@ -32,7 +32,7 @@ static void start_try(Timer *timer)
         .has_body = is_one_of(call->method, "POST PUT"),
         .body_size = size,
         .expected_bytes = size,
-        .is_patient = call->is_slow || !call->is_repeatable || call->retry.failures >= IMPATIENT_TRIES,
+        .has_long_timeout = call->is_slow || !call->is_repeatable || call->retry.failures >= SHORT_TIMEOUT_TRIES,
         .on_new_connection = call->retry.failures > 0,
     };
     call->piece = call->offset = 0;

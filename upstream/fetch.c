@@ -31,7 +31,7 @@ static void start_try(Fetch *fetch, bool on_new_connection)
         .as_daemon = true,
         .names_payer = fetch->options.project,
         .expected_bytes = request.expected_bytes,
-        .is_patient = fetch->options.is_slow,
+        .has_long_timeout = fetch->options.is_slow,
         .on_new_connection = on_new_connection,
     };
     *try = (Try){.fetch = fetch, .started_at = clock_now()};

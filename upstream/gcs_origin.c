@@ -19,7 +19,7 @@ typedef struct GcsOrigin {
     Budget *buffers;
 } GcsOrigin;
 
-/* A Call under way. It is a download or a document, or both in turn when it has to get past an edge cache. */
+/* A Call under way. It is a download or a buffered GET, or both in turn when it has to get past an edge cache. */
 typedef struct GcsCall {
     GcsOrigin *gcs;
     Call *call;
@@ -30,7 +30,7 @@ typedef struct GcsCall {
     ObjectFacts live; /* From a stat, after an edge cache has answered. Else its generation is 0. */
     bool has_stale_headers;
 
-    Document document;
+    BufferedGet get;
     char *bucket, *refusal;
     Buffer target;
     bool describes_objects, hides_no_names;
@@ -138,10 +138,10 @@ static bool is_json(const char *body, size_t size)
     return value;
 }
 
-static int on_resource(Document *document, int status, const char *body, size_t size)
+static int on_resource(BufferedGet *get, int status, const char *body, size_t size)
 {
     static const char no_bucket[] = "bucket does not exist";
-    GcsCall *gcs_call = CONTAINER_OF(document, GcsCall, document);
+    GcsCall *gcs_call = CONTAINER_OF(get, GcsCall, get);
     Call *call = gcs_call->call;
     _cleanup_(buffer_clear) Buffer blob = {0};
     ResourceFacts facts;
@@ -201,9 +201,9 @@ static char *describe_refusal(int status, const char *body, size_t size)
     return xasprintf("GCS refuses to list it (HTTP %d)%s%s", status, message ? ": " : "", message ?: "");
 }
 
-static int on_listing(Document *document, int status, const char *body, size_t size)
+static int on_listing(BufferedGet *get, int status, const char *body, size_t size)
 {
-    GcsCall *gcs_call = CONTAINER_OF(document, GcsCall, document);
+    GcsCall *gcs_call = CONTAINER_OF(get, GcsCall, get);
     Call *call = gcs_call->call;
     _cleanup_(gathering_clear) Gathering gathering = {.bucket = gcs_call->bucket};
     Answer answer = {.blob = {body, call->kind == CALL_LISTING ? size : 0}};
@@ -230,9 +230,9 @@ static int on_listing(Document *document, int status, const char *body, size_t s
     return 0;
 }
 
-static void on_document_done(Document *document, ReadError error)
+static void on_get_done(BufferedGet *get, ReadError error)
 {
-    GcsCall *gcs_call = CONTAINER_OF(document, GcsCall, document);
+    GcsCall *gcs_call = CONTAINER_OF(get, GcsCall, get);
 
     if (error == 0 && gcs_call->live.generation != 0)
         start_download(gcs_call, gcs_call->live.generation);
@@ -240,13 +240,13 @@ static void on_document_done(Document *document, ReadError error)
         end_call(gcs_call, error);
 }
 
-static void start_document(GcsCall *gcs_call, int (*arrived)(Document *, int, const char *, size_t))
+static void start_get(GcsCall *gcs_call, int (*arrived)(BufferedGet *, int, const char *, size_t))
 {
-    Document *document = &gcs_call->document;
+    BufferedGet *get = &gcs_call->get;
 
-    *document = (Document){.target = gcs_call->target.data, .arrived = arrived, .done = on_document_done};
-    gcs_call->fetch = &document->fetch;
-    document_start(document, gcs_call->gcs->upstream, &gcs_call->options, gcs_call->gcs->buffers);
+    *get = (BufferedGet){.target = gcs_call->target.data, .arrived = arrived, .done = on_get_done};
+    gcs_call->fetch = &get->fetch;
+    buffered_get_start(get, gcs_call->gcs->upstream, &gcs_call->options, gcs_call->gcs->buffers);
 }
 
 /* Returns the key's name. */
@@ -270,7 +270,7 @@ static void start_stat(GcsCall *gcs_call)
     if (call->generation != 0)
         buffer_printf(&gcs_call->target, "&generation=%" PRIu64, call->generation);
     metric_count(fetched_gets_total);
-    start_document(gcs_call, on_resource);
+    start_get(gcs_call, on_resource);
 }
 
 static void append_parameter(Buffer *target, const char *name, const char *value)
@@ -322,7 +322,7 @@ static void start_listing(GcsCall *gcs_call)
     gcs_call->options.subject = gcs_call->bucket;
     gcs_call->options.is_slow = true;
     metric_count(fetched_listings_total);
-    start_document(gcs_call, on_listing);
+    start_get(gcs_call, on_listing);
 }
 
 static void start(Origin *origin, Call *call)

@@ -2,9 +2,9 @@
 
 #define SAMPLES_PER_ESTIMATE 20
 #define REQUESTS_PER_HEDGE 20
-#define HEDGES_SAVED_MOST 16
+#define HEDGES_SAVED_MAX 16
 /* Shorter hiccups are as likely this machine's as GCS's, and would use up the credit. */
-#define DELAY_LEAST (75 * MILLISECOND)
+#define DELAY_MIN (75 * MILLISECOND)
 
 static int compare_times(const void *a, const void *b)
 {
@@ -25,12 +25,12 @@ void hedging_record(Hedging *hedging, nsec_t latency)
     qsort(sorted, count, sizeof(nsec_t), compare_times);
 
     /* Twice the 90th percentile: a higher one would be set by the very stalls that it should catch. */
-    hedging->delay = MAX(2 * sorted[count * 9 / 10 - 1], DELAY_LEAST);
+    hedging->delay = MAX(2 * sorted[count * 9 / 10 - 1], DELAY_MIN);
 }
 
 void hedging_earn(Hedging *hedging)
 {
-    hedging->credit = MIN(hedging->credit + 1, HEDGES_SAVED_MOST * REQUESTS_PER_HEDGE);
+    hedging->credit = MIN(hedging->credit + 1, HEDGES_SAVED_MAX * REQUESTS_PER_HEDGE);
 }
 
 bool hedging_spend(Hedging *hedging)

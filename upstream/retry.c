@@ -6,9 +6,9 @@
 #define TRIES_AWAITED 9
 #define TRIES_UNAWAITED 4
 #define PAUSE_FIRST (25 * MILLISECOND)
-#define PAUSE_LONGEST (2 * SECOND)
+#define PAUSE_MAX (2 * SECOND)
 /* Stalls are slow failures, and most clients have left after a minute. */
-#define FAILING_LONGEST (45 * SECOND)
+#define FAILING_MAX (45 * SECOND)
 
 bool retry_decide(Retry *retry, const TryResult *result, nsec_t now, nsec_t *ret_pause)
 {
@@ -29,9 +29,9 @@ bool retry_decide(Retry *retry, const TryResult *result, nsec_t now, nsec_t *ret
     if (retry->failures++ == 0)
         retry->first_failed_at = now;
     if (retry->failures >= (result->is_awaited ? TRIES_AWAITED : TRIES_UNAWAITED) ||
-        now - retry->first_failed_at > FAILING_LONGEST)
+        now - retry->first_failed_at > FAILING_MAX)
         return false;
-    *ret_pause = MIN(PAUSE_FIRST << (retry->failures - 1), PAUSE_LONGEST);
+    *ret_pause = MIN(PAUSE_FIRST << (retry->failures - 1), PAUSE_MAX);
     return true;
 }
 

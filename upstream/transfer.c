@@ -29,7 +29,7 @@ struct Transfer {
     CURL *easy;
     struct curl_slist *lines;
     bool is_added;
-    bool as_daemon, names_payer, is_patient;
+    bool as_daemon, names_payer, has_long_timeout;
     char *token;
 
     uint64_t unsent; /* Of the body; TRANSFER_SIZE_UNKNOWN until a chunked one ends. */
@@ -109,7 +109,7 @@ static void on_stall_check(Timer *timer)
 
     nsec_t silence = now - transfer->heard_at;
     nsec_t limit =
-        transfer->is_patient && state->was_sent && state->status == 0 ? MAX(timeout, LONG_PATIENCE) : timeout;
+        transfer->has_long_timeout && state->was_sent && state->status == 0 ? MAX(timeout, LONG_PATIENCE) : timeout;
     if (silence < limit)
         timer_start(transfer->upstream->loop, timer, MIN(limit - silence, timeout), on_stall_check);
     else if (transfer->stage == STAGE_AWAITING_TOKEN)
@@ -292,7 +292,7 @@ static void begin(Transfer *transfer)
     if (r == 0)
         return;
 
-    if (transfer->is_patient && upstream_may_reuse_closed_connection(transfer->upstream))
+    if (transfer->has_long_timeout && upstream_may_reuse_closed_connection(transfer->upstream))
         curl_easy_setopt(transfer->easy, CURLOPT_FRESH_CONNECT, 1L);
     curl_easy_setopt(transfer->easy, CURLOPT_HTTPHEADER, transfer->lines);
     upstream_add_handle(transfer->upstream, transfer->easy);
@@ -329,7 +329,7 @@ static void on_step(Timer *timer)
 static void describe_request(Transfer *transfer, const TransferRequest *request)
 {
     _cleanup_free_ char *target = xasprintf("%s%s", transfer->upstream->path_prefix, request->target);
-    long buffer_size = (long)CLAMP(request->expected_bytes, TRANSFER_BUFFER_LEAST, TRANSFER_BUFFER_MOST);
+    long buffer_size = (long)CLAMP(request->expected_bytes, TRANSFER_BUFFER_MIN, TRANSFER_BUFFER_MAX);
     CURL *easy = transfer->easy;
 
     /* Unlike a URL, this is not normalised, and cannot name another host. */
@@ -390,7 +390,7 @@ Transfer *transfer_start(Upstream *upstream, const TransferRequest *request, con
     transfer->owner = owner;
     transfer->as_daemon = request->as_daemon;
     transfer->names_payer = request->names_payer;
-    transfer->is_patient = request->is_patient;
+    transfer->has_long_timeout = request->has_long_timeout;
     transfer->easy = upstream_make_handle(upstream);
     describe_request(transfer, request);
     set_callbacks(transfer);

@@ -8,8 +8,8 @@
 typedef struct Transfer Transfer;
 
 #define TRANSFER_SIZE_UNKNOWN UINT64_MAX
-#define TRANSFER_BUFFER_LEAST (16 * KIB)
-#define TRANSFER_BUFFER_MOST (128 * KIB) /* Larger ones save little more CPU. */
+#define TRANSFER_BUFFER_MIN (16 * KIB)
+#define TRANSFER_BUFFER_MAX (128 * KIB) /* Larger ones save little more CPU. */
 
 /* What send() returns besides a count of bytes. */
 enum {
@@ -26,7 +26,7 @@ typedef struct TransferRequest {
     bool has_body;
     uint64_t body_size;      /* Or TRANSFER_SIZE_UNKNOWN. */
     uint64_t expected_bytes; /* Sizes the buffer of the body if there is one, else that of the reply. */
-    bool is_patient;         /* It will not be repeated, so its reply is awaited for minutes. */
+    bool has_long_timeout;   /* It will not be repeated, so its reply is awaited for minutes. */
     bool on_new_connection;
 } TransferRequest;
 

@@ -20,28 +20,28 @@ struct UploadCapture {
     Block *staged;
 };
 
-static UploadCapture *create(Lane *lane, const char *key, bool is_part)
+static UploadCapture *create(CacheWorker *worker, const char *key, bool is_part)
 {
     /* Until the upload ends it may grow to any size. */
     static const ObjectInfo unknown = {.size = INT64_MAX};
-    _cleanup_(content_unrefp) Content *content = content_new(names_new_content_id(lane->cache->names), key, &unknown);
+    _cleanup_(content_unrefp) Content *content = content_new(names_new_content_id(worker->cache->names), key, &unknown);
     UploadCapture *capture = xnew(UploadCapture);
 
     content->is_nameless = true;
-    capture->cache = lane->cache;
+    capture->cache = worker->cache;
     capture->draft = version_new(key, &unknown, content, (Slice){0}, (Slice){0}, (Slice){0});
     capture->is_part = is_part;
     return capture;
 }
 
-UploadCapture *capture_new(Lane *lane, const char *key)
+UploadCapture *capture_new(CacheWorker *worker, const char *key)
 {
-    return create(lane, key, false);
+    return create(worker, key, false);
 }
 
-UploadCapture *capture_new_part(Lane *lane, const char *key)
+UploadCapture *capture_new_part(CacheWorker *worker, const char *key)
 {
-    return create(lane, key, true);
+    return create(worker, key, true);
 }
 
 /* Uploads may stall for long, so together they get only half of read-ahead's share. */
@@ -87,45 +87,45 @@ UploadCapture *capture_free(UploadCapture *capture)
     return NULL;
 }
 
-static void keep(Lane *lane, Version *version, Block *block)
+static void keep(CacheWorker *worker, Version *version, Block *block)
 {
     block->crc = chunks_checksum(block->data, block->size, 0, block->chunk_crcs);
-    block_finish(lane->cache->pool, block, 0);
-    spill_written_block(lane->spill, version, block);
+    block_finish(worker->cache->pool, block, 0);
+    disk_write_uploaded_block(worker->disk_writer, version, block);
 }
 
-static void keep_copy(Lane *lane, Version *version, uint64_t index, const void *data, uint32_t size)
+static void keep_copy(CacheWorker *worker, Version *version, uint64_t index, const void *data, uint32_t size)
 {
     _cleanup_(block_unrefp) Block *block = NULL;
     BlockKey key = version_block_key(version, index);
 
-    if (block_acquire(lane->cache->pool, &key, size, SOURCE_RAM, &block) > 0) {
+    if (block_acquire(worker->cache->pool, &key, size, SOURCE_RAM, &block) > 0) {
         memcpy(block->data, data, size);
-        keep(lane, version, block);
+        keep(worker, version, block);
     }
 }
 
-static void keep_last_block(UploadCapture *capture, Lane *lane, Version *version)
+static void keep_last_block(UploadCapture *capture, CacheWorker *worker, Version *version)
 {
     _cleanup_(block_unrefp) Block *staged = unstage(capture);
     const void *data = staged ? (void *)staged->data : capture->beginning.data;
 
     if (data && capture->size > 0) {
         uint64_t index = (capture->size - 1) / BLOCK_BYTES;
-        keep_copy(lane, version, index, data, capture->size - index * BLOCK_BYTES);
+        keep_copy(worker, version, index, data, capture->size - index * BLOCK_BYTES);
     }
     buffer_clear(&capture->beginning);
 }
 
-static void keep_staged(UploadCapture *capture, Lane *lane)
+static void keep_staged(UploadCapture *capture, CacheWorker *worker)
 {
     if (capture->staged)
-        keep(lane, capture->draft, capture->staged);
+        keep(worker, capture->draft, capture->staged);
     block_unref(unstage(capture));
 }
 
 /* The bytes lie within one block. */
-static void append_piece(UploadCapture *capture, Lane *lane, const void *data, size_t size)
+static void append_piece(UploadCapture *capture, CacheWorker *worker, const void *data, size_t size)
 {
     uint64_t start = capture->size % BLOCK_BYTES, end = capture->size + size;
 
@@ -134,7 +134,7 @@ static void append_piece(UploadCapture *capture, Lane *lane, const void *data, s
         return;
     }
     if (start == 0)
-        keep_staged(capture, lane);
+        keep_staged(capture, worker);
     if (start == 0 || capture->size < PACKED_BLOCK_LIMIT)
         stage(capture, capture->size / BLOCK_BYTES);
     if (capture->staged && capture->beginning.size > 0)
@@ -145,25 +145,25 @@ static void append_piece(UploadCapture *capture, Lane *lane, const void *data, s
 
     /* A full first block waits: if it is the whole object, its place on disk goes into the name's record. */
     if (end % BLOCK_BYTES == 0 && end > BLOCK_BYTES)
-        keep_staged(capture, lane);
+        keep_staged(capture, worker);
 }
 
-void capture_append(UploadCapture *capture, Lane *lane, const void *data, size_t size)
+void capture_append(UploadCapture *capture, CacheWorker *worker, const void *data, size_t size)
 {
     for (size_t done = 0, piece; done < size; done += piece) {
         piece = MIN(size - done, BLOCK_BYTES - capture->size % BLOCK_BYTES);
-        append_piece(capture, lane, (const char *)data + done, piece);
+        append_piece(capture, worker, (const char *)data + done, piece);
         capture->crc = crc32c(capture->crc, (const char *)data + done, piece);
         capture->size += piece;
     }
 }
 
-void capture_end_part(UploadCapture *part, Lane *lane)
+void capture_end_part(UploadCapture *part, CacheWorker *worker)
 {
     assert(part->is_part);
     if (part->size % BLOCK_BYTES == 0)
-        keep_staged(part, lane);
-    keep_last_block(part, lane, part->draft);
+        keep_staged(part, worker);
+    keep_last_block(part, worker, part->draft);
 }
 
 /* A CRC alone is not enough: all files that end in their own CRC32C have the same one. */
@@ -173,7 +173,7 @@ static bool describes(const ObjectInfo *committed, uint64_t size, uint32_t crc)
            !committed->may_grow;
 }
 
-bool capture_publish(UploadCapture *capture, Lane *lane, const ObjectInfo *committed)
+bool capture_publish(UploadCapture *capture, CacheWorker *worker, const ObjectInfo *committed)
 {
     const Version *draft = capture->draft;
 
@@ -182,20 +182,20 @@ bool capture_publish(UploadCapture *capture, Lane *lane, const ObjectInfo *commi
         return false;
 
     _cleanup_(version_unrefp) Version *version =
-        names_offer(lane->cache->names, draft->key, committed, draft->content->id);
+        names_offer(worker->cache->names, draft->key, committed, draft->content->id);
     capture->is_published = version;
     if (version)
-        keep_last_block(capture, lane, version);
+        keep_last_block(capture, worker, version);
     if (version && capture->size > BLOCK_BYTES)
-        pins_note_upload(lane->cache->pins, draft->key);
+        pins_note_upload(worker->cache->pins, draft->key);
     return version;
 }
 
 /* Gives a block of a part a second address, in the whole. Returns whether that took a copy. */
-static bool move_block(Lane *lane, const UploadCapture *part, uint64_t index, Version *whole, uint64_t place,
+static bool move_block(CacheWorker *worker, const UploadCapture *part, uint64_t index, Version *whole, uint64_t place,
                        bool may_copy)
 {
-    Cache *cache = lane->cache;
+    Cache *cache = worker->cache;
     BlockKey key = version_block_key(part->draft, index);
     uint32_t size = MIN(BLOCK_BYTES, part->size - index * BLOCK_BYTES);
     Location location;
@@ -210,13 +210,13 @@ static bool move_block(Lane *lane, const UploadCapture *part, uint64_t index, Ve
     _cleanup_(block_unrefp) Block *block = may_copy ? block_find(cache->pool, &key) : NULL;
     if (!block || block->state != BLOCK_READY)
         return false;
-    keep_copy(lane, whole, place, block->data, size);
+    keep_copy(worker, whole, place, block->data, size);
     return true;
 }
 
-bool capture_publish_parts(UploadCapture *const *parts, size_t count, Lane *lane, const ObjectInfo *committed)
+bool capture_publish_parts(UploadCapture *const *parts, size_t count, CacheWorker *worker, const ObjectInfo *committed)
 {
-    Names *names = lane->cache->names;
+    Names *names = worker->cache->names;
     uint64_t size = 0, copies = 0;
     uint32_t crc = 0;
 
@@ -232,8 +232,8 @@ bool capture_publish_parts(UploadCapture *const *parts, size_t count, Lane *lane
     for (uint64_t i = 0, offset = 0; whole && i < count; offset += parts[i++]->size)
         for (uint64_t index = 0; offset % BLOCK_BYTES == 0 && index * BLOCK_BYTES < parts[i]->size; index++)
             copies +=
-                move_block(lane, parts[i], index, whole, offset / BLOCK_BYTES + index, copies < COPIED_BLOCKS_MAX);
+                move_block(worker, parts[i], index, whole, offset / BLOCK_BYTES + index, copies < COPIED_BLOCKS_MAX);
     if (whole)
-        pins_note_upload(lane->cache->pins, whole->key);
+        pins_note_upload(worker->cache->pins, whole->key);
     return whole;
 }

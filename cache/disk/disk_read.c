@@ -4,8 +4,8 @@
 #include "base/metrics.h"
 #include "cache/disk/locations.h"
 
-typedef struct Load {
-    Lane *lane;
+typedef struct DiskRead {
+    CacheWorker *worker;
     Version *version;
     Block *block;
     Location location;
@@ -15,34 +15,34 @@ typedef struct Load {
     uint32_t lead;    /* What the read holds before the block. */
     IoOperation operation;
     uint8_t room[]; /* For the scratch: an aligned allocation costs several plain ones. */
-} Load;
+} DiskRead;
 
 /* Fails the block, so that its readers take a new one. This one cannot be refilled: the kernel still has its buffer. */
 static void on_overdue(IoOperation *operation)
 {
-    Load *load = CONTAINER_OF(operation, Load, operation);
-    Cache *cache = load->lane->cache;
+    DiskRead *read = CONTAINER_OF(operation, DiskRead, operation);
+    Cache *cache = read->worker->cache;
 
-    store_note_overdue(cache->store, load->location.segment, DISK_READ, true);
-    store_note_read(cache->store, load->location.segment, -ETIMEDOUT);
-    block_finish(cache->pool, load->block, ERROR_DISK);
+    store_note_overdue(cache->store, read->location.segment, DISK_READ, true);
+    store_note_read(cache->store, read->location.segment, -ETIMEDOUT);
+    block_finish(cache->pool, read->block, ERROR_DISK);
 }
 
-static bool matches_checksums(const Load *load)
+static bool matches_checksums(const DiskRead *read)
 {
-    Block *block = load->block;
+    Block *block = read->block;
     size_t first_chunk = block->start / CHUNK_BYTES;
-    const uint32_t *expected = load->location.chunk_crcs + first_chunk;
+    const uint32_t *expected = read->location.chunk_crcs + first_chunk;
 
     block->crc = chunks_checksum(block->data, block->size, first_chunk > 0 ? expected[-1] : 0, block->chunk_crcs);
     return memcmp(block->chunk_crcs, expected, chunk_count(block->size) * sizeof(uint32_t)) == 0;
 }
 
-static bool is_good(Load *load, int result)
+static bool is_good(DiskRead *read, int result)
 {
-    Store *store = load->lane->cache->store;
-    Block *block = load->block;
-    SegmentId segment = load->location.segment;
+    Store *store = read->worker->cache->store;
+    Block *block = read->block;
+    SegmentId segment = read->location.segment;
 
     if (!store_is_live(store, segment))
         return false;
@@ -51,74 +51,74 @@ static bool is_good(Load *load, int result)
         return false;
 
     metric_add(disk_read_bytes_total, result);
-    if (load->scratch)
-        memcpy(block->data, load->scratch + load->lead, block->size);
-    if ((uint32_t)result >= load->lead + block->size && matches_checksums(load))
+    if (read->scratch)
+        memcpy(block->data, read->scratch + read->lead, block->size);
+    if ((uint32_t)result >= read->lead + block->size && matches_checksums(read))
         return true;
 
     metric_count(disk_checksum_errors_total);
-    log_warning_limited("the cached copy of gs://%s is damaged: fetching it again", load->version->key);
+    log_warning_limited("the cached copy of gs://%s is damaged: fetching it again", read->version->key);
     return false;
 }
 
 /* Releases the block to its readers if the read was good. Otherwise a whole block is fetched from the origin instead,
  * and a fragment fails. */
-static void conclude(Load *load, int result)
+static void conclude(DiskRead *read, int result)
 {
-    Cache *cache = load->lane->cache;
-    Block *block = load->block;
+    Cache *cache = read->worker->cache;
+    Block *block = read->block;
 
-    if (is_good(load, result)) {
-        int error = block->is_fragment ? 0 : block_verify(cache, load->version, block->key.index, block->crc);
+    if (is_good(read, result)) {
+        int error = block->is_fragment ? 0 : block_verify(cache, read->version, block->key.index, block->crc);
         block_finish(cache->pool, block, error);
     } else if (block->is_fragment)
         block_finish(cache->pool, block, ERROR_DISK);
     else {
         block->source = SOURCE_UPSTREAM;
         block->segment = SEGMENT_NONE;
-        load->refetch(load->lane, load->version, block, load->holds_share);
-        load->holds_share = false;
+        read->refetch(read->worker, read->version, block, read->holds_share);
+        read->holds_share = false;
     }
 }
 
 static void on_read(IoOperation *operation, int result)
 {
-    Load *load = CONTAINER_OF(operation, Load, operation);
-    Lane *lane = load->lane;
+    DiskRead *read = CONTAINER_OF(operation, DiskRead, operation);
+    CacheWorker *worker = read->worker;
 
     if (operation->is_overdue)
-        store_note_overdue(lane->cache->store, load->location.segment, DISK_READ, false);
+        store_note_overdue(worker->cache->store, read->location.segment, DISK_READ, false);
     else
-        conclude(load, result);
+        conclude(read, result);
 
-    block_unref(load->block);
-    if (load->holds_share)
-        pool_share_give(lane->cache->pool, SHARE_READ_AHEAD, 1);
-    version_unref(load->version);
-    free(load);
-    lane->operations--;
+    block_unref(read->block);
+    if (read->holds_share)
+        pool_share_give(worker->cache->pool, SHARE_READ_AHEAD, 1);
+    version_unref(read->version);
+    free(read);
+    worker->operations--;
 }
 
-void load_start(Lane *lane, Version *version, Block *block, const Location *location, bool holds_share,
-                BlockRefetcher refetch)
+void disk_read_start(CacheWorker *worker, Version *version, Block *block, const Location *location, bool holds_share,
+                     BlockRefetcher refetch)
 {
-    Extent extent = store_locate(lane->cache->store, location->segment, location->offset + block->start);
+    Extent extent = store_locate(worker->cache->store, location->segment, location->offset + block->start);
     uint32_t lead = extent.file_offset % IO_ALIGNMENT, length = ROUND_UP(lead + block->size, IO_ALIGNMENT);
     bool needs_scratch = lead > 0 || block->size < PACKED_BLOCK_LIMIT;
-    Load *load = xmalloc(sizeof(Load) + (needs_scratch ? length + IO_ALIGNMENT : 0));
+    DiskRead *read = xmalloc(sizeof(DiskRead) + (needs_scratch ? length + IO_ALIGNMENT : 0));
 
     assert(block->state == BLOCK_FILLING);
-    *load = (Load){lane, version_ref(version), block_ref(block), *location, holds_share, refetch, .lead = lead};
+    *read = (DiskRead){worker, version_ref(version), block_ref(block), *location, holds_share, refetch, .lead = lead};
     if (needs_scratch)
-        load->scratch = (uint8_t *)ROUND_UP((uintptr_t)load->room, IO_ALIGNMENT);
+        read->scratch = (uint8_t *)ROUND_UP((uintptr_t)read->room, IO_ALIGNMENT);
 
     block->segment = location->segment;
-    load->operation = (IoOperation){.fd = extent.fd,
-                                    .buffer = load->scratch ? load->scratch : block->data,
+    read->operation = (IoOperation){.fd = extent.fd,
+                                    .buffer = read->scratch ? read->scratch : block->data,
                                     .length = length,
-                                    .offset = extent.file_offset - load->lead,
+                                    .offset = extent.file_offset - read->lead,
                                     .done = on_read,
                                     .overdue = on_overdue};
-    lane->operations++;
-    io_submit(lane->io, &load->operation);
+    worker->operations++;
+    io_submit(worker->io, &read->operation);
 }

@@ -6,8 +6,8 @@
 #include "cache/parts.h"
 
 /* Fills a block from the origin instead, and takes over its page of the share. */
-typedef void (*BlockRefetcher)(Lane *lane, Version *version, Block *block, bool holds_share);
+typedef void (*BlockRefetcher)(CacheWorker *worker, Version *version, Block *block, bool holds_share);
 
 /* The caller has acquired the block, to fill it. With holds_share, a page of SHARE_READ_AHEAD is given back after. */
-void load_start(Lane *lane, Version *version, Block *block, const Location *location, bool holds_share,
-                BlockRefetcher refetch);
+void disk_read_start(CacheWorker *worker, Version *version, Block *block, const Location *location, bool holds_share,
+                     BlockRefetcher refetch);

@@ -24,7 +24,7 @@ typedef STAILQ_HEAD(ItemList, Item) ItemList;
 
 /* One write to a disk: a large block, or a pack of small ones. It holds one page of SHARE_WRITES. */
 typedef struct Write {
-    Spill *spill;
+    DiskWriter *writer;
     Block *memory;
     uint32_t size;
     SegmentClass class;
@@ -33,8 +33,8 @@ typedef struct Write {
     IoOperation operation;
 } Write;
 
-struct Spill {
-    Lane *lane;
+struct DiskWriter {
+    CacheWorker *worker;
     ItemList waiting;
     size_t waiting_count;
     size_t writes_in_flight;
@@ -45,36 +45,36 @@ struct Spill {
     Timer page_retry;
 };
 
-static void write_waiting(Spill *spill);
+static void write_waiting(DiskWriter *writer);
 
-Spill *spill_new(Lane *lane)
+DiskWriter *disk_writer_new(CacheWorker *worker)
 {
-    Spill *spill = xnew(Spill);
+    DiskWriter *writer = xnew(DiskWriter);
 
-    spill->lane = lane;
-    STAILQ_INIT(&spill->waiting);
-    return spill;
+    writer->worker = worker;
+    STAILQ_INIT(&writer->waiting);
+    return writer;
 }
 
-void spill_free(Spill *spill)
+void disk_writer_free(DiskWriter *writer)
 {
-    assert(spill->waiting_count == 0 && spill->writes_in_flight == 0 && !spill->awaits_share);
-    timer_stop(spill->lane->loop, &spill->pack_timer);
-    timer_stop(spill->lane->loop, &spill->page_retry);
-    free(spill);
+    assert(writer->waiting_count == 0 && writer->writes_in_flight == 0 && !writer->awaits_share);
+    timer_stop(writer->worker->loop, &writer->pack_timer);
+    timer_stop(writer->worker->loop, &writer->page_retry);
+    free(writer);
 }
 
-static Block *find_block(Spill *spill, const Item *item)
+static Block *find_block(DiskWriter *writer, const Item *item)
 {
     BlockKey key = version_block_key(item->version, item->index);
-    return block_find(spill->lane->cache->pool, &key);
+    return block_find(writer->worker->cache->pool, &key);
 }
 
 /* Records where the block was written, or without an extent that it was skipped, and frees the item. */
-static void finish_item(Spill *spill, Item *item, const Extent *extent)
+static void finish_item(DiskWriter *writer, Item *item, const Extent *extent)
 {
-    Cache *cache = spill->lane->cache;
-    Block *block = find_block(spill, item);
+    Cache *cache = writer->worker->cache;
+    Block *block = find_block(writer, item);
 
     if (extent) {
         Location location = {extent->segment, extent->offset + item->offset, {0}};
@@ -105,14 +105,14 @@ static Item *pop(ItemList *list)
 
 static void finish_write(Write *write, bool is_written)
 {
-    Spill *spill = write->spill;
+    DiskWriter *writer = write->writer;
 
     for (Item *item; (item = pop(&write->items));)
-        finish_item(spill, item, is_written ? &write->extent : NULL);
+        finish_item(writer, item, is_written ? &write->extent : NULL);
     block_unref(write->memory);
-    pool_share_give(spill->lane->cache->pool, SHARE_WRITES, 1);
+    pool_share_give(writer->worker->cache->pool, SHARE_WRITES, 1);
     free(write);
-    spill->lane->operations--;
+    writer->worker->operations--;
 }
 
 /* Stops counting a late write against WRITES_MAX, so that writes to other disks go on. It keeps its memory until it
@@ -122,34 +122,34 @@ static void on_overdue(IoOperation *operation)
     Write *write = CONTAINER_OF(operation, Write, operation);
 
     metric_count(disk_errors_total);
-    store_note_overdue(write->spill->lane->cache->store, write->extent.segment, DISK_WRITE, true);
-    write->spill->writes_in_flight--;
-    write_waiting(write->spill);
+    store_note_overdue(write->writer->worker->cache->store, write->extent.segment, DISK_WRITE, true);
+    write->writer->writes_in_flight--;
+    write_waiting(write->writer);
 }
 
 static void on_written(IoOperation *operation, int result)
 {
     Write *write = CONTAINER_OF(operation, Write, operation);
-    Spill *spill = write->spill;
+    DiskWriter *writer = write->writer;
     int error = result < 0 ? result : (uint32_t)result < operation->length ? -ENOSPC : 0;
 
     if (operation->is_overdue)
-        store_note_overdue(spill->lane->cache->store, write->extent.segment, DISK_WRITE, false);
+        store_note_overdue(writer->worker->cache->store, write->extent.segment, DISK_WRITE, false);
     else
-        spill->writes_in_flight--;
-    store_end_write(spill->lane->cache->store, write->extent.segment, error);
+        writer->writes_in_flight--;
+    store_end_write(writer->worker->cache->store, write->extent.segment, error);
     if (error == 0)
         metric_add(disk_written_bytes_total, result);
     finish_write(write, error == 0);
-    write_waiting(spill);
+    write_waiting(writer);
 }
 
 static void submit(Write *write)
 {
-    Spill *spill = write->spill;
+    DiskWriter *writer = write->writer;
     uint32_t length = ROUND_UP(write->size, IO_ALIGNMENT);
 
-    if (!store_begin_write(spill->lane->cache->store, write->class, length, &write->extent)) {
+    if (!store_begin_write(writer->worker->cache->store, write->class, length, &write->extent)) {
         finish_write(write, false);
         return;
     }
@@ -163,54 +163,54 @@ static void submit(Write *write)
                                      .offset = write->extent.file_offset,
                                      .done = on_written,
                                      .overdue = on_overdue};
-    spill->writes_in_flight++;
-    io_submit(spill->lane->io, &write->operation);
+    writer->writes_in_flight++;
+    io_submit(writer->worker->io, &write->operation);
 }
 
 static void submit_packs(Timer *timer)
 {
-    Spill *spill = CONTAINER_OF(timer, Spill, pack_timer);
+    DiskWriter *writer = CONTAINER_OF(timer, DiskWriter, pack_timer);
 
     for (size_t i = 0; i < SEGMENT_CLASS_COUNT; i++)
-        if (spill->packs[i])
-            submit(TAKE_PTR(spill->packs[i]));
+        if (writer->packs[i])
+            submit(TAKE_PTR(writer->packs[i]));
 }
 
 static void on_share_free(Task *task)
 {
-    Spill *spill = CONTAINER_OF(task, Spill, share_wake);
+    DiskWriter *writer = CONTAINER_OF(task, DiskWriter, share_wake);
 
-    spill->awaits_share = false;
-    write_waiting(spill);
-    spill->lane->operations--;
+    writer->awaits_share = false;
+    write_waiting(writer);
+    writer->worker->operations--;
 }
 
-static void await_share(Spill *spill)
+static void await_share(DiskWriter *writer)
 {
-    if (spill->awaits_share)
+    if (writer->awaits_share)
         return;
-    spill->awaits_share = true;
-    spill->lane->operations++;
-    spill->share_wake = (Task){.run = on_share_free, .loop = spill->lane->loop};
-    pool_share_await(spill->lane->cache->pool, SHARE_WRITES, &spill->share_wake);
+    writer->awaits_share = true;
+    writer->worker->operations++;
+    writer->share_wake = (Task){.run = on_share_free, .loop = writer->worker->loop};
+    pool_share_await(writer->worker->cache->pool, SHARE_WRITES, &writer->share_wake);
 }
 
 static void on_page_retry(Timer *timer)
 {
-    write_waiting(CONTAINER_OF(timer, Spill, page_retry));
+    write_waiting(CONTAINER_OF(timer, DiskWriter, page_retry));
 }
 
 /* Makes the write of that block, or else of a new pack. If it has to wait it returns NULL, and write_waiting() will run
  * again.
  */
-static Write *new_write(Spill *spill, SegmentClass class, Block *block)
+static Write *new_write(DiskWriter *writer, SegmentClass class, Block *block)
 {
-    BlockPool *pool = spill->lane->cache->pool;
+    BlockPool *pool = writer->worker->cache->pool;
 
-    if (spill->writes_in_flight >= WRITES_MAX)
+    if (writer->writes_in_flight >= WRITES_MAX)
         return NULL;
     if (!pool_share_take(pool, SHARE_WRITES, 1)) {
-        await_share(spill);
+        await_share(writer);
         return NULL;
     }
 
@@ -218,74 +218,74 @@ static Write *new_write(Spill *spill, SegmentClass class, Block *block)
     Block *memory = block ? block_ref(block) : block_new_fragment(pool, &(BlockKey){0}, 0, PACK_BYTES);
     if (!memory) {
         pool_share_give(pool, SHARE_WRITES, 1);
-        if (!timer_is_running(&spill->page_retry))
-            timer_start(spill->lane->loop, &spill->page_retry, PAGE_RETRY_DELAY, on_page_retry);
+        if (!timer_is_running(&writer->page_retry))
+            timer_start(writer->worker->loop, &writer->page_retry, PAGE_RETRY_DELAY, on_page_retry);
         return NULL;
     }
 
     Write *write = xnew(Write);
-    *write = (Write){.spill = spill, .memory = memory, .class = class};
+    *write = (Write){.writer = writer, .memory = memory, .class = class};
     STAILQ_INIT(&write->items);
-    spill->lane->operations++;
+    writer->worker->operations++;
     return write;
 }
 
-static Write *pack_with_room(Spill *spill, SegmentClass class, uint32_t size)
+static Write *pack_with_room(DiskWriter *writer, SegmentClass class, uint32_t size)
 {
-    Write **pack = &spill->packs[class];
+    Write **pack = &writer->packs[class];
 
     if (*pack && (*pack)->size + size > PACK_BYTES)
         submit(TAKE_PTR(*pack));
-    if (!*pack && (*pack = new_write(spill, class, NULL)) && !timer_is_running(&spill->pack_timer))
-        timer_start(spill->lane->loop, &spill->pack_timer, PACK_DELAY, submit_packs);
+    if (!*pack && (*pack = new_write(writer, class, NULL)) && !timer_is_running(&writer->pack_timer))
+        timer_start(writer->worker->loop, &writer->pack_timer, PACK_DELAY, submit_packs);
     return *pack;
 }
 
-static SegmentClass class_of(const Spill *spill, const Item *item)
+static SegmentClass class_of(const DiskWriter *writer, const Item *item)
 {
-    if (pins_match(spill->lane->cache->pins, item->version->key))
+    if (pins_match(writer->worker->cache->pins, item->version->key))
         return SEGMENT_PINNED;
     if (item->is_upload)
         return SEGMENT_WRITTEN;
     return item->size < PACKED_BLOCK_LIMIT ? SEGMENT_PACKED : SEGMENT_ALIGNED;
 }
 
-static Item *pop_waiting(Spill *spill)
+static Item *pop_waiting(DiskWriter *writer)
 {
-    spill->waiting_count--;
-    return pop(&spill->waiting);
+    writer->waiting_count--;
+    return pop(&writer->waiting);
 }
 
 /* Skips that many of the oldest blocks. Callers skip a long stretch, rather than whichever blocks have just left RAM,
  * so that the next epoch has whole runs to fetch. */
-static void skip_oldest(Spill *spill, size_t count)
+static void skip_oldest(DiskWriter *writer, size_t count)
 {
     while (count-- > 0) {
-        finish_item(spill, pop_waiting(spill), NULL);
-        spill->lane->operations--;
+        finish_item(writer, pop_waiting(writer), NULL);
+        writer->worker->operations--;
     }
 }
 
 /* Writes, packs or skips the oldest item. Returns false if it has to wait. */
-static bool take_oldest(Spill *spill)
+static bool take_oldest(DiskWriter *writer)
 {
-    Item *item = STAILQ_FIRST(&spill->waiting);
-    _cleanup_(block_unrefp) Block *block = find_block(spill, item);
+    Item *item = STAILQ_FIRST(&writer->waiting);
+    _cleanup_(block_unrefp) Block *block = find_block(writer, item);
     const Content *content = item->version->content;
 
     if (!block || block->state != BLOCK_READY || content->is_condemned) {
         bool is_alone = content_is_small(content) || content->is_condemned;
-        skip_oldest(spill, is_alone ? 1 : DIV_ROUND_UP(spill->waiting_count, 4));
+        skip_oldest(writer, is_alone ? 1 : DIV_ROUND_UP(writer->waiting_count, 4));
         return true;
     }
 
     bool is_packed = item->size < PACKED_BLOCK_LIMIT;
-    SegmentClass class = class_of(spill, item);
-    Write *write = is_packed ? pack_with_room(spill, class, item->size) : new_write(spill, class, block);
+    SegmentClass class = class_of(writer, item);
+    Write *write = is_packed ? pack_with_room(writer, class, item->size) : new_write(writer, class, block);
     if (!write)
         return false;
 
-    pop_waiting(spill);
+    pop_waiting(writer);
     STAILQ_INSERT_TAIL(&write->items, item, link);
     memcpy(item->chunk_crcs, block->chunk_crcs, chunk_count(item->size) * sizeof(uint32_t));
     item->offset = write->size;
@@ -294,19 +294,19 @@ static bool take_oldest(Spill *spill)
         memcpy(write->memory->data + item->offset, block->data, block->size);
     else
         submit(write);
-    spill->lane->operations--;
+    writer->worker->operations--;
     return true;
 }
 
-static void write_waiting(Spill *spill)
+static void write_waiting(DiskWriter *writer)
 {
-    while (spill->waiting_count > 0 && take_oldest(spill))
+    while (writer->waiting_count > 0 && take_oldest(writer))
         ;
 }
 
-static void enqueue(Spill *spill, Version *version, Block *block, bool is_upload)
+static void enqueue(DiskWriter *writer, Version *version, Block *block, bool is_upload)
 {
-    Cache *cache = spill->lane->cache;
+    Cache *cache = writer->worker->cache;
     SegmentId segment = block->segment;
 
     assert(!block->is_fragment);
@@ -314,25 +314,25 @@ static void enqueue(Spill *spill, Version *version, Block *block, bool is_upload
         !atomic_compare_exchange_strong(&block->segment, &segment, SEGMENT_PENDING))
         return;
 
-    if (spill->waiting_count == WAITING_MAX)
-        skip_oldest(spill, WAITING_MAX / 4);
+    if (writer->waiting_count == WAITING_MAX)
+        skip_oldest(writer, WAITING_MAX / 4);
 
     Item *item = xmalloc(sizeof(Item) + chunk_count(block->size) * sizeof(uint32_t));
     *item =
         (Item){.version = version_ref(version), .index = block->key.index, .size = block->size, .is_upload = is_upload};
-    STAILQ_INSERT_TAIL(&spill->waiting, item, link);
-    spill->waiting_count++;
-    spill->lane->operations++;
+    STAILQ_INSERT_TAIL(&writer->waiting, item, link);
+    writer->waiting_count++;
+    writer->worker->operations++;
     metric_add(disk_write_queue_bytes, block->size);
-    write_waiting(spill);
+    write_waiting(writer);
 }
 
-void spill_block(Spill *spill, Version *version, Block *block)
+void disk_write_block(DiskWriter *writer, Version *version, Block *block)
 {
-    enqueue(spill, version, block, false);
+    enqueue(writer, version, block, false);
 }
 
-void spill_written_block(Spill *spill, Version *version, Block *block)
+void disk_write_uploaded_block(DiskWriter *writer, Version *version, Block *block)
 {
-    enqueue(spill, version, block, true);
+    enqueue(writer, version, block, true);
 }

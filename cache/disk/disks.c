@@ -299,7 +299,7 @@ static void attach_with_index(Disks *disks)
                           .keep_contents = keeps_contents(disks, first),
                           .largest_size = ROUND_DOWN(MIN(total / 4, first->capacity / 2), 64 * KIB),
                           .memory = disks->index_memory,
-                          .reader_count = (unsigned)disks->options.lane_count + 8,
+                          .reader_count = (unsigned)disks->options.worker_count + 8,
                           .hooks = {find_space, is_dead, emptied, disks, lost}};
 
     /* Delete an index that cannot be trusted now, before the state file says that this directory is intact. */

@@ -140,7 +140,7 @@ static void pin_all(Scanner *scanner, Pins *pins, CacheScan *scan)
 
 static void run_pin_scan(Scanner *scanner, CacheScan *scan)
 {
-    pin_all(scanner, scan->lane->cache->pins, scan);
+    pin_all(scanner, scan->worker->cache->pins, scan);
 }
 
 static void pin_uploads(Scanner *scanner, Pins *pins)
@@ -204,9 +204,9 @@ void pins_note_upload(Pins *pins, const char *key)
     scanner_wake(pins->cache->scanner);
 }
 
-void cache_set_pins(Lane *lane, const Selection *selections, size_t count, CacheScan *scan)
+void cache_set_pins(CacheWorker *worker, const Selection *selections, size_t count, CacheScan *scan)
 {
-    Pins *pins = lane->cache->pins;
+    Pins *pins = worker->cache->pins;
     PinSet set = pin_set_new(selections, count);
 
     pthread_rwlock_wrlock(&pins->set_lock);
@@ -218,7 +218,7 @@ void cache_set_pins(Lane *lane, const Selection *selections, size_t count, Cache
 
     pin_set_free(earlier);
     if (scan)
-        scanner_submit(lane, scan, run_pin_scan);
+        scanner_submit(worker, scan, run_pin_scan);
     else
         pins_renew(pins);
 }

@@ -7,7 +7,7 @@
 
 /* Replaces all pins with copies of these. They hold at once for what is written from now on, and for what is on disk
  * already once the scan, which may be NULL, is done. Segments stay pinned over a restart until the first call. */
-void cache_set_pins(Lane *lane, const Selection *selections, size_t count, CacheScan *scan);
+void cache_set_pins(CacheWorker *worker, const Selection *selections, size_t count, CacheScan *scan);
 
 /* The size of the pinned segments, and the most that it may be. */
 uint64_t cache_pinned_bytes(const Cache *cache);

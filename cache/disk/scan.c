@@ -108,10 +108,10 @@ static void evict(Scanner *scanner, CacheScan *scan)
 static void report(Task *task)
 {
     CacheScan *scan = CONTAINER_OF(task, CacheScan, task);
-    Lane *lane = scan->lane;
+    CacheWorker *worker = scan->worker;
 
     scan->done(scan);
-    lane->operations--;
+    worker->operations--;
 }
 
 /* Stores the next scan's task, or NULL for upkeep alone. Returns false when it is time to stop. */
@@ -137,7 +137,7 @@ static void *run_thread(void *context)
             CacheScan *scan = CONTAINER_OF(task, CacheScan, task);
 
             scan->run(scanner, scan);
-            loop_post(scan->lane->loop, task, report);
+            loop_post(scan->worker->loop, task, report);
         }
     }
     return NULL;
@@ -170,23 +170,23 @@ void scanner_wake(Scanner *scanner)
     pthread_cond_signal(&scanner->changed);
 }
 
-void scanner_submit(Lane *lane, CacheScan *scan, void (*run)(Scanner *scanner, CacheScan *scan))
+void scanner_submit(CacheWorker *worker, CacheScan *scan, void (*run)(Scanner *scanner, CacheScan *scan))
 {
-    Scanner *scanner = lane->cache->scanner;
+    Scanner *scanner = worker->cache->scanner;
     LOCK_SCOPE(&scanner->lock);
 
-    *scan = (CacheScan){.selection = scan->selection, .done = scan->done, .run = run, .lane = lane};
-    lane->operations++;
+    *scan = (CacheScan){.selection = scan->selection, .done = scan->done, .run = run, .worker = worker};
+    worker->operations++;
     STAILQ_INSERT_TAIL(&scanner->scans, &scan->task, link);
     pthread_cond_signal(&scanner->changed);
 }
 
-void cache_measure(Lane *lane, CacheScan *scan)
+void cache_measure(CacheWorker *worker, CacheScan *scan)
 {
-    scanner_submit(lane, scan, measure);
+    scanner_submit(worker, scan, measure);
 }
 
-void cache_evict(Lane *lane, CacheScan *scan)
+void cache_evict(CacheWorker *worker, CacheScan *scan)
 {
-    scanner_submit(lane, scan, evict);
+    scanner_submit(worker, scan, evict);
 }

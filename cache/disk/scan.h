@@ -11,7 +11,7 @@ typedef struct Selection {
     bool is_prefix;  /* Every key that begins so. */
 } Selection;
 
-/* The caller keeps it, and its string, until done() has run on the lane's loop. Draining cuts it short. */
+/* The caller keeps it, and its string, until done() has run on the worker's loop. Draining cuts it short. */
 typedef struct CacheScan {
     Selection selection; /* Not for cache_set_pins(). */
     void (*done)(struct CacheScan *scan);
@@ -24,20 +24,20 @@ typedef struct CacheScan {
 
     /* The cache's own. */
     void (*run)(Scanner *scanner, struct CacheScan *scan);
-    Lane *lane;
+    CacheWorker *worker;
     Task task;
 } CacheScan;
 
-void cache_measure(Lane *lane, CacheScan *scan);
+void cache_measure(CacheWorker *worker, CacheScan *scan);
 
 /* Forgets the names and their bytes, and counts what there was. It leaves the pins themselves to cache_set_pins(). */
-void cache_evict(Lane *lane, CacheScan *scan);
+void cache_evict(CacheWorker *worker, CacheScan *scan);
 
 /* For cache/ only. The thread calls upkeep() before every scan, after scanner_wake(), and at least once a minute. */
 Scanner *scanner_new(Cache *cache, void (*upkeep)(Scanner *scanner, Cache *cache));
 void scanner_free(Scanner *scanner);
 void scanner_wake(Scanner *scanner);
-void scanner_submit(Lane *lane, CacheScan *scan, void (*run)(Scanner *scanner, CacheScan *scan));
+void scanner_submit(CacheWorker *worker, CacheScan *scan, void (*run)(Scanner *scanner, CacheScan *scan));
 
 /* The rest is for the scanner's thread. Both actions may be NULL. */
 typedef struct ScanActions {

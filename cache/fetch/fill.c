@@ -4,7 +4,7 @@
 #include "cache/disk/disk_write.h"
 #include "cache/disk/locations.h"
 
-#define MOST_DAMAGED_TRIES 3
+#define DAMAGED_TRIES_MAX 3
 
 void run_begin_at(Run *run, Version *version, uint64_t first, bool first_is_demanded)
 {
@@ -39,7 +39,7 @@ int run_extend(Run *run, Cache *cache)
 {
     size_t shares = holds_share(run, run->count);
 
-    assert(run->count < LONGEST_RUN);
+    assert(run->count < RUN_BLOCKS_MAX);
     if (shares > 0 && !pool_share_take(cache->pool, SHARE_READ_AHEAD, shares))
         return ERROR_NO_MEMORY;
 
@@ -65,38 +65,38 @@ void run_count_as_ahead(Run *run)
         }
 }
 
-static void finish_block(Run *run, Lane *lane, size_t place, ReadError error)
+static void finish_block(Run *run, CacheWorker *worker, size_t place, ReadError error)
 {
     Block *block = TAKE_PTR(run->blocks[place]);
 
     /* A reader that has its bytes may look at the gauges at once, and must find the write still to come. */
     uint32_t unqueued = error == 0 ? block->size : 0;
     metric_add(disk_write_queue_bytes, unqueued);
-    block_finish(lane->cache->pool, block, error);
+    block_finish(worker->cache->pool, block, error);
     if (error == 0)
-        spill_block(lane->spill, run->version, block);
+        disk_write_block(worker->disk_writer, run->version, block);
     metric_subtract(disk_write_queue_bytes, unqueued);
 
     block_unref(block);
     if (holds_share(run, place))
-        pool_share_give(lane->cache->pool, SHARE_READ_AHEAD, 1);
+        pool_share_give(worker->cache->pool, SHARE_READ_AHEAD, 1);
 }
 
-static void complete_block(Run *run, Lane *lane, size_t place)
+static void complete_block(Run *run, CacheWorker *worker, size_t place)
 {
     Block *block = run->blocks[place];
     Content *content = run->version->content;
 
     block->crc = chunks_checksum(block->data, block->size, 0, block->chunk_crcs);
     if (content_is_small(content) && !content_tally(content, 0, block->crc) &&
-        ++run->damaged_tries < MOST_DAMAGED_TRIES) {
+        ++run->damaged_tries < DAMAGED_TRIES_MAX) {
         metric_count(upstream_checksum_errors_total);
         return;
     }
-    finish_block(run, lane, place, block_verify(lane->cache, run->version, block->key.index, block->crc));
+    finish_block(run, worker, place, block_verify(worker->cache, run->version, block->key.index, block->crc));
 }
 
-void run_receive(Run *run, Lane *lane, const void *data, size_t size)
+void run_receive(Run *run, CacheWorker *worker, const void *data, size_t size)
 {
     for (const uint8_t *bytes = data, *end = bytes + size; bytes < end && run->position < run_end_offset(run);) {
         uint64_t index = run->position / BLOCK_BYTES, start = run->position % BLOCK_BYTES;
@@ -106,38 +106,38 @@ void run_receive(Run *run, Lane *lane, const void *data, size_t size)
         if (block) {
             memcpy(block->data + start, bytes, piece);
             if (start + piece == block->size)
-                complete_block(run, lane, index - run->first);
+                complete_block(run, worker, index - run->first);
             else if (!content_is_small(run->version->content))
-                block_advance(lane->cache->pool, block, start + piece);
+                block_advance(worker->cache->pool, block, start + piece);
         }
         bytes += piece;
         run->position += piece;
     }
 }
 
-void run_end(Run *run, Lane *lane, ReadError error)
+void run_end(Run *run, CacheWorker *worker, ReadError error)
 {
     if (error == 0 && run->blocks[0] && run->damaged_tries > 0) {
         run->position = 0;
-        fill_start(lane, run, PRIORITY_DEMAND);
+        fill_start(worker, run, PRIORITY_DEMAND);
         return;
     }
 
     /* The version is gone, or the daemon may no longer read it. */
     if (error == ERROR_NOT_FOUND || error == ERROR_DENIED || error == ERROR_NOT_CACHEABLE || error == ERROR_BAD_RANGE ||
         error == ERROR_VERSION_GONE) {
-        names_expire(lane->cache->names, run->version->key, run->version->info.generation);
+        names_expire(worker->cache->names, run->version->key, run->version->info.generation);
         error = ERROR_VERSION_GONE;
     }
     for (size_t place = 0; place < run->count; place++)
         if (run->blocks[place])
-            finish_block(run, lane, place, error < 0 ? error : ERROR_UNAVAILABLE);
+            finish_block(run, worker, place, error < 0 ? error : ERROR_UNAVAILABLE);
     version_unref(run->version);
     *run = (Run){0};
 }
 
 typedef struct Fill {
-    Lane *lane;
+    CacheWorker *worker;
     Run run;
     Call call;
     Task start;
@@ -158,41 +158,41 @@ static void on_data(Call *call, const void *data, size_t size)
 {
     Fill *fill = CONTAINER_OF(call, Fill, call);
 
-    run_receive(&fill->run, fill->lane, data, size);
+    run_receive(&fill->run, fill->worker, data, size);
 }
 
 static void on_done(Call *call, ReadError error)
 {
     Fill *fill = CONTAINER_OF(call, Fill, call);
-    Lane *lane = fill->lane;
+    CacheWorker *worker = fill->worker;
 
     if (fill->is_other_object)
         error = ERROR_VERSION_GONE;
-    run_end(&fill->run, lane,
+    run_end(&fill->run, worker,
             error == ERROR_UNAVAILABLE && !priority_is_awaited(call->priority) ? ERROR_ABANDONED : error);
-    lane->awaited_calls -= priority_is_awaited(call->priority);
+    worker->awaited_calls -= priority_is_awaited(call->priority);
     free(fill);
-    lane->operations--;
+    worker->operations--;
 }
 
 static void begin(Task *task)
 {
     Fill *fill = CONTAINER_OF(task, Fill, start);
 
-    fill->lane->awaited_calls += priority_is_awaited(fill->call.priority);
-    fill->lane->origin->start(fill->lane->origin, &fill->call);
+    fill->worker->awaited_calls += priority_is_awaited(fill->call.priority);
+    fill->worker->origin->start(fill->worker->origin, &fill->call);
 }
 
-void fill_start(Lane *lane, Run *run, Priority priority)
+void fill_start(CacheWorker *worker, Run *run, Priority priority)
 {
-    Cache *cache = lane->cache;
+    Cache *cache = worker->cache;
     const Version *version = run->version;
     Fill *fill = xnew(Fill);
 
     assert(run->count > 0);
-    fill->lane = priority == PRIORITY_DEMAND || cache->is_draining
-                     ? lane
-                     : cache->lanes[++lane->next_helper % cache->lane_count];
+    fill->worker = priority == PRIORITY_DEMAND || cache->is_draining
+                       ? worker
+                       : cache->workers[++worker->next_helper % cache->worker_count];
     fill->run = *run;
     fill->call = (Call){.kind = CALL_BYTES,
                         .key = version->key,
@@ -207,15 +207,15 @@ void fill_start(Lane *lane, Run *run, Priority priority)
     *run = (Run){0};
     if (priority == PRIORITY_AHEAD || priority == PRIORITY_GUESS)
         run_count_as_ahead(&fill->run);
-    fill->lane->operations++;
-    loop_post(fill->lane->loop, &fill->start, begin);
+    fill->worker->operations++;
+    loop_post(fill->worker->loop, &fill->start, begin);
 }
 
-void fill_block(Lane *lane, Version *version, Block *block, bool holds_share)
+void fill_block(CacheWorker *worker, Version *version, Block *block, bool holds_share)
 {
     Run run;
 
     run_begin_at(&run, version, block->key.index, !holds_share);
     run.blocks[run.count++] = block_ref(block);
-    fill_start(lane, &run, PRIORITY_DEMAND);
+    fill_start(worker, &run, PRIORITY_DEMAND);
 }

@@ -5,17 +5,17 @@
 #pragma once
 #include "cache/parts.h"
 
-#define LONGEST_RUN 16
+#define RUN_BLOCKS_MAX 16
 
 /* A zeroed Run is empty. */
 typedef struct Run {
     Version *version;
     uint64_t first;
     size_t count;
-    Block *blocks[LONGEST_RUN]; /* NULL once finished, and for those that were cached already. */
-    bool first_is_demanded;     /* Every other block holds a page of SHARE_READ_AHEAD until it is finished. */
-    uint64_t position;          /* Of the next byte to arrive. */
-    unsigned damaged_tries;     /* Of an object of one block, which can be checked before anyone sees it. */
+    Block *blocks[RUN_BLOCKS_MAX]; /* NULL once finished, and for those that were cached already. */
+    bool first_is_demanded;        /* Every other block holds a page of SHARE_READ_AHEAD until it is finished. */
+    uint64_t position;             /* Of the next byte to arrive. */
+    unsigned damaged_tries;        /* Of an object of one block, which can be checked before anyone sees it. */
 } Run;
 
 /* Starts a run with no blocks yet. */
@@ -30,13 +30,13 @@ uint64_t run_end_offset(const Run *run);
 /* For the counters of read-ahead, before any bytes arrive. */
 void run_count_as_ahead(Run *run);
 
-void run_receive(Run *run, Lane *lane, const void *data, size_t size);
+void run_receive(Run *run, CacheWorker *worker, const void *data, size_t size);
 
 /* Fails the blocks that are still missing, or has them fetched again, and leaves the run empty. */
-void run_end(Run *run, Lane *lane, ReadError error);
+void run_end(Run *run, CacheWorker *worker, ReadError error);
 
 /* Fetches a run of a known version. Takes the run over, and leaves the caller's empty. A demand is fetched on this
- * lane, and lanes take turns at the rest. */
-void fill_start(Lane *lane, Run *run, Priority priority);
+ * worker, and workers take turns at the rest. */
+void fill_start(CacheWorker *worker, Run *run, Priority priority);
 /* The same for one block that the caller has acquired, as a demand. */
-void fill_block(Lane *lane, Version *version, Block *block, bool holds_share);
+void fill_block(CacheWorker *worker, Version *version, Block *block, bool holds_share);

@@ -9,14 +9,14 @@
 
 struct Lookup {
     _Atomic unsigned references;
-    Lane *lane;
+    CacheWorker *worker;
     Query query; /* With strings of its own. */
     Call call;
     Run run;
-    Outcome outcome;
+    LookupResult result;
     bool is_settled;
     bool is_second_try;
-    SurveyRange *range;
+    NameRange *range;
 
     /* Under the shard's lock. */
     char *identity;
@@ -49,9 +49,9 @@ Lock *lookups_lock(Lookups *lookups, const Query *query)
     return &shard_for(lookups, query)->lock;
 }
 
-const Outcome *lookup_outcome(const Lookup *lookup)
+const LookupResult *lookup_result(const Lookup *lookup)
 {
-    return &lookup->outcome;
+    return &lookup->result;
 }
 
 static const char *copy_text(const char *text)
@@ -68,7 +68,7 @@ Lookup *lookup_unref(Lookup *lookup)
     const char *texts[] = {query->key, query->project, query->target, query->prefix, query->probed_key};
     for (size_t i = 0; i < ELEMENTSOF(texts); i++)
         free((char *)texts[i]);
-    version_unref(lookup->outcome.version);
+    version_unref(lookup->result.version);
     free(lookup->identity);
     free(lookup);
     return NULL;
@@ -83,13 +83,13 @@ static void unlist(Shard *shard, Lookup *lookup)
 
 static void settle(Lookup *lookup, ReadError error)
 {
-    Cache *cache = lookup->lane->cache;
+    Cache *cache = lookup->worker->cache;
     Shard *shard = shard_for(cache->lookups, &lookup->query);
 
     lookup->is_settled = true;
-    lookup->outcome.error = error;
+    lookup->result.error = error;
     if (lookup->range)
-        survey_end_check(lookup->lane, lookup->range, error, lookup->call.kind != CALL_LISTING);
+        revalidation_end_check(lookup->worker, lookup->range, error, lookup->call.kind != CALL_LISTING);
 
     LOCK_SCOPE(&shard->lock);
     unlist(shard, lookup);
@@ -113,8 +113,8 @@ static void claim_blocks(Version *version, void *context)
     run_begin_at(run, version, MAX(DIV_ROUND_UP(answer->offset, BLOCK_BYTES), wanted_from / BLOCK_BYTES),
                  priority_is_awaited(lookup->query.priority));
     run->position = answer->offset;
-    while (run->count < LONGEST_RUN && run_end_offset(run) < end &&
-           MIN(run_end_offset(run) + BLOCK_BYTES, size) <= end && run_extend(run, lookup->lane->cache) == 0)
+    while (run->count < RUN_BLOCKS_MAX && run_end_offset(run) < end &&
+           MIN(run_end_offset(run) + BLOCK_BYTES, size) <= end && run_extend(run, lookup->worker->cache) == 0)
         ;
     if (lookup->query.priority == PRIORITY_GUESS)
         run_count_as_ahead(run);
@@ -123,32 +123,32 @@ static void claim_blocks(Version *version, void *context)
 static Version *install(Lookup *lookup, const Answer *answer)
 {
     const Query *query = &lookup->query;
-    Finding finding = {query->key,
-                       query->project,
-                       query->generation,
-                       lookup->outcome.ticket,
-                       .info = answer ? &answer->info : NULL,
-                       .context = &(Claim){lookup, answer}};
+    OriginResult result = {query->key,
+                           query->project,
+                           query->generation,
+                           lookup->result.ticket,
+                           .info = answer ? &answer->info : NULL,
+                           .context = &(Claim){lookup, answer}};
 
     if (lookup->call.kind == CALL_BYTES)
-        finding.prepare = claim_blocks;
+        result.prepare = claim_blocks;
     if (answer)
-        *(lookup->call.kind == CALL_RESOURCE ? &finding.resource : &finding.media) = answer->blob;
-    return names_install(lookup->lane->cache->names, &finding);
+        *(lookup->call.kind == CALL_RESOURCE ? &result.resource : &result.media) = answer->blob;
+    return names_install(lookup->worker->cache->names, &result);
 }
 
 static Version *install_listing(Lookup *lookup, const Answer *answer)
 {
     const Query *query = &lookup->query;
-    Cache *cache = lookup->lane->cache;
-    Ticket ticket = lookup->outcome.ticket;
+    Cache *cache = lookup->worker->cache;
+    Ticket ticket = lookup->result.ticket;
     Version *listing =
         version_new(query->key, &(ObjectInfo){0}, NULL, slice_of_text(query->project), (Slice){0}, answer->blob);
 
     if (query->freshness.ttl > 0 || lookup->is_second_try)
         names_keep_listing(cache->names, query->key, listing, ticket);
     if (query->probed_key)
-        vouchers_put(cache->vouchers, FACT_CHILDLESS, query->probed_key, NULL, answer->page.is_empty ? ticket : 0);
+        facts_put(cache->facts, FACT_CHILDLESS, query->probed_key, NULL, answer->page.is_empty ? ticket : 0);
     page_learn(cache, &answer->page, FACT_LISTED, query->project, ticket);
     return listing;
 }
@@ -158,10 +158,10 @@ static uint64_t on_answer(Call *call, const Answer *answer)
     Lookup *lookup = CONTAINER_OF(call, Lookup, call);
 
     if (call->kind == CALL_LISTING)
-        lookup->outcome.version = install_listing(lookup, answer);
+        lookup->result.version = install_listing(lookup, answer);
     else {
-        lookup->outcome.version = install(lookup, answer);
-        vouchers_put(lookup->lane->cache->vouchers, FACT_READABLE, call->key, NULL, lookup->outcome.ticket);
+        lookup->result.version = install(lookup, answer);
+        facts_put(lookup->worker->cache->facts, FACT_READABLE, call->key, NULL, lookup->result.ticket);
     }
 
     uint64_t wanted = lookup->run.count > 0 ? run_end_offset(&lookup->run) - answer->offset : 0;
@@ -173,18 +173,18 @@ static void on_data(Call *call, const void *data, size_t size)
 {
     Lookup *lookup = CONTAINER_OF(call, Lookup, call);
 
-    run_receive(&lookup->run, lookup->lane, data, size);
+    run_receive(&lookup->run, lookup->worker, data, size);
 }
 
 static void note_failure(Lookup *lookup, ReadError error)
 {
     const Query *query = &lookup->query;
-    Cache *cache = lookup->lane->cache;
+    Cache *cache = lookup->worker->cache;
 
     if (query->want == WANT_LISTING)
         return;
     if (error == ERROR_DENIED)
-        vouchers_put(cache->vouchers, FACT_READABLE, query->key, NULL, 0);
+        facts_put(cache->facts, FACT_READABLE, query->key, NULL, 0);
 
     /* A wrong guess must not make negative-ttl hide an object that no client has asked for yet. */
     if (error == ERROR_NOT_FOUND && priority_is_awaited(query->priority))
@@ -196,11 +196,11 @@ static void note_failure(Lookup *lookup, ReadError error)
 static void on_done(Call *call, ReadError error)
 {
     Lookup *lookup = CONTAINER_OF(call, Lookup, call);
-    Lane *lane = lookup->lane;
+    CacheWorker *worker = lookup->worker;
 
     if (!lookup->is_settled && error == ERROR_BAD_RANGE && call->kind == CALL_BYTES) {
         call->kind = CALL_HEAD;
-        lane->origin->start(lane->origin, call);
+        worker->origin->start(worker->origin, call);
         return;
     }
     if (!lookup->is_settled) {
@@ -208,11 +208,11 @@ static void on_done(Call *call, ReadError error)
         settle(lookup, error < 0 ? error : ERROR_UNAVAILABLE);
     }
     if (lookup->run.version)
-        run_end(&lookup->run, lane,
+        run_end(&lookup->run, worker,
                 error == ERROR_UNAVAILABLE && !priority_is_awaited(call->priority) ? ERROR_ABANDONED : error);
-    lane->awaited_calls -= priority_is_awaited(call->priority);
+    worker->awaited_calls -= priority_is_awaited(call->priority);
     lookup_unref(lookup);
-    lane->operations--;
+    worker->operations--;
 }
 
 static void choose_range(Call *call, const Query *query)
@@ -231,13 +231,13 @@ static void choose_range(Call *call, const Query *query)
         call->kind = CALL_HEAD;
 }
 
-static Lookup *start(Lane *lane, const Query *asked, const Need *need)
+static Lookup *start(CacheWorker *worker, const Query *asked, const Need *need)
 {
     Lookup *lookup = xnew(Lookup);
     Query *query = &lookup->query;
 
     lookup->references = 1;
-    lookup->lane = lane;
+    lookup->worker = worker;
     lookup->is_second_try = need->is_second_try;
     STAILQ_INIT(&lookup->waiters);
     *query = *asked;
@@ -260,16 +260,16 @@ static Lookup *start(Lane *lane, const Query *asked, const Need *need)
                           .done = on_done};
     if (need->kind == CALL_BYTES)
         choose_range(&lookup->call, query);
-    if (need->surveyed_key)
+    if (need->expired_key)
         lookup->range =
-            survey_begin_check(lane, need->surveyed_key, query->project,
-                               need->kind == CALL_LISTING ? query->object_ttl : need->ttl, need->is_name_trusted);
+            revalidation_begin_check(worker, need->expired_key, query->project,
+                                     need->kind == CALL_LISTING ? query->object_ttl : need->ttl, need->is_name_trusted);
 
-    lookup->outcome = (Outcome){need->kind, trust_now(lane->cache->trust), .priority = query->priority};
+    lookup->result = (LookupResult){need->kind, trust_now(worker->cache->trust), .priority = query->priority};
     metric_count(lookups_total);
-    lane->operations++;
-    lane->awaited_calls += priority_is_awaited(lookup->call.priority);
-    lane->origin->start(lane->origin, &lookup->call);
+    worker->operations++;
+    worker->awaited_calls += priority_is_awaited(lookup->call.priority);
+    worker->origin->start(worker->origin, &lookup->call);
     return lookup;
 }
 
@@ -277,7 +277,7 @@ static Lookup *start(Lane *lane, const Query *asked, const Need *need)
 static bool is_worth_awaiting(const Cache *cache, const Lookup *lookup)
 {
     const Query *query = &lookup->query;
-    Ticket ticket = lookup->outcome.ticket;
+    Ticket ticket = lookup->result.ticket;
 
     if (trust_has_expired(cache->trust, ticket))
         return false;
@@ -285,20 +285,20 @@ static bool is_worth_awaiting(const Cache *cache, const Lookup *lookup)
                                        : trust_is_unwritten(cache->trust, query->key, ticket);
 }
 
-bool lookup_await(Lane *lane, const Query *query, const Need *need, Task *waiter, Lookup **ret)
+bool lookup_await(CacheWorker *worker, const Query *query, const Need *need, Task *waiter, Lookup **ret)
 {
-    Shard *shard = shard_for(lane->cache->lookups, query);
+    Shard *shard = shard_for(worker->cache->lookups, query);
     _cleanup_free_ char *identity =
         xasprintf("%d %d %" PRIu64 " %s\n%s", need->kind == CALL_HEAD ? CALL_BYTES : need->kind, query->full_projection,
                   query->generation, query->project ? query->project : "", query->key);
     Lookup *lookup;
 
     HASH_FIND_STR(shard->table, identity, lookup);
-    bool is_new = !lookup || !is_worth_awaiting(lane->cache, lookup);
+    bool is_new = !lookup || !is_worth_awaiting(worker->cache, lookup);
     if (is_new) {
         if (lookup)
             unlist(shard, lookup);
-        lookup = start(lane, query, need);
+        lookup = start(worker, query, need);
         lookup->identity = TAKE_PTR(identity);
         lookup->is_listed = true;
         size_t length = strlen(lookup->identity);

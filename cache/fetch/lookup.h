@@ -11,28 +11,28 @@ typedef struct Lookup Lookup;
 typedef struct Need {
     CallKind kind;
     nsec_t ttl;
-    const char *surveyed_key; /* A cached name whose trust has run out, which a listing could renew; or NULL. */
-    bool is_name_trusted;     /* It has not, and only whether that name is a folder too is unknown. */
-    bool is_second_try;       /* Others that waited for the same look-up may come for this one after it has ended. */
+    const char *expired_key; /* A cached name whose trust has run out, which a listing could renew; or NULL. */
+    bool is_name_trusted;    /* It has not, and only whether that name is a folder too is unknown. */
+    bool is_second_try;      /* Others that waited for the same look-up may come for this one after it has ended. */
 } Need;
 
-typedef struct Outcome {
+typedef struct LookupResult {
     CallKind kind;
     Ticket ticket;
     Priority priority;
     ReadError error;
     Version *version;
-} Outcome;
+} LookupResult;
 
 Lookups *lookups_new(void); /* One allocation. */
 Lock *lookups_lock(Lookups *lookups, const Query *query);
 
 /* With that lock held: stores a reference to a look-up that will post the waiter. Returns whether it is a new one.
  * One that a write or an expiry has overtaken is not joined. */
-bool lookup_await(Lane *lane, const Query *query, const Need *need, Task *waiter, Lookup **ret);
+bool lookup_await(CacheWorker *worker, const Query *query, const Need *need, Task *waiter, Lookup **ret);
 
 /* Once the waiter has been posted. */
-const Outcome *lookup_outcome(const Lookup *lookup);
+const LookupResult *lookup_result(const Lookup *lookup);
 
 Lookup *lookup_unref(Lookup *lookup); /* Returns NULL. */
 DEFINE_CLEANUP(Lookup *, lookup_unref)

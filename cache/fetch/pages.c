@@ -22,14 +22,14 @@ size_t page_learn(Cache *cache, const ListedPage *page, Fact fact, const char *p
 
         if (object->resource.size > 0)
             version_unref(
-                names_install(cache->names, &(Finding){object->key, project, 0, ticket, &object->info,
-                                                       .resource = object->resource, .is_from_listing = true}));
+                names_install(cache->names, &(OriginResult){object->key, project, 0, ticket, &object->info,
+                                                            .resource = object->resource, .is_from_listing = true}));
         if (!names_confirm(cache->names, object->key, &object->info))
             continue;
 
-        vouchers_put(cache->vouchers, fact, object->key, &object->info, ticket);
+        facts_put(cache->facts, fact, object->key, &object->info, ticket);
         if (page_shows_childless(page, i))
-            vouchers_put(cache->vouchers, FACT_CHILDLESS, object->key, NULL, ticket);
+            facts_put(cache->facts, FACT_CHILDLESS, object->key, NULL, ticket);
         vouched++;
     }
     return vouched;

@@ -11,9 +11,9 @@
 /* The trust that must be left after a stat, for the read that follows it. */
 #define STAT_MARGIN (5 * SECOND)
 
-void resolve_begin(Resolve *resolve, Lane *lane, const Query *query)
+void resolve_begin(Resolve *resolve, CacheWorker *worker, const Query *query)
 {
-    *resolve = (Resolve){.query = *query, .lane = lane, .arrived_at = trust_now(lane->cache->trust)};
+    *resolve = (Resolve){.query = *query, .worker = worker, .arrived_at = trust_now(worker->cache->trust)};
 }
 
 void resolve_end(Resolve *resolve)
@@ -28,36 +28,36 @@ void resolve_again(Resolve *resolve)
 {
     resolve_end(resolve);
     resolve->query.freshness = (Freshness){0};
-    resolve->arrived_at = trust_now(resolve->lane->cache->trust);
+    resolve->arrived_at = trust_now(resolve->worker->cache->trust);
 }
 
-static nsec_t name_ttl(nsec_t ttl, const Belief *belief)
+static nsec_t name_ttl(nsec_t ttl, const CachedName *cached)
 {
-    return belief->is_volatile && ttl != FOREVER ? MIN(ttl, VOLATILE_TTL) : ttl;
+    return cached->is_volatile && ttl != FOREVER ? MIN(ttl, VOLATILE_TTL) : ttl;
 }
 
 /* gcsfs stats, then reads by range with no generation or checksum, so an old size with new bytes is a silently cut
  * file. A stat is trusted only where the read after it is sure to be a hit on the same version. */
-static nsec_t stat_ttl(Cache *cache, nsec_t ttl, const Belief *belief)
+static nsec_t stat_ttl(Cache *cache, nsec_t ttl, const CachedName *cached)
 {
-    Content *content = belief->version->content;
+    Content *content = cached->version->content;
 
     if (ttl == FOREVER)
         return ttl;
-    if (belief->is_volatile || !content_is_small(content) || (content->size > 0 && !block_is_cached(cache, content, 0)))
+    if (cached->is_volatile || !content_is_small(content) || (content->size > 0 && !block_is_cached(cache, content, 0)))
         return 0;
     return ttl - MIN(STAT_MARGIN, ttl);
 }
 
-static nsec_t ttl_of(const Resolve *resolve, const Belief *belief)
+static nsec_t ttl_of(const Resolve *resolve, const CachedName *cached)
 {
     const Query *query = &resolve->query;
 
     if (query->want == WANT_BYTES || query->want == WANT_LISTING || query->generation != 0)
-        return name_ttl(query->freshness.ttl, belief);
-    if (!belief->version)
+        return name_ttl(query->freshness.ttl, cached);
+    if (!cached->version)
         return query->freshness.ttl == FOREVER ? FOREVER : 0;
-    return stat_ttl(resolve->lane->cache, query->freshness.ttl, belief);
+    return stat_ttl(resolve->worker->cache, query->freshness.ttl, cached);
 }
 
 static bool is_fit(const Query *query, const Version *version)
@@ -69,26 +69,26 @@ static bool is_fit(const Query *query, const Version *version)
 
 static bool is_trusted(const Resolve *resolve, Ticket ticket, nsec_t ttl, Ticket now)
 {
-    return ticket > resolve->arrived_at || trust_is_recent(resolve->lane->cache->trust, ticket, ttl, now);
+    return ticket > resolve->arrived_at || trust_is_recent(resolve->worker->cache->trust, ticket, ttl, now);
 }
 
 /* When a listing last showed that the version is live. */
-static Ticket vouched_at(Cache *cache, const Belief *belief)
+static Ticket vouched_at(Cache *cache, const CachedName *cached)
 {
-    const Version *version = belief->version;
-    Ticket listed = MIN(vouchers_get(cache->vouchers, FACT_LISTED, version->key, &version->info),
-                        vouchers_get(cache->vouchers, FACT_READABLE, version->key, NULL));
-    Ticket ticket = MAX(listed, vouchers_get(cache->vouchers, FACT_SURVEYED, version->key, &version->info));
+    const Version *version = cached->version;
+    Ticket listed = MIN(facts_get(cache->facts, FACT_LISTED, version->key, &version->info),
+                        facts_get(cache->facts, FACT_READABLE, version->key, NULL));
+    Ticket ticket = MAX(listed, facts_get(cache->facts, FACT_REVALIDATED, version->key, &version->info));
 
-    return ticket >= belief->heard_at && trust_is_unwritten(cache->trust, version->key, ticket) ? ticket : 0;
+    return ticket >= cached->heard_at && trust_is_unwritten(cache->trust, version->key, ticket) ? ticket : 0;
 }
 
-static bool believes(Resolve *resolve, const Belief *belief, nsec_t ttl, Ticket now)
+static bool believes(Resolve *resolve, const CachedName *cached, nsec_t ttl, Ticket now)
 {
-    Ticket ticket = belief->checked_at;
+    Ticket ticket = cached->checked_at;
 
     if (!is_trusted(resolve, ticket, ttl, now) && ttl > 0)
-        ticket = vouched_at(resolve->lane->cache, belief);
+        ticket = vouched_at(resolve->worker->cache, cached);
     resolve->is_current = ticket > resolve->arrived_at;
     return is_trusted(resolve, ticket, ttl, now);
 }
@@ -110,20 +110,20 @@ static bool lacks_first_run(const Resolve *resolve, Content *content)
 
     uint64_t end = MIN(offset + MIN(query->length, FIRST_RUN_BYTES), content->size);
     for (uint64_t index = offset / BLOCK_BYTES; index * BLOCK_BYTES < end; index++)
-        if (block_is_cached(resolve->lane->cache, content, index))
+        if (block_is_cached(resolve->worker->cache, content, index))
             return false;
     return true;
 }
 
-static int recall_object(Resolve *resolve, const Belief *belief, Ticket now, Need *need)
+static int recall_object(Resolve *resolve, const CachedName *cached, Ticket now, Need *need)
 {
     const Query *query = &resolve->query;
-    Version *version = belief->version;
+    Version *version = cached->version;
 
-    need->ttl = ttl_of(resolve, belief);
+    need->ttl = ttl_of(resolve, cached);
     if (!version) {
-        nsec_t ttl = name_ttl(query->freshness.negative_ttl, belief);
-        return is_trusted(resolve, belief->checked_at, ttl, now) && !query->project ? ERROR_NOT_FOUND : 0;
+        nsec_t ttl = name_ttl(query->freshness.negative_ttl, cached);
+        return is_trusted(resolve, cached->checked_at, ttl, now) && !query->project ? ERROR_NOT_FOUND : 0;
     }
     if (!is_fit(query, version)) {
         /* The bytes of an upload are here before the origin has described them. */
@@ -137,11 +137,11 @@ static int recall_object(Resolve *resolve, const Belief *belief, Ticket now, Nee
         *need = (Need){.kind = CALL_RESOURCE};
         return 0;
     }
-    if (believes(resolve, belief, need->ttl, now))
+    if (believes(resolve, cached, need->ttl, now))
         return accept(resolve, version);
 
-    if (need->ttl > 0 && !belief->is_volatile)
-        need->surveyed_key = query->key;
+    if (need->ttl > 0 && !cached->is_volatile)
+        need->expired_key = query->key;
     if (need->kind == CALL_BYTES && !lacks_first_run(resolve, version->content))
         need->kind = CALL_HEAD;
     return 0;
@@ -151,18 +151,18 @@ static int recall_object(Resolve *resolve, const Belief *belief, Ticket now, Nee
 static bool is_known_childless(Resolve *resolve, Ticket now, Need *need)
 {
     const Query *query = &resolve->query;
-    Cache *cache = resolve->lane->cache;
-    Belief belief = names_find(cache->names, query->probed_key, 0, now);
-    _cleanup_(version_unrefp) Version *version = belief.version;
+    Cache *cache = resolve->worker->cache;
+    CachedName cached = names_find(cache->names, query->probed_key, 0, now);
+    _cleanup_(version_unrefp) Version *version = cached.version;
 
     if (!version || (version->project && !(query->project && streq(version->project, query->project))))
         return false;
 
-    nsec_t ttl = name_ttl(query->object_ttl, &belief);
-    Ticket ticket = vouchers_get(cache->vouchers, FACT_CHILDLESS, query->probed_key, NULL);
-    if (ttl > 0 && !belief.is_volatile)
-        need->surveyed_key = query->probed_key;
-    need->is_name_trusted = believes(resolve, &belief, ttl, now);
+    nsec_t ttl = name_ttl(query->object_ttl, &cached);
+    Ticket ticket = facts_get(cache->facts, FACT_CHILDLESS, query->probed_key, NULL);
+    if (ttl > 0 && !cached.is_volatile)
+        need->expired_key = query->probed_key;
+    need->is_name_trusted = believes(resolve, &cached, ttl, now);
     return need->is_name_trusted && trust_is_recent(cache->trust, ticket, ttl, now) &&
            trust_is_unwritten_below(cache->trust, query->prefix, ticket);
 }
@@ -170,7 +170,7 @@ static bool is_known_childless(Resolve *resolve, Ticket now, Need *need)
 static int recall_listing(Resolve *resolve, Ticket now, Need *need)
 {
     const Query *query = &resolve->query;
-    Cache *cache = resolve->lane->cache;
+    Cache *cache = resolve->worker->cache;
 
     need->ttl = query->freshness.ttl;
     if (query->probed_key && is_known_childless(resolve, now, need)) {
@@ -180,11 +180,11 @@ static int recall_listing(Resolve *resolve, Ticket now, Need *need)
     if (need->ttl == 0 && !resolve->has_asked)
         return 0;
 
-    Belief belief = names_find_listing(cache->names, query->key);
-    _cleanup_(version_unrefp) Version *listing = belief.version;
+    CachedName cached = names_find_listing(cache->names, query->key);
+    _cleanup_(version_unrefp) Version *listing = cached.version;
     if (listing && slice_equal(slice_of_text(listing->project), slice_of_text(query->project)) &&
-        is_trusted(resolve, belief.checked_at, need->ttl, now) &&
-        trust_is_unwritten_below(cache->trust, query->prefix, belief.checked_at))
+        is_trusted(resolve, cached.checked_at, need->ttl, now) &&
+        trust_is_unwritten_below(cache->trust, query->prefix, cached.checked_at))
         return accept(resolve, listing);
     return 0;
 }
@@ -202,9 +202,9 @@ static int recall(Resolve *resolve, Ticket now, Need *ret_need)
     if (query->want == WANT_LISTING)
         return recall_listing(resolve, now, ret_need);
 
-    Belief belief = names_find(resolve->lane->cache->names, query->key, query->generation, now);
-    int r = recall_object(resolve, &belief, now, ret_need);
-    version_unref(belief.version);
+    CachedName cached = names_find(resolve->worker->cache->names, query->key, query->generation, now);
+    int r = recall_object(resolve, &cached, now, ret_need);
+    version_unref(cached.version);
     return r;
 }
 
@@ -213,29 +213,29 @@ static int take_result(Resolve *resolve)
 {
     const Query *query = &resolve->query;
     _cleanup_(lookup_unrefp) Lookup *lookup = TAKE_PTR(resolve->lookup);
-    const Outcome *outcome = lookup_outcome(lookup);
+    const LookupResult *result = lookup_result(lookup);
 
-    resolve->is_current = resolve->owns_lookup || outcome->ticket > resolve->arrived_at;
-    if (outcome->error == ERROR_UNAVAILABLE && !priority_is_awaited(outcome->priority) &&
+    resolve->is_current = resolve->owns_lookup || result->ticket > resolve->arrived_at;
+    if (result->error == ERROR_UNAVAILABLE && !priority_is_awaited(result->priority) &&
         priority_is_awaited(query->priority))
         return 0;
-    if (outcome->error < 0)
-        return outcome->error != ERROR_NOT_FOUND || resolve->is_current ? outcome->error : 0;
+    if (result->error < 0)
+        return result->error != ERROR_NOT_FOUND || resolve->is_current ? result->error : 0;
     if (!resolve->is_current)
         return 0;
 
-    Version *version = outcome->version;
+    Version *version = result->version;
     if (query->want == WANT_LISTING || query->want == WANT_RESOURCE)
         return accept(resolve, version);
     if (version->info.may_grow)
-        return outcome->kind == CALL_RESOURCE ? ERROR_NOT_CACHEABLE : 0;
+        return result->kind == CALL_RESOURCE ? ERROR_NOT_CACHEABLE : 0;
     return is_fit(query, version) ? accept(resolve, version) : 0;
 }
 
 int resolve_step(Resolve *resolve, Task *waiter)
 {
-    Cache *cache = resolve->lane->cache;
-    bool has_waited = resolve->lookup || resolve->has_met_survey;
+    Cache *cache = resolve->worker->cache;
+    bool has_waited = resolve->lookup || resolve->has_awaited_listing;
     Need need;
 
     if (resolve->version)
@@ -248,8 +248,8 @@ int resolve_step(Resolve *resolve, Task *waiter)
         return r;
 
     resolve->has_asked = true;
-    if (need.surveyed_key && !resolve->has_met_survey && survey_await(cache, need.surveyed_key, waiter)) {
-        resolve->has_met_survey = true;
+    if (need.expired_key && !resolve->has_awaited_listing && revalidation_await(cache, need.expired_key, waiter)) {
+        resolve->has_awaited_listing = true;
         return 0;
     }
 
@@ -259,7 +259,7 @@ int resolve_step(Resolve *resolve, Task *waiter)
     if (r != 0)
         return r;
     need.is_second_try = has_waited;
-    resolve->owns_lookup = lookup_await(resolve->lane, &resolve->query, &need, waiter, &resolve->lookup);
+    resolve->owns_lookup = lookup_await(resolve->worker, &resolve->query, &need, waiter, &resolve->lookup);
     if (!resolve->owns_lookup && !has_waited)
         metric_count(reads_coalesced_total);
     return 0;

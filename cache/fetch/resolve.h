@@ -1,5 +1,5 @@
 /* Resolve: from a name to the version that a request may be served, asking the origin only where trust has run out.
- * A Resolve belongs to one lane. */
+ * A Resolve belongs to one worker. */
 #pragma once
 #include "cache/cache.h"
 #include "cache/names/trust.h"
@@ -42,18 +42,18 @@ typedef struct Query {
 
 typedef struct Resolve {
     Query query;
-    Lane *lane;
+    CacheWorker *worker;
     Ticket arrived_at;
     struct Lookup *lookup;
     bool owns_lookup;
-    bool has_met_survey;
+    bool has_awaited_listing;
 
     Version *version; /* The result. */
     bool has_asked;   /* The origin was asked on the way. */
     bool is_current;  /* The result is no older than the request. */
 } Resolve;
 
-void resolve_begin(Resolve *resolve, Lane *lane, const Query *query);
+void resolve_begin(Resolve *resolve, CacheWorker *worker, const Query *query);
 
 /* Returns 1 with a version, 0 if the waiter will be posted and should step again, or an error of the origin's.
  * An object that is still growing is ERROR_NOT_CACHEABLE. */

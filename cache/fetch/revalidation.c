@@ -6,18 +6,18 @@
 
 /* Less than a page, so that a few names that are not cached still fit. */
 #define RANGE_NAMES 900
-#define FEWEST_NAMES 32
+#define NAMES_MIN 32
 
 /* This many checks in a quarter of the TTL come to more than the price of a listing in a whole one. */
 #define CHECKS_TO_LIST 4
-#define LONGEST_WINDOW (15 * SECOND)
+#define WINDOW_MAX (15 * SECOND)
 
 #define PATIENCE (2 * SECOND)
 #define REST (10 * MINUTE)
 #define REST_AFTER_FAILURE (30 * SECOND)
 #define RANGE_COST 512
 
-struct SurveyRange {
+struct NameRange {
     char *first, *last; /* Inclusive. */
     char *project;
     size_t name_count;
@@ -35,33 +35,33 @@ struct SurveyRange {
     TaskList waiters;
 };
 
-struct Surveys {
+struct Revalidation {
     Lock lock;
-    SurveyRange **ranges; /* In order, and apart. */
+    NameRange **ranges; /* In order, and apart. */
     size_t count;
     size_t capacity;
 };
 
-typedef struct Survey {
-    Lane *lane;
-    SurveyRange *range;
+typedef struct RangeListing {
+    CacheWorker *worker;
+    NameRange *range;
     Call call;
     Ticket ticket;
     Fact fact;
     bool lacked_memory;
     Timer patience;
-} Survey;
+} RangeListing;
 
-Surveys *surveys_new(uint64_t memory)
+Revalidation *revalidation_new(uint64_t memory)
 {
-    Surveys *surveys = xnew(Surveys);
+    Revalidation *revalidation = xnew(Revalidation);
 
-    surveys->capacity = memory / RANGE_COST + 1;
-    surveys->ranges = xcalloc(surveys->capacity, sizeof(SurveyRange *));
-    return surveys;
+    revalidation->capacity = memory / RANGE_COST + 1;
+    revalidation->ranges = xcalloc(revalidation->capacity, sizeof(NameRange *));
+    return revalidation;
 }
 
-static void range_free(SurveyRange *range)
+static void range_free(NameRange *range)
 {
     free(range->first);
     free(range->last);
@@ -69,29 +69,30 @@ static void range_free(SurveyRange *range)
     free(range);
 }
 
-static void remove_range(Surveys *surveys, size_t place)
+static void remove_range(Revalidation *revalidation, size_t place)
 {
-    range_free(surveys->ranges[place]);
-    memmove(&surveys->ranges[place], &surveys->ranges[place + 1], (--surveys->count - place) * sizeof(SurveyRange *));
+    range_free(revalidation->ranges[place]);
+    memmove(&revalidation->ranges[place], &revalidation->ranges[place + 1],
+            (--revalidation->count - place) * sizeof(NameRange *));
 }
 
-void surveys_free(Surveys *surveys)
+void revalidation_free(Revalidation *revalidation)
 {
-    while (surveys->count > 0)
-        remove_range(surveys, surveys->count - 1);
-    free(surveys->ranges);
-    free(surveys);
+    while (revalidation->count > 0)
+        remove_range(revalidation, revalidation->count - 1);
+    free(revalidation->ranges);
+    free(revalidation);
 }
 
 /* The place of the first range that does not end before the key. */
-static size_t place_of(const Surveys *surveys, const char *key)
+static size_t place_of(const Revalidation *revalidation, const char *key)
 {
     size_t low = 0;
 
-    for (size_t high = surveys->count; low < high;) {
+    for (size_t high = revalidation->count; low < high;) {
         size_t middle = (low + high) / 2;
 
-        if (strcmp(surveys->ranges[middle]->last, key) < 0)
+        if (strcmp(revalidation->ranges[middle]->last, key) < 0)
             low = middle + 1;
         else
             high = middle;
@@ -99,9 +100,11 @@ static size_t place_of(const Surveys *surveys, const char *key)
     return low;
 }
 
-static SurveyRange *range_at(const Surveys *surveys, size_t place, const char *key)
+static NameRange *range_at(const Revalidation *revalidation, size_t place, const char *key)
 {
-    return place < surveys->count && strcmp(surveys->ranges[place]->first, key) <= 0 ? surveys->ranges[place] : NULL;
+    return place < revalidation->count && strcmp(revalidation->ranges[place]->first, key) <= 0
+               ? revalidation->ranges[place]
+               : NULL;
 }
 
 typedef struct Walk {
@@ -110,7 +113,7 @@ typedef struct Walk {
     bool backwards;
     size_t count, most;
     size_t skipped; /* Cut names and older generations, of which there may be any number in a row. */
-    char farthest[DATABASE_LONGEST_KEY + 1];
+    char farthest[DATABASE_KEY_MAX + 1];
 } Walk;
 
 static bool walk_name(Slice record_key, Slice value, void *context)
@@ -132,7 +135,7 @@ static bool walk_name(Slice record_key, Slice value, void *context)
 }
 
 /* Returns the farthest of the cached names on one side of the key that the range has room for, and counts them. */
-static char *walk_from(Index *index, const char *key, Walk walk, SurveyRange *range)
+static char *walk_from(Index *index, const char *key, Walk walk, NameRange *range)
 {
     RecordKey storage;
 
@@ -156,9 +159,9 @@ static void gap_clear(Gap *gap)
 }
 
 /* Reads the index, which may wait for a disk, so no lock of the table is held. */
-static SurveyRange *measure_range(Index *index, const char *key, const Gap *gap)
+static NameRange *measure_range(Index *index, const char *key, const Gap *gap)
 {
-    SurveyRange *range = xnew(SurveyRange);
+    NameRange *range = xnew(NameRange);
 
     range->last = walk_from(index, key, (Walk){gap->folder, gap->above, .backwards = false}, range);
     range->first = walk_from(index, key, (Walk){gap->folder, gap->below, .backwards = true}, range);
@@ -166,67 +169,68 @@ static SurveyRange *measure_range(Index *index, const char *key, const Gap *gap)
     return range;
 }
 
-static bool is_idle(const SurveyRange *range)
+static bool is_idle(const NameRange *range)
 {
     return range->checks_open == 0 && !range->is_being_listed;
 }
 
 /* One that was measured while the cache was filling makes way for a larger one. */
-static void remove_if_short(Surveys *surveys, size_t place, const char *key)
+static void remove_if_short(Revalidation *revalidation, size_t place, const char *key)
 {
-    const SurveyRange *range = place < surveys->count ? surveys->ranges[place] : NULL;
+    const NameRange *range = place < revalidation->count ? revalidation->ranges[place] : NULL;
 
     if (range && is_idle(range) && !range->fills_a_page && range->name_count < RANGE_NAMES * 3 / 4 &&
         strncmp(range->first, key, strcspn(key, "/") + 1) == 0)
-        remove_range(surveys, place);
+        remove_range(revalidation, place);
 }
 
 /* Returns the key's range if that is still of use. Otherwise clears the way for a new one, and says where it may lie.
  */
-static SurveyRange *find_range(Surveys *surveys, const char *key, Gap *gap)
+static NameRange *find_range(Revalidation *revalidation, const char *key, Gap *gap)
 {
-    size_t place = place_of(surveys, key);
-    SurveyRange *range = range_at(surveys, place, key);
+    size_t place = place_of(revalidation, key);
+    NameRange *range = range_at(revalidation, place, key);
 
     if (range) {
         bool is_in_folder = startswith(range->first, gap->folder) && startswith(range->last, gap->folder);
 
         /* A range whose listing vouched for too few names is measured again now and then, since the cache fills. */
         if (!is_idle(range) ||
-            (is_in_folder && (range->name_count >= FEWEST_NAMES || clock_now() < range->window_ends_at)))
+            (is_in_folder && (range->name_count >= NAMES_MIN || clock_now() < range->window_ends_at)))
             return range;
-        remove_range(surveys, place);
+        remove_range(revalidation, place);
     }
-    remove_if_short(surveys, place, key);
+    remove_if_short(revalidation, place, key);
     if (place > 0)
-        remove_if_short(surveys, place - 1, key);
+        remove_if_short(revalidation, place - 1, key);
 
-    place = place_of(surveys, key);
-    gap->below = place > 0 ? xstrdup(surveys->ranges[place - 1]->last) : NULL;
-    gap->above = place < surveys->count ? xstrdup(surveys->ranges[place]->first) : NULL;
+    place = place_of(revalidation, key);
+    gap->below = place > 0 ? xstrdup(revalidation->ranges[place - 1]->last) : NULL;
+    gap->above = place < revalidation->count ? xstrdup(revalidation->ranges[place]->first) : NULL;
     return NULL;
 }
 
 /* Returns whether the table has taken the range over. Another thread may have added one that overlaps it. */
-static bool add_range(Surveys *surveys, SurveyRange *range)
+static bool add_range(Revalidation *revalidation, NameRange *range)
 {
-    size_t place = place_of(surveys, range->first);
+    size_t place = place_of(revalidation, range->first);
 
     /* While the cache fills, thin ranges would cut the names into pieces of which none is ever worth a listing. */
-    if (range->name_count < FEWEST_NAMES ||
-        (place < surveys->count && strcmp(surveys->ranges[place]->first, range->last) <= 0))
+    if (range->name_count < NAMES_MIN ||
+        (place < revalidation->count && strcmp(revalidation->ranges[place]->first, range->last) <= 0))
         return false;
 
-    if (surveys->count > 0 && surveys->count == surveys->capacity) {
-        size_t victim = hash64(range->first, strlen(range->first), 0) % surveys->count;
+    if (revalidation->count > 0 && revalidation->count == revalidation->capacity) {
+        size_t victim = hash64(range->first, strlen(range->first), 0) % revalidation->count;
 
-        if (!is_idle(surveys->ranges[victim]))
+        if (!is_idle(revalidation->ranges[victim]))
             return false;
-        remove_range(surveys, victim);
+        remove_range(revalidation, victim);
         place -= victim < place;
     }
-    memmove(&surveys->ranges[place + 1], &surveys->ranges[place], (surveys->count++ - place) * sizeof(SurveyRange *));
-    surveys->ranges[place] = range;
+    memmove(&revalidation->ranges[place + 1], &revalidation->ranges[place],
+            (revalidation->count++ - place) * sizeof(NameRange *));
+    revalidation->ranges[place] = range;
     return true;
 }
 
@@ -240,7 +244,7 @@ static char *find_listable_folder(Cache *cache, const char *key)
     for (const char *slash = strrchr(key, '/'); slash; slash = memrchr(key, '/', (size_t)(slash - key))) {
         _cleanup_free_ char *folder = xstrndup(key, (size_t)(slash - key) + 1);
 
-        if (vouchers_get(cache->vouchers, FACT_UNLISTABLE, folder, NULL) > now)
+        if (facts_get(cache->facts, FACT_UNLISTABLE, folder, NULL) > now)
             break;
         free(outermost);
         outermost = TAKE_PTR(folder);
@@ -248,42 +252,42 @@ static char *find_listable_folder(Cache *cache, const char *key)
     return outermost;
 }
 
-static void release_waiters(Survey *survey, bool has_ended)
+static void release_waiters(RangeListing *listing, bool has_ended)
 {
-    SurveyRange *range = survey->range;
-    LOCK_SCOPE(&survey->lane->cache->surveys->lock);
+    NameRange *range = listing->range;
+    LOCK_SCOPE(&listing->worker->cache->revalidation->lock);
 
     range->is_late = !has_ended;
     if (has_ended) {
         range->is_being_listed = range->may_be_read = false;
         range->checks = 0;
-        range->extra_checks = survey->lacked_memory ? MIN(2 * range->extra_checks + CHECKS_TO_LIST, RANGE_NAMES) : 0;
+        range->extra_checks = listing->lacked_memory ? MIN(2 * range->extra_checks + CHECKS_TO_LIST, RANGE_NAMES) : 0;
     }
     task_list_post_all(&range->waiters);
 }
 
 static void on_patience_lost(Timer *timer)
 {
-    release_waiters(CONTAINER_OF(timer, Survey, patience), false);
+    release_waiters(CONTAINER_OF(timer, RangeListing, patience), false);
 }
 
 static uint64_t on_page(Call *call, const Answer *answer)
 {
-    Survey *survey = CONTAINER_OF(call, Survey, call);
-    Cache *cache = survey->lane->cache;
+    RangeListing *listing = CONTAINER_OF(call, RangeListing, call);
+    Cache *cache = listing->worker->cache;
     const ListedPage *page = &answer->page;
-    size_t vouched = page_learn(cache, page, survey->fact, call->project, survey->ticket);
+    size_t vouched = page_learn(cache, page, listing->fact, call->project, listing->ticket);
     const char *reached = page->count > 0 ? page->objects[page->count - 1].key : NULL;
 
     /* The end of the listing lies just past the children of the range's last name. */
-    LOCK_SCOPE(&cache->surveys->lock);
-    SurveyRange *range = survey->range;
+    LOCK_SCOPE(&cache->revalidation->lock);
+    NameRange *range = listing->range;
     if (reached && page->is_last && page->hides_no_names && streq(reached, range->last))
-        vouchers_put(cache->vouchers, FACT_CHILDLESS, reached, NULL, survey->ticket);
+        facts_put(cache->facts, FACT_CHILDLESS, reached, NULL, listing->ticket);
 
     range->name_count = vouched;
     range->fills_a_page = !page->is_last;
-    if (vouched < FEWEST_NAMES)
+    if (vouched < NAMES_MIN)
         range->window_ends_at = clock_now() + REST;
     else if (reached && !page->is_last && strcmp(reached, range->last) < 0 && strcmp(reached, range->first) >= 0) {
         free(range->last);
@@ -294,45 +298,45 @@ static uint64_t on_page(Call *call, const Answer *answer)
 
 static void on_done(Call *call, ReadError error)
 {
-    Survey *survey = CONTAINER_OF(call, Survey, call);
-    Lane *lane = survey->lane;
-    Vouchers *vouchers = lane->cache->vouchers;
-    Ticket now = trust_now(lane->cache->trust);
+    RangeListing *listing = CONTAINER_OF(call, RangeListing, call);
+    CacheWorker *worker = listing->worker;
+    ListingFacts *facts = worker->cache->facts;
+    Ticket now = trust_now(worker->cache->trust);
 
     /* Readers wait for a listing, so one that GCS fails is not tried again soon. A lack of memory passes sooner. */
     if (error == ERROR_DENIED) {
-        vouchers_put(vouchers, FACT_UNLISTABLE, call->key, NULL, now + REST);
+        facts_put(facts, FACT_UNLISTABLE, call->key, NULL, now + REST);
         log_once(
             LOG_INFO,
             "cannot list gs://%.*s, so cached objects there may have to be checked one by one; for data that never "
             "changes, a rule with metadata-ttl = forever avoids that",
             (int)(strrchr(call->key, '/') - call->key), call->key);
     } else if (error < 0 && error != ERROR_NO_MEMORY)
-        vouchers_put(vouchers, FACT_LISTINGS_FAIL, call->key, NULL, now + REST_AFTER_FAILURE);
-    survey->lacked_memory = error == ERROR_NO_MEMORY;
+        facts_put(facts, FACT_LISTINGS_FAIL, call->key, NULL, now + REST_AFTER_FAILURE);
+    listing->lacked_memory = error == ERROR_NO_MEMORY;
 
-    timer_stop(lane->loop, &survey->patience);
-    release_waiters(survey, true);
+    timer_stop(worker->loop, &listing->patience);
+    release_waiters(listing, true);
     free((char *)call->key);
     free((char *)call->page.first_name);
     free((char *)call->page.end_name);
     free((char *)call->project);
-    free(survey);
-    lane->operations--;
+    free(listing);
+    worker->operations--;
 }
 
 static nsec_t window_for(nsec_t ttl)
 {
-    return MIN(ttl / 4, LONGEST_WINDOW);
+    return MIN(ttl / 4, WINDOW_MAX);
 }
 
-static bool wants_listing(const SurveyRange *range)
+static bool wants_listing(const NameRange *range)
 {
-    return range->checks >= CHECKS_TO_LIST + range->extra_checks && range->name_count >= FEWEST_NAMES;
+    return range->checks >= CHECKS_TO_LIST + range->extra_checks && range->name_count >= NAMES_MIN;
 }
 
 /* What all the range's keys begin with, up to a whole UTF-8 character. */
-static char *common_prefix(const SurveyRange *range)
+static char *common_prefix(const NameRange *range)
 {
     size_t length = 0;
 
@@ -343,36 +347,36 @@ static char *common_prefix(const SurveyRange *range)
     return xstrndup(range->first, length);
 }
 
-static void list_if_due(Lane *lane, SurveyRange *range)
+static void list_if_due(CacheWorker *worker, NameRange *range)
 {
     if (!wants_listing(range) || !(range->may_be_read || range->serves_probes) || range->is_being_listed ||
-        lane->cache->is_draining)
+        worker->cache->is_draining)
         return;
 
-    Survey *survey = xnew(Survey);
-    *survey = (Survey){lane, range, .ticket = trust_now(lane->cache->trust),
-                       .fact = range->may_be_read ? FACT_SURVEYED : FACT_LISTED};
-    survey->call = (Call){.kind = CALL_PAGE,
-                          .key = common_prefix(range),
-                          .page = {.first_name = xstrdup(strchr(range->first, '/') + 1),
-                                   .end_name = xasprintf("%s%c", strchr(range->last, '/') + 1, '/' + 1)},
-                          .project = range->project ? xstrdup(range->project) : NULL,
-                          .priority = PRIORITY_GUESS,
-                          .answered = on_page,
-                          .done = on_done};
+    RangeListing *listing = xnew(RangeListing);
+    *listing = (RangeListing){worker, range, .ticket = trust_now(worker->cache->trust),
+                              .fact = range->may_be_read ? FACT_REVALIDATED : FACT_LISTED};
+    listing->call = (Call){.kind = CALL_PAGE,
+                           .key = common_prefix(range),
+                           .page = {.first_name = xstrdup(strchr(range->first, '/') + 1),
+                                    .end_name = xasprintf("%s%c", strchr(range->last, '/') + 1, '/' + 1)},
+                           .project = range->project ? xstrdup(range->project) : NULL,
+                           .priority = PRIORITY_GUESS,
+                           .answered = on_page,
+                           .done = on_done};
     range->is_being_listed = true;
     range->listed_at = clock_now();
     metric_count(revalidation_listings_total);
-    lane->operations++;
-    timer_start(lane->loop, &survey->patience, PATIENCE, on_patience_lost);
-    lane->origin->start(lane->origin, &survey->call);
+    worker->operations++;
+    timer_start(worker->loop, &listing->patience, PATIENCE, on_patience_lost);
+    worker->origin->start(worker->origin, &listing->call);
 }
 
-bool survey_await(Cache *cache, const char *key, Task *waiter)
+bool revalidation_await(Cache *cache, const char *key, Task *waiter)
 {
-    Surveys *surveys = cache->surveys;
-    LOCK_SCOPE(&surveys->lock);
-    SurveyRange *range = range_at(surveys, place_of(surveys, key), key);
+    Revalidation *revalidation = cache->revalidation;
+    LOCK_SCOPE(&revalidation->lock);
+    NameRange *range = range_at(revalidation, place_of(revalidation, key), key);
 
     if (!range || range->is_late || !(range->is_being_listed || (wants_listing(range) && range->checks_open > 0)))
         return false;
@@ -381,14 +385,15 @@ bool survey_await(Cache *cache, const char *key, Task *waiter)
 }
 
 /* One check that comes as soon as the last listing runs out shows the same pace as several would. */
-static bool is_still_busy(const SurveyRange *range, nsec_t ttl, nsec_t now)
+static bool is_still_busy(const NameRange *range, nsec_t ttl, nsec_t now)
 {
     nsec_t age = now - MIN(range->listed_at, now);
 
     return range->listed_at != 0 && age > ttl / 2 && age - MIN(ttl, age) < window_for(ttl) / CHECKS_TO_LIST;
 }
 
-static SurveyRange *count_check(Lane *lane, SurveyRange *range, const char *project, nsec_t ttl, bool is_name_trusted)
+static NameRange *count_check(CacheWorker *worker, NameRange *range, const char *project, nsec_t ttl,
+                              bool is_name_trusted)
 {
     nsec_t now = clock_now();
 
@@ -402,16 +407,17 @@ static SurveyRange *count_check(Lane *lane, SurveyRange *range, const char *proj
     range->serves_probes = is_name_trusted;
     range->checks++;
     range->checks_open++;
-    list_if_due(lane, range);
+    list_if_due(worker, range);
     return range;
 }
 
-SurveyRange *survey_begin_check(Lane *lane, const char *key, const char *project, nsec_t ttl, bool is_name_trusted)
+NameRange *revalidation_begin_check(CacheWorker *worker, const char *key, const char *project, nsec_t ttl,
+                                    bool is_name_trusted)
 {
-    Cache *cache = lane->cache;
-    Surveys *surveys = cache->surveys;
+    Cache *cache = worker->cache;
+    Revalidation *revalidation = cache->revalidation;
 
-    if (!cache->index || vouchers_get(cache->vouchers, FACT_LISTINGS_FAIL, key, NULL) > trust_now(cache->trust))
+    if (!cache->index || facts_get(cache->facts, FACT_LISTINGS_FAIL, key, NULL) > trust_now(cache->trust))
         return NULL;
     _cleanup_free_ char *folder = find_listable_folder(cache, key);
     if (!folder)
@@ -419,30 +425,30 @@ SurveyRange *survey_begin_check(Lane *lane, const char *key, const char *project
 
     _cleanup_(gap_clear) Gap gap = {.folder = folder};
     {
-        LOCK_SCOPE(&surveys->lock);
-        SurveyRange *known = find_range(surveys, key, &gap);
+        LOCK_SCOPE(&revalidation->lock);
+        NameRange *known = find_range(revalidation, key, &gap);
 
         if (known)
-            return count_check(lane, known, project, ttl, is_name_trusted);
+            return count_check(worker, known, project, ttl, is_name_trusted);
     }
 
-    SurveyRange *measured = measure_range(cache->index, key, &gap);
-    LOCK_SCOPE(&surveys->lock);
-    if (!add_range(surveys, measured))
+    NameRange *measured = measure_range(cache->index, key, &gap);
+    LOCK_SCOPE(&revalidation->lock);
+    if (!add_range(revalidation, measured))
         range_free(measured);
 
-    SurveyRange *range = range_at(surveys, place_of(surveys, key), key);
-    return range ? count_check(lane, range, project, ttl, is_name_trusted) : NULL;
+    NameRange *range = range_at(revalidation, place_of(revalidation, key), key);
+    return range ? count_check(worker, range, project, ttl, is_name_trusted) : NULL;
 }
 
-void survey_end_check(Lane *lane, SurveyRange *range, ReadError error, bool was_a_read)
+void revalidation_end_check(CacheWorker *worker, NameRange *range, ReadError error, bool was_a_read)
 {
-    LOCK_SCOPE(&lane->cache->surveys->lock);
+    LOCK_SCOPE(&worker->cache->revalidation->lock);
 
     range->checks_open--;
     if (was_a_read && (error == 0 || error == ERROR_DENIED))
         range->may_be_read = error == 0;
-    list_if_due(lane, range);
+    list_if_due(worker, range);
     if (!range->is_being_listed)
         task_list_post_all(&range->waiters);
 }

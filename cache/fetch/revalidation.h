@@ -6,16 +6,17 @@
 #pragma once
 #include "cache/cache.h"
 
-typedef struct Surveys Surveys;
-typedef struct SurveyRange SurveyRange;
+typedef struct Revalidation Revalidation;
+typedef struct NameRange NameRange;
 
-Surveys *surveys_new(uint64_t memory);
-void surveys_free(Surveys *surveys);
+Revalidation *revalidation_new(uint64_t memory);
+void revalidation_free(Revalidation *revalidation);
 
 /* Returns whether a listing that covers the key is near or under way, and will post the waiter. */
-bool survey_await(Cache *cache, const char *key, Task *waiter);
+bool revalidation_await(Cache *cache, const char *key, Task *waiter);
 
 /* Bracket a check of a cached name, or a directory probe for one. Unless the first returns NULL, the second must
  * follow. */
-SurveyRange *survey_begin_check(Lane *lane, const char *key, const char *project, nsec_t ttl, bool is_name_trusted);
-void survey_end_check(Lane *lane, SurveyRange *range, ReadError error, bool was_a_read);
+NameRange *revalidation_begin_check(CacheWorker *worker, const char *key, const char *project, nsec_t ttl,
+                                    bool is_name_trusted);
+void revalidation_end_check(CacheWorker *worker, NameRange *range, ReadError error, bool was_a_read);

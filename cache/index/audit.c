@@ -145,7 +145,7 @@ static bool nodes_fit(const Audit *audit, const PageHeader *page)
 
         if (page->kind == KIND_LEAF)
             size += node.flags == NODE_OVERFLOWS ? sizeof(uint64_t) : node.size_or_child;
-        if (node.key_size > DATABASE_LONGEST_KEY || size > audit->page_size / 2)
+        if (node.key_size > DATABASE_KEY_MAX || size > audit->page_size / 2)
             return false;
         is_start[offset] = true;
         offset += ROUND_UP(size, 2);

@@ -288,7 +288,7 @@ static bool copy_checked(Slice key, MDB_val stored, Buffer *out)
     size_t start = out->size;
     Checksum checksum;
 
-    if (stored.mv_size < sizeof(checksum) || stored.mv_size > DATABASE_LONGEST_VALUE + sizeof(checksum))
+    if (stored.mv_size < sizeof(checksum) || stored.mv_size > DATABASE_VALUE_MAX + sizeof(checksum))
         return false;
 
     size_t size = stored.mv_size - sizeof(checksum);
@@ -340,7 +340,7 @@ static int seek(MDB_cursor *cursor, const Scan *request, MDB_val *key, MDB_val *
 static int scan(Transaction *transaction, void *arguments)
 {
     const Scan *request = arguments;
-    char keys[2][DATABASE_LONGEST_KEY];
+    char keys[2][DATABASE_KEY_MAX];
     Slice previous = request->from.size > 0 ? request->from : (Slice){"", 0};
     Buffer *record = &transaction->record;
     MDB_val key, stored = {0};
@@ -350,7 +350,7 @@ static int scan(Transaction *transaction, void *arguments)
         code = seek(transaction->cursor, request, &key, &stored);
 
     for (size_t count = 0; code == 0; count++) {
-        if (key.mv_size == 0 || key.mv_size > DATABASE_LONGEST_KEY)
+        if (key.mv_size == 0 || key.mv_size > DATABASE_KEY_MAX)
             return -EUCLEAN;
 
         /* Demand that keys come in order. A damaged branch can lead back to earlier ones, and a scan in steps would

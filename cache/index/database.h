@@ -6,8 +6,8 @@
 #pragma once
 #include "base/buffer.h"
 
-#define DATABASE_LONGEST_KEY 511
-#define DATABASE_LONGEST_VALUE MIB
+#define DATABASE_KEY_MAX 511
+#define DATABASE_VALUE_MAX MIB
 
 typedef struct Database Database;
 

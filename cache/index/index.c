@@ -220,7 +220,7 @@ static void submit(Index *index, DatabaseChange change, bool is_essential)
     Shard *shard = &index->shards[shard_of(hash)];
     LOCK_SCOPE(&shard->lock);
 
-    assert(change.key.size > 0 && change.key.size <= DATABASE_LONGEST_KEY);
+    assert(change.key.size > 0 && change.key.size <= DATABASE_KEY_MAX);
     if (!is_in_service(index, shard) || (!change.value.data && !look_up(index, shard, hash, change.key, &old_value)))
         return;
 
@@ -275,7 +275,7 @@ void index_put(Index *index, Slice key, Slice value, bool is_essential)
 {
     bool is_admitted = is_essential || (await_room(index) && !index->is_full);
 
-    if (is_admitted && value.size <= DATABASE_LONGEST_VALUE)
+    if (is_admitted && value.size <= DATABASE_VALUE_MAX)
         submit(index, (DatabaseChange){key, value.size > 0 ? value : (Slice){"", 0}}, is_essential);
     else
         submit(index, (DatabaseChange){.key = key}, true);

@@ -49,7 +49,7 @@ bool index_free(Index *index);
 /* Appends the value to the buffer. */
 bool index_get(Index *index, Slice key, Buffer *value);
 
-/* Keys are 1 to DATABASE_LONGEST_KEY bytes long. An essential put never waits. Other changes wait while the queue is
+/* Keys are 1 to DATABASE_KEY_MAX bytes long. An essential put never waits. Other changes wait while the queue is
  * full, until the commits catch up. If those stall for a second, or the file is full, such a put deletes the key. */
 void index_put(Index *index, Slice key, Slice value, bool is_essential);
 void index_delete(Index *index, Slice key);

@@ -5,7 +5,7 @@
 #include "cache/origin.h"
 
 /* A longer name is cut, and followed by its SHA-256. */
-#define WHOLE_NAME_MAX (DATABASE_LONGEST_KEY - 1 - 32)
+#define WHOLE_NAME_MAX (DATABASE_KEY_MAX - 1 - 32)
 
 /* The name of an older generation's record has this between name and generation. No object's name can hold it. */
 #define GENERATION_SEPARATOR '\n'
@@ -20,7 +20,7 @@ typedef enum RecordKind {
 
 typedef struct RecordKey {
     size_t size;
-    char bytes[DATABASE_LONGEST_KEY + 1];
+    char bytes[DATABASE_KEY_MAX + 1];
 } RecordKey;
 
 /* Decoded slices point into the value. */

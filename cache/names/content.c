@@ -5,7 +5,7 @@
 #define CURSORS_COST KIB
 
 /* Beyond what the origin can store, so that a wrong size cannot ask for any amount of memory. */
-#define LARGEST_TALLIED (8192 * GIB)
+#define TALLIED_BYTES_MAX (8192 * GIB)
 
 typedef struct BlockSum {
     uint32_t share; /* Of the whole's CRC. */
@@ -32,7 +32,7 @@ Content *content_new(ContentId id, const char *key, const ObjectInfo *info)
     content->id = id;
     content->size = info->size;
     content->crc32c = info->crc32c;
-    content->has_crc32c = info->has_crc32c && info->size <= LARGEST_TALLIED;
+    content->has_crc32c = info->has_crc32c && info->size <= TALLIED_BYTES_MAX;
     content->lasting_hash = hash64(key, strlen(key), info->generation);
     return content;
 }

@@ -5,7 +5,7 @@
 
 /* What malloc and the hash table add to an entry, its version and its content. */
 #define ENTRY_OVERHEAD 64
-#define MOST_EVICTION_STEPS 64
+#define EVICTION_STEPS_MAX 64
 
 typedef struct Shard {
     _Alignas(64) Lock lock;
@@ -79,10 +79,10 @@ static bool is_in_use(const Entry *entry)
 
 static void make_room(Entries *entries, Shard *shard)
 {
-    for (size_t step = 0; step < MOST_EVICTION_STEPS && shard->table && budget_left(&entries->memory) == 0; step++) {
+    for (size_t step = 0; step < EVICTION_STEPS_MAX && shard->table && budget_left(&entries->memory) == 0; step++) {
         Entry *oldest = TAILQ_FIRST(&shard->by_age);
 
-        if ((oldest->was_used && step < MOST_EVICTION_STEPS / 2) || is_in_use(oldest)) {
+        if ((oldest->was_used && step < EVICTION_STEPS_MAX / 2) || is_in_use(oldest)) {
             oldest->was_used = false;
             TAILQ_REMOVE(&shard->by_age, oldest, link);
             TAILQ_INSERT_TAIL(&shard->by_age, oldest, link);

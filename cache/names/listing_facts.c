@@ -5,32 +5,32 @@
 
 #define WAYS 8
 
-typedef struct Voucher {
+typedef struct FactSlot {
     uint64_t fingerprint;
     Ticket ticket;
-} Voucher;
+} FactSlot;
 
-struct Vouchers {
+struct ListingFacts {
     Lock locks[SHARD_COUNT];
     uint64_t seed;
     size_t set_count;
-    Voucher (*sets)[WAYS];
+    FactSlot (*sets)[WAYS];
 };
 
-Vouchers *vouchers_new(uint64_t memory)
+ListingFacts *facts_new(uint64_t memory)
 {
-    Vouchers *vouchers = xnew(Vouchers);
+    ListingFacts *facts = xnew(ListingFacts);
 
-    vouchers->seed = random_u64();
-    vouchers->set_count = MAX(1, memory / sizeof(*vouchers->sets));
-    vouchers->sets = xcalloc(vouchers->set_count, sizeof(*vouchers->sets));
-    return vouchers;
+    facts->seed = random_u64();
+    facts->set_count = MAX(1, memory / sizeof(*facts->sets));
+    facts->sets = xcalloc(facts->set_count, sizeof(*facts->sets));
+    return facts;
 }
 
-void vouchers_free(Vouchers *vouchers)
+void facts_free(ListingFacts *facts)
 {
-    free(vouchers->sets);
-    free(vouchers);
+    free(facts->sets);
+    free(facts);
 }
 
 static size_t subject_length(Fact fact, const char *key)
@@ -41,43 +41,43 @@ static size_t subject_length(Fact fact, const char *key)
 }
 
 /* The set and the fingerprint come from separate hashes, so that a false match needs both to collide. */
-static size_t locate(const Vouchers *vouchers, Fact fact, const char *key, const ObjectInfo *info,
+static size_t locate(const ListingFacts *facts, Fact fact, const char *key, const ObjectInfo *info,
                      uint64_t *ret_fingerprint)
 {
     const uint64_t details[] = {fact, info ? info->generation : 0, info ? info->metageneration : 0};
     size_t length = subject_length(fact, key);
 
-    *ret_fingerprint = hash64(key, length, hash64(details, sizeof(details), vouchers->seed));
-    return hash64(key, length, fact) % vouchers->set_count;
+    *ret_fingerprint = hash64(key, length, hash64(details, sizeof(details), facts->seed));
+    return hash64(key, length, fact) % facts->set_count;
 }
 
-void vouchers_put(Vouchers *vouchers, Fact fact, const char *key, const ObjectInfo *info, Ticket ticket)
+void facts_put(ListingFacts *facts, Fact fact, const char *key, const ObjectInfo *info, Ticket ticket)
 {
     uint64_t fingerprint;
-    size_t set = locate(vouchers, fact, key, info, &fingerprint);
-    LOCK_SCOPE(&vouchers->locks[set % SHARD_COUNT]);
-    Voucher *oldest = vouchers->sets[set];
+    size_t set = locate(facts, fact, key, info, &fingerprint);
+    LOCK_SCOPE(&facts->locks[set % SHARD_COUNT]);
+    FactSlot *oldest = facts->sets[set];
 
-    for (Voucher *voucher = vouchers->sets[set]; voucher < vouchers->sets[set] + WAYS; voucher++) {
-        if (voucher->fingerprint == fingerprint) {
-            voucher->ticket = ticket == 0 ? 0 : MAX(voucher->ticket, ticket);
+    for (FactSlot *slot = facts->sets[set]; slot < facts->sets[set] + WAYS; slot++) {
+        if (slot->fingerprint == fingerprint) {
+            slot->ticket = ticket == 0 ? 0 : MAX(slot->ticket, ticket);
             return;
         }
-        if (voucher->ticket < oldest->ticket)
-            oldest = voucher;
+        if (slot->ticket < oldest->ticket)
+            oldest = slot;
     }
     if (ticket != 0)
-        *oldest = (Voucher){fingerprint, ticket};
+        *oldest = (FactSlot){fingerprint, ticket};
 }
 
-Ticket vouchers_get(Vouchers *vouchers, Fact fact, const char *key, const ObjectInfo *info)
+Ticket facts_get(ListingFacts *facts, Fact fact, const char *key, const ObjectInfo *info)
 {
     uint64_t fingerprint;
-    size_t set = locate(vouchers, fact, key, info, &fingerprint);
-    LOCK_SCOPE(&vouchers->locks[set % SHARD_COUNT]);
+    size_t set = locate(facts, fact, key, info, &fingerprint);
+    LOCK_SCOPE(&facts->locks[set % SHARD_COUNT]);
 
-    for (const Voucher *voucher = vouchers->sets[set]; voucher < vouchers->sets[set] + WAYS; voucher++)
-        if (voucher->fingerprint == fingerprint)
-            return voucher->ticket;
+    for (const FactSlot *slot = facts->sets[set]; slot < facts->sets[set] + WAYS; slot++)
+        if (slot->fingerprint == fingerprint)
+            return slot->ticket;
     return 0;
 }

@@ -47,25 +47,25 @@ static bool has_generation(const Entry *entry, uint64_t generation)
     return entry && entry->version && entry->version->info.generation == generation;
 }
 
-static Belief belief_of(const Entry *entry, Ticket checked_at)
+static CachedName cached_name_of(const Entry *entry, Ticket checked_at)
 {
-    return (Belief){entry->version ? version_ref(entry->version) : NULL, checked_at, entry->heard_at,
-                    entry->is_volatile};
+    return (CachedName){entry->version ? version_ref(entry->version) : NULL, checked_at, entry->heard_at,
+                        entry->is_volatile};
 }
 
-static Belief find_older(Names *names, const char *key, uint64_t generation)
+static CachedName find_older(Names *names, const char *key, uint64_t generation)
 {
     _cleanup_free_ char *entry_key = older_key(key, generation);
     LOCK_SCOPE(entries_lock(names->entries, entry_key));
     const Entry *entry = entries_find(names->entries, entry_key);
 
     if (!entry)
-        return (Belief){0};
-    return belief_of(entry,
-                     entry->exists && trust_is_unwritten(names->trust, key, entry->heard_at) ? entry->heard_at : 0);
+        return (CachedName){0};
+    return cached_name_of(
+        entry, entry->exists && trust_is_unwritten(names->trust, key, entry->heard_at) ? entry->heard_at : 0);
 }
 
-Belief names_find(Names *names, const char *key, uint64_t generation, Ticket now)
+CachedName names_find(Names *names, const char *key, uint64_t generation, Ticket now)
 {
     {
         LOCK_SCOPE(entries_lock(names->entries, key));
@@ -75,10 +75,10 @@ Belief names_find(Names *names, const char *key, uint64_t generation, Ticket now
             Ticket existed_at = entry->exists ? entry->heard_at : 0;
             Ticket checked_at = generation == 0 ? entry->live_at : existed_at;
 
-            return belief_of(entry, trust_is_undisturbed(names->trust, key, checked_at, now) ? checked_at : 0);
+            return cached_name_of(entry, trust_is_undisturbed(names->trust, key, checked_at, now) ? checked_at : 0);
         }
     }
-    return generation == 0 ? (Belief){0} : find_older(names, key, generation);
+    return generation == 0 ? (CachedName){0} : find_older(names, key, generation);
 }
 
 static bool has_same_bytes(const ObjectInfo *a, const ObjectInfo *b)
@@ -92,33 +92,33 @@ static bool is_only_offered(const Version *version)
     return version->media.size == 0 && version->resource.size == 0;
 }
 
-/* The version that a finding describes, with all of the known one that still applies. */
-static Version *merge(Names *names, Version *known, const Finding *finding)
+/* The version that a result describes, with all of the known one that still applies. */
+static Version *merge(Names *names, Version *known, const OriginResult *result)
 {
-    ObjectInfo info = *finding->info;
-    Slice project = slice_of_text(finding->project), media = finding->media, resource = finding->resource;
+    ObjectInfo info = *result->info;
+    Slice project = slice_of_text(result->project), media = result->media, resource = result->resource;
 
     if (!known || !has_same_bytes(&known->info, &info) || (info.has_crc32c && !known->info.has_crc32c) ||
         (!info.has_crc32c && is_only_offered(known))) {
-        _cleanup_(content_unrefp) Content *content = content_new(names_new_content_id(names), finding->key, &info);
-        return version_new(finding->key, &info, content, project, media, resource);
+        _cleanup_(content_unrefp) Content *content = content_new(names_new_content_id(names), result->key, &info);
+        return version_new(result->key, &info, content, project, media, resource);
     }
 
     info.may_grow = info.may_grow && known->info.may_grow;
     info.has_crc32c = known->info.has_crc32c;
     info.crc32c = known->info.crc32c;
-    if (finding->is_from_listing)
+    if (result->is_from_listing)
         project = slice_of_text(known->project);
     if (info.metageneration == known->info.metageneration) {
         media = media.size > 0 ? media : known->media;
         /* A listed resource may lack the ACL that the known one has. */
-        if (resource.size == 0 || (finding->is_from_listing && resource.size <= known->resource.size))
+        if (resource.size == 0 || (result->is_from_listing && resource.size <= known->resource.size))
             resource = known->resource;
         if (info.may_grow == known->info.may_grow && slice_equal(media, known->media) &&
             slice_equal(resource, known->resource) && slice_equal(project, slice_of_text(known->project)))
             return version_ref(known);
     }
-    return version_new(finding->key, &info, known->content, project, media, resource);
+    return version_new(result->key, &info, known->content, project, media, resource);
 }
 
 static void expire(Names *names, Entry *entry, const Version *unused)
@@ -130,18 +130,18 @@ static void expire(Names *names, Entry *entry, const Version *unused)
 }
 
 /* Of two requests that were under way together, either may have been answered last. */
-static bool is_disputed(const Entry *entry, const Finding *finding)
+static bool is_disputed(const Entry *entry, const OriginResult *result)
 {
-    const ObjectInfo *known = entry->version ? &entry->version->info : NULL, *found = finding->info;
+    const ObjectInfo *known = entry->version ? &entry->version->info : NULL, *found = result->info;
 
-    if (finding->generation != 0 || entry->live_at == 0 || finding->ticket >= MAX(entry->answered_at, entry->heard_at))
+    if (result->generation != 0 || entry->live_at == 0 || result->ticket >= MAX(entry->answered_at, entry->heard_at))
         return false;
     if (!known || !found)
         return known || found;
     return known->generation != found->generation || known->metageneration != found->metageneration;
 }
 
-/* A finding that came too late to be trusted is still the best guess at what the next check will find, and the bytes
+/* A result that came too late to be trusted is still the best guess at what the next check will find, and the bytes
  * fetched for it are lost unless the entry names them. */
 static void succeed_untrusted(Names *names, Entry *entry, Version *version)
 {
@@ -153,18 +153,18 @@ static void succeed_untrusted(Names *names, Entry *entry, Version *version)
     entry_save(names->entries, entry);
 }
 
-static Version *update(Names *names, Entry *entry, const Finding *finding, bool is_newest)
+static Version *update(Names *names, Entry *entry, const OriginResult *result, bool is_newest)
 {
-    Version *version = finding->info ? merge(names, entry->version, finding) : NULL;
-    bool is_unwritten = trust_is_unwritten(names->trust, finding->key, finding->ticket);
-    bool is_trusted = is_unwritten && !is_disputed(entry, finding);
+    Version *version = result->info ? merge(names, entry->version, result) : NULL;
+    bool is_unwritten = trust_is_unwritten(names->trust, result->key, result->ticket);
+    bool is_trusted = is_unwritten && !is_disputed(entry, result);
 
-    if (version && finding->prepare)
-        finding->prepare(version, finding->context);
-    if (!is_unwritten && !finding->is_from_listing)
+    if (version && result->prepare)
+        result->prepare(version, result->context);
+    if (!is_unwritten && !result->is_from_listing)
         metric_count(lookups_discarded_total);
-    if (finding->ticket < entry->heard_at) {
-        if (is_disputed(entry, finding))
+    if (result->ticket < entry->heard_at) {
+        if (is_disputed(entry, result))
             expire(names, entry, NULL);
         if (version && is_newest)
             succeed_untrusted(names, entry, version);
@@ -172,18 +172,18 @@ static Version *update(Names *names, Entry *entry, const Finding *finding, bool 
     }
 
     /* A listing renews no trust, so one that brings nothing new leaves nothing to save. */
-    if (finding->is_from_listing && version == entry->version)
+    if (result->is_from_listing && version == entry->version)
         return version;
 
     bool is_same = version && has_generation(entry, version->info.generation);
     if (entry->version && !is_same && is_newest)
         entry->is_volatile = true;
-    if (!finding->is_from_listing || !is_same) {
-        entry->heard_at = finding->ticket;
+    if (!result->is_from_listing || !is_same) {
+        entry->heard_at = result->ticket;
         entry->answered_at = trust_now(names->trust);
         entry->exists = version && is_trusted;
-        if (finding->generation == 0 || !is_same)
-            entry->live_at = finding->generation == 0 && is_trusted ? finding->ticket : 0;
+        if (result->generation == 0 || !is_same)
+            entry->live_at = result->generation == 0 && is_trusted ? result->ticket : 0;
     }
     entry_set_version(names->entries, entry, version);
     entry_save(names->entries, entry);
@@ -191,26 +191,26 @@ static Version *update(Names *names, Entry *entry, const Finding *finding, bool 
 }
 
 /* Generations are not promised to rise. Where they do not, this costs a check, since no trust comes with it. */
-static bool belongs_in_newest(const Entry *newest, const Finding *finding)
+static bool belongs_in_newest(const Entry *newest, const OriginResult *result)
 {
-    if (finding->generation == 0 || has_generation(newest, finding->generation))
+    if (result->generation == 0 || has_generation(newest, result->generation))
         return true;
-    return finding->info && (!newest->version || newest->version->info.generation < finding->generation);
+    return result->info && (!newest->version || newest->version->info.generation < result->generation);
 }
 
-Version *names_install(Names *names, const Finding *finding)
+Version *names_install(Names *names, const OriginResult *result)
 {
     {
-        LOCK_SCOPE(entries_lock(names->entries, finding->key));
-        Entry *newest = entries_find_or_add(names->entries, finding->key);
+        LOCK_SCOPE(entries_lock(names->entries, result->key));
+        Entry *newest = entries_find_or_add(names->entries, result->key);
 
-        if (belongs_in_newest(newest, finding))
-            return update(names, newest, finding, true);
+        if (belongs_in_newest(newest, result))
+            return update(names, newest, result, true);
     }
 
-    _cleanup_free_ char *entry_key = older_key(finding->key, finding->generation);
+    _cleanup_free_ char *entry_key = older_key(result->key, result->generation);
     LOCK_SCOPE(entries_lock(names->entries, entry_key));
-    return update(names, entries_find_or_add(names->entries, entry_key), finding, false);
+    return update(names, entries_find_or_add(names->entries, entry_key), result, false);
 }
 
 typedef void (*EntryAction)(Names *names, Entry *entry, const Version *version);
@@ -355,13 +355,13 @@ void names_remove(Names *names, const char *key)
     forget(entry, names);
 }
 
-Belief names_find_listing(Names *names, const char *key)
+CachedName names_find_listing(Names *names, const char *key)
 {
     _cleanup_free_ char *entry_key = xasprintf("%c%s", LISTING_MARK, key);
     LOCK_SCOPE(entries_lock(names->entries, entry_key));
     const Entry *entry = entries_find(names->entries, entry_key);
 
-    return entry ? belief_of(entry, entry->heard_at) : (Belief){0};
+    return entry ? cached_name_of(entry, entry->heard_at) : (CachedName){0};
 }
 
 void names_keep_listing(Names *names, const char *key, Version *listing, Ticket ticket)

@@ -8,15 +8,15 @@
 
 typedef struct Names Names;
 
-typedef struct Belief {
+typedef struct CachedName {
     Version *version;  /* A reference, or NULL. */
     Ticket checked_at; /* When it was true; 0 if a write may have changed it. Without a version: when there was none. */
     Ticket heard_at;   /* Older news does not count. */
     bool is_volatile;
-} Belief;
+} CachedName;
 
 /* What one request to the origin found. */
-typedef struct Finding {
+typedef struct OriginResult {
     const char *key;
     const char *project;
     uint64_t generation; /* As asked for: 0 for the live one. */
@@ -28,7 +28,7 @@ typedef struct Finding {
     /* Called with the version before any reader can find it, and must not use Names. May be NULL. */
     void (*prepare)(Version *version, void *context);
     void *context;
-} Finding;
+} OriginResult;
 
 Names *names_new(Index *index, const Trust *trust, uint64_t memory);
 void names_free(Names *names);
@@ -36,10 +36,10 @@ void names_free(Names *names);
 /* For an index that comes late, where there was none. What it holds of other runs is not trusted. */
 void names_set_index(Names *names, Index *index);
 
-Belief names_find(Names *names, const char *key, uint64_t generation, Ticket now);
+CachedName names_find(Names *names, const char *key, uint64_t generation, Ticket now);
 
 /* Returns a reference to the version found, if any, even if newer news keeps it out of the table. */
-Version *names_install(Names *names, const Finding *finding);
+Version *names_install(Names *names, const OriginResult *result);
 
 /* Ends the trust in what names_find() would return. */
 void names_expire(Names *names, const char *key, uint64_t generation);
@@ -68,5 +68,5 @@ void names_forget(Names *names, const char *key, bool is_prefix);
 void names_remove(Names *names, const char *key);
 
 /* Listings, by a key of the caller's choice. The ticket does not take writes into account. */
-Belief names_find_listing(Names *names, const char *key);
+CachedName names_find_listing(Names *names, const char *key);
 void names_keep_listing(Names *names, const char *key, Version *listing, Ticket ticket);

@@ -1,6 +1,6 @@
 #include "cache/names/quarantine.h"
 
-#define MOST_VERSIONS 256
+#define VERSIONS_MAX 256
 #define DURATION (20 * SECOND)
 
 struct Quarantine {
@@ -10,7 +10,7 @@ struct Quarantine {
     struct {
         uint64_t hash;
         nsec_t until;
-    } versions[MOST_VERSIONS];
+    } versions[VERSIONS_MAX];
 };
 
 Quarantine *quarantine_new(void)
@@ -21,7 +21,7 @@ Quarantine *quarantine_new(void)
 void quarantine_add(Quarantine *quarantine, const Version *version)
 {
     LOCK_SCOPE(&quarantine->lock);
-    size_t place = quarantine->next++ % MOST_VERSIONS;
+    size_t place = quarantine->next++ % VERSIONS_MAX;
 
     quarantine->versions[place].hash = version->content->lasting_hash;
     quarantine->empty_at = quarantine->versions[place].until = clock_now() + DURATION;
@@ -35,7 +35,7 @@ bool quarantine_holds(Quarantine *quarantine, const Version *version)
         return false;
 
     LOCK_SCOPE(&quarantine->lock);
-    for (size_t i = 0; i < MOST_VERSIONS; i++)
+    for (size_t i = 0; i < VERSIONS_MAX; i++)
         if (quarantine->versions[i].hash == version->content->lasting_hash && quarantine->versions[i].until > now)
             return true;
     return false;

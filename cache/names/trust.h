@@ -37,7 +37,7 @@ bool trust_is_recent(const Trust *trust, Ticket ticket, nsec_t ttl, Ticket now);
 /* Whether no write to the key is under way or has ended since the ticket. */
 bool trust_is_unwritten(const Trust *trust, const char *key, Ticket ticket);
 
-/* The same, for a belief that is expired by name whenever a write to that name ends. */
+/* The same, for an entry that is expired by name whenever a write to that name ends. */
 bool trust_is_undisturbed(const Trust *trust, const char *key, Ticket ticket, Ticket now);
 
 /* The same for every key that begins with the prefix. */

@@ -210,7 +210,7 @@ static size_t room_in(const Page *page, size_t alignment)
     return taken < PAGE_BYTES ? PAGE_BYTES - taken : 0;
 }
 
-static Block *allocate(BlockPool *pool, const BlockKey *key, uint32_t size, Source source)
+static Block *allocate(BlockPool *pool, const BlockKey *key, uint32_t size, BlockSource source)
 {
     size_t alignment = size < PACKED_BLOCK_LIMIT ? 16 : IO_ALIGNMENT;
     size_t data_size = ROUND_UP(size, alignment);
@@ -290,7 +290,7 @@ Block *block_find(BlockPool *pool, const BlockKey *key)
     return find_locked(shard, key, hash);
 }
 
-int block_acquire(BlockPool *pool, const BlockKey *key, uint32_t size, Source source, Block **ret)
+int block_acquire(BlockPool *pool, const BlockKey *key, uint32_t size, BlockSource source, Block **ret)
 {
     Block *block = block_find(pool, key);
     if (block) {

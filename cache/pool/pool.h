@@ -25,11 +25,11 @@ typedef enum BlockState {
     BLOCK_FAILED,
 } BlockState;
 
-typedef enum Source {
+typedef enum BlockSource {
     SOURCE_RAM,
     SOURCE_DISK,
     SOURCE_UPSTREAM,
-} Source;
+} BlockSource;
 
 /* What may pin pages, each up to a cap. Together they leave a reserve for demand reads. */
 typedef enum Share {
@@ -44,7 +44,7 @@ typedef struct Block {
     uint8_t *data;
     uint32_t start; /* Where data begins within the block: 0 unless this is a fragment. */
     uint32_t size;
-    _Atomic Source source;
+    _Atomic BlockSource source;
     bool is_fragment;
 
     _Atomic BlockState state;
@@ -88,7 +88,7 @@ Block *block_find(BlockPool *pool, const BlockKey *key);
 
 /* Stores a new reference in *ret. Returns 1 if the caller must fill the block, 0 if it is ready or someone else is
  * filling it, and ERROR_NO_MEMORY if every page is pinned. */
-int block_acquire(BlockPool *pool, const BlockKey *key, uint32_t size, Source source, Block **ret);
+int block_acquire(BlockPool *pool, const BlockKey *key, uint32_t size, BlockSource source, Block **ret);
 
 /* Part of a block on disk, for one reader alone. Returns NULL if every page is pinned. */
 Block *block_new_fragment(BlockPool *pool, const BlockKey *key, uint32_t start, uint32_t size);

@@ -13,11 +13,11 @@
 #endif
 
 #define EXTENT_BYTES (2 * MIB)
-#define SHARED_SHELF_BYTES (64 * MIB)
+#define SHARED_MEMFD_BYTES (64 * MIB)
 #define SHARING_OBJECT_SIZE_MAX (16 * MIB)
 #define OBJECT_SIZE_MAX (64 * GIB)
 #define POOL_SIZE_MIN (64 * MIB)
-#define SHELVES_MAX 512
+#define MEMFDS_MAX 512
 #define OFFERS_MAX 256
 
 /* Making a huge page and copying into it costs about as much as this many sends save. */
@@ -25,18 +25,18 @@
 #define IDLE_TO_REPLACE (5 * SECOND)
 #define IDLE_TO_RELEASE MINUTE
 
-/* An object's place on a shelf, and which of its blocks have arrived there. */
+/* An object's place in a memfd, and which of its blocks have arrived there. */
 typedef struct Item {
     ContentId content;
-    Shelf *shelf;
+    Memfd *memfd;
     uint64_t file_offset;
-    struct Item *next_on_shelf;
+    struct Item *next_on_memfd;
     UT_hash_handle hh;
     _Atomic SegmentId segments[]; /* SEGMENT_NONE until the block is there. */
 } Item;
 
-struct Shelf {
-    Shelves *owner;
+struct Memfd {
+    SendfileCache *owner;
     _Atomic unsigned references;
     _Atomic nsec_t last_used;
     int fd;
@@ -44,7 +44,7 @@ struct Shelf {
     uint64_t assigned;
     uint64_t charged;
     Item *items;
-    LIST_ENTRY(Shelf) link;
+    LIST_ENTRY(Memfd) link;
     bool has_extent[];
 };
 
@@ -58,7 +58,7 @@ typedef struct Shard {
     Item *table;
 } Shard;
 
-struct Shelves {
+struct SendfileCache {
     Shard shards[SHARD_COUNT];
     BlockPool *pool;
     uint64_t limit;
@@ -66,9 +66,9 @@ struct Shelves {
 
     /* The thread's own. */
     pthread_t thread;
-    LIST_HEAD(, Shelf) open;
+    LIST_HEAD(, Memfd) open;
     size_t open_count;
-    Shelf *shared_shelf;
+    Memfd *shared_memfd;
 
     Lock lock;
     pthread_cond_t changed;
@@ -77,9 +77,9 @@ struct Shelves {
     bool stopping;
 };
 
-static Shard *shard_for(Shelves *shelves, const ContentId *content)
+static Shard *shard_for(SendfileCache *cache, const ContentId *content)
 {
-    return &shelves->shards[shard_of(hash64(content, sizeof(*content), 0))];
+    return &cache->shards[shard_of(hash64(content, sizeof(*content), 0))];
 }
 
 static Item *find_item(Shard *shard, const ContentId *content)
@@ -90,53 +90,53 @@ static Item *find_item(Shard *shard, const ContentId *content)
     return item;
 }
 
-Shelf *shelf_unref(Shelf *shelf)
+Memfd *memfd_unref(Memfd *memfd)
 {
-    if (!shelf || --shelf->references > 0)
+    if (!memfd || --memfd->references > 0)
         return NULL;
 
-    close(shelf->fd);
-    pool_take_back(shelf->owner->pool, shelf->charged);
-    shelf->owner->charged -= shelf->charged;
-    metric_subtract(zero_copy_bytes, shelf->charged);
-    while (shelf->items) {
-        Item *item = shelf->items;
-        shelf->items = item->next_on_shelf;
+    close(memfd->fd);
+    pool_take_back(memfd->owner->pool, memfd->charged);
+    memfd->owner->charged -= memfd->charged;
+    metric_subtract(zero_copy_bytes, memfd->charged);
+    while (memfd->items) {
+        Item *item = memfd->items;
+        memfd->items = item->next_on_memfd;
         free(item);
     }
-    free(shelf);
+    free(memfd);
     return NULL;
 }
 
-static void retire(Shelves *shelves, Shelf *shelf)
+static void retire(SendfileCache *cache, Memfd *memfd)
 {
-    for (Item *item = shelf->items; item; item = item->next_on_shelf) {
-        Shard *shard = shard_for(shelves, &item->content);
+    for (Item *item = memfd->items; item; item = item->next_on_memfd) {
+        Shard *shard = shard_for(cache, &item->content);
         LOCK_SCOPE(&shard->lock);
         assert(shard->table);
         HASH_DELETE(hh, shard->table, item);
     }
-    if (shelves->shared_shelf == shelf)
-        shelves->shared_shelf = NULL;
-    LIST_REMOVE(shelf, link);
-    shelves->open_count--;
-    shelf_unref(shelf);
+    if (cache->shared_memfd == memfd)
+        cache->shared_memfd = NULL;
+    LIST_REMOVE(memfd, link);
+    cache->open_count--;
+    memfd_unref(memfd);
 }
 
-static bool retire_idlest(Shelves *shelves, nsec_t least_idle)
+static bool retire_idlest(SendfileCache *cache, nsec_t least_idle)
 {
-    Shelf *idlest = NULL, *shelf;
+    Memfd *idlest = NULL, *memfd;
 
-    LIST_FOREACH (shelf, &shelves->open, link)
-        if (!idlest || shelf->last_used < idlest->last_used)
-            idlest = shelf;
+    LIST_FOREACH (memfd, &cache->open, link)
+        if (!idlest || memfd->last_used < idlest->last_used)
+            idlest = memfd;
     if (!idlest || idlest->last_used + least_idle > clock_now())
         return false;
-    retire(shelves, idlest);
+    retire(cache, idlest);
     return true;
 }
 
-static Shelf *add_shelf(Shelves *shelves, uint64_t size)
+static Memfd *add_memfd(SendfileCache *cache, uint64_t size)
 {
     int fd = memfd_create("gcscache-shelf", MFD_CLOEXEC);
     if (fd < 0 || ftruncate(fd, (off_t)size) < 0) {
@@ -145,34 +145,34 @@ static Shelf *add_shelf(Shelves *shelves, uint64_t size)
         return NULL;
     }
 
-    Shelf *shelf = xcalloc(1, sizeof(Shelf) + size / EXTENT_BYTES);
-    *shelf = (Shelf){.owner = shelves, .references = 1, .last_used = clock_now(), .fd = fd, .size = size};
-    LIST_INSERT_HEAD(&shelves->open, shelf, link);
-    shelves->open_count++;
-    return shelf;
+    Memfd *memfd = xcalloc(1, sizeof(Memfd) + size / EXTENT_BYTES);
+    *memfd = (Memfd){.owner = cache, .references = 1, .last_used = clock_now(), .fd = fd, .size = size};
+    LIST_INSERT_HEAD(&cache->open, memfd, link);
+    cache->open_count++;
+    return memfd;
 }
 
-static Item *place_item(Shelves *shelves, const ContentId *content, uint64_t object_size)
+static Item *place_item(SendfileCache *cache, const ContentId *content, uint64_t object_size)
 {
-    Shard *shard = shard_for(shelves, content);
+    Shard *shard = shard_for(cache, content);
     LOCK_SCOPE(&shard->lock);
 
     Item *item = find_item(shard, content);
     if (item)
         return item;
 
-    Shelf *shelf = shelves->shared_shelf;
+    Memfd *memfd = cache->shared_memfd;
     if (object_size > SHARING_OBJECT_SIZE_MAX)
-        shelf = add_shelf(shelves, ROUND_UP(object_size, EXTENT_BYTES));
-    else if (!shelf || shelf->assigned + object_size > shelf->size)
-        shelf = shelves->shared_shelf = add_shelf(shelves, SHARED_SHELF_BYTES);
-    if (!shelf)
+        memfd = add_memfd(cache, ROUND_UP(object_size, EXTENT_BYTES));
+    else if (!memfd || memfd->assigned + object_size > memfd->size)
+        memfd = cache->shared_memfd = add_memfd(cache, SHARED_MEMFD_BYTES);
+    if (!memfd)
         return NULL;
 
     item = xcalloc(1, sizeof(Item) + DIV_ROUND_UP(object_size, BLOCK_BYTES) * sizeof(SegmentId));
-    *item = (Item){.content = *content, .shelf = shelf, .file_offset = shelf->assigned, .next_on_shelf = shelf->items};
-    shelf->assigned += ROUND_UP(object_size, IO_ALIGNMENT);
-    shelf->items = item;
+    *item = (Item){.content = *content, .memfd = memfd, .file_offset = memfd->assigned, .next_on_memfd = memfd->items};
+    memfd->assigned += ROUND_UP(object_size, IO_ALIGNMENT);
+    memfd->items = item;
     TABLE_ADD(shard->table, &item->content, sizeof(*content), hash64(content, sizeof(*content), 0), item);
     return item;
 }
@@ -192,115 +192,116 @@ static void make_huge(int fd, off_t offset)
     munmap(area, 2 * EXTENT_BYTES);
 }
 
-static bool back_extent(Shelves *shelves, Shelf *shelf, size_t extent)
+static bool back_extent(SendfileCache *cache, Memfd *memfd, size_t extent)
 {
-    if (shelf->has_extent[extent])
+    if (memfd->has_extent[extent])
         return true;
-    if (!pool_lend(shelves->pool, EXTENT_BYTES))
+    if (!pool_lend(cache->pool, EXTENT_BYTES))
         return false;
 
-    shelves->charged += EXTENT_BYTES;
-    shelf->charged += EXTENT_BYTES;
+    cache->charged += EXTENT_BYTES;
+    memfd->charged += EXTENT_BYTES;
     metric_add(zero_copy_bytes, EXTENT_BYTES);
-    make_huge(shelf->fd, (off_t)(extent * EXTENT_BYTES));
-    shelf->has_extent[extent] = true;
+    make_huge(memfd->fd, (off_t)(extent * EXTENT_BYTES));
+    memfd->has_extent[extent] = true;
     return true;
 }
 
-static void shelve(Shelves *shelves, const Offer *offer)
+static void copy_block(SendfileCache *cache, const Offer *offer)
 {
     const Block *block = offer->block;
 
     /* Make room for two extents, since a block can straddle them. */
-    while (shelves->charged + 2 * EXTENT_BYTES > shelves->limit || shelves->open_count >= SHELVES_MAX)
-        if (!retire_idlest(shelves, IDLE_TO_REPLACE))
+    while (cache->charged + 2 * EXTENT_BYTES > cache->limit || cache->open_count >= MEMFDS_MAX)
+        if (!retire_idlest(cache, IDLE_TO_REPLACE))
             return;
 
-    Item *item = place_item(shelves, &block->key.content, offer->object_size);
+    Item *item = place_item(cache, &block->key.content, offer->object_size);
     if (!item || item->segments[block->key.index] != SEGMENT_NONE)
         return;
 
-    Shelf *shelf = item->shelf;
+    Memfd *memfd = item->memfd;
     uint64_t offset = item->file_offset + block->key.index * BLOCK_BYTES;
-    shelf->last_used = clock_now();
-    if (back_extent(shelves, shelf, offset / EXTENT_BYTES) &&
-        back_extent(shelves, shelf, (offset + block->size - 1) / EXTENT_BYTES) &&
-        pwrite(shelf->fd, block->data, block->size, (off_t)offset) == (ssize_t)block->size)
+    memfd->last_used = clock_now();
+    if (back_extent(cache, memfd, offset / EXTENT_BYTES) &&
+        back_extent(cache, memfd, (offset + block->size - 1) / EXTENT_BYTES) &&
+        pwrite(memfd->fd, block->data, block->size, (off_t)offset) == (ssize_t)block->size)
         item->segments[block->key.index] = MAX(block->segment, SEGMENT_PENDING);
 }
 
 /* Returns false when it is time to stop. After a quiet spell the offer is empty. */
-static bool await_offer(Shelves *shelves, Offer *ret)
+static bool await_offer(SendfileCache *cache, Offer *ret)
 {
-    LOCK_SCOPE(&shelves->lock);
+    LOCK_SCOPE(&cache->lock);
 
-    if (shelves->offer_count == 0 && !shelves->stopping)
-        condition_wait_for(&shelves->changed, &shelves->lock, IDLE_TO_REPLACE);
-    *ret = shelves->offer_count > 0 ? shelves->offers[--shelves->offer_count] : (Offer){0};
-    return ret->block || !shelves->stopping;
+    if (cache->offer_count == 0 && !cache->stopping)
+        condition_wait_for(&cache->changed, &cache->lock, IDLE_TO_REPLACE);
+    *ret = cache->offer_count > 0 ? cache->offers[--cache->offer_count] : (Offer){0};
+    return ret->block || !cache->stopping;
 }
 
 static void *run(void *context)
 {
-    Shelves *shelves = context;
+    SendfileCache *cache = context;
 
-    for (Offer offer; await_offer(shelves, &offer);) {
-        while (retire_idlest(shelves, IDLE_TO_RELEASE))
+    for (Offer offer; await_offer(cache, &offer);) {
+        while (retire_idlest(cache, IDLE_TO_RELEASE))
             ;
         if (offer.block) {
-            shelve(shelves, &offer);
+            copy_block(cache, &offer);
             block_unref(offer.block);
-            pool_share_give(shelves->pool, SHARE_WRITES, 1);
+            pool_share_give(cache->pool, SHARE_WRITES, 1);
         }
     }
-    while (retire_idlest(shelves, 0))
+    while (retire_idlest(cache, 0))
         ;
     return NULL;
 }
 
-Shelves *shelves_new(BlockPool *pool, uint64_t pool_capacity)
+SendfileCache *sendfile_cache_new(BlockPool *pool, uint64_t pool_capacity)
 {
     if (pool_capacity < POOL_SIZE_MIN)
         return NULL;
 
-    Shelves *shelves = memset(xaligned_alloc(64, sizeof(Shelves)), 0, sizeof(Shelves));
-    shelves->pool = pool;
-    shelves->limit = pool_capacity / 2;
-    shelves->thread = thread_start("shelves", run, shelves);
-    return shelves;
+    SendfileCache *cache = memset(xaligned_alloc(64, sizeof(SendfileCache)), 0, sizeof(SendfileCache));
+    cache->pool = pool;
+    cache->limit = pool_capacity / 2;
+    cache->thread = thread_start("sendfile", run, cache);
+    return cache;
 }
 
-void shelves_free(Shelves *shelves)
+void sendfile_cache_free(SendfileCache *cache)
 {
-    if (!shelves)
+    if (!cache)
         return;
     {
-        LOCK_SCOPE(&shelves->lock);
-        shelves->stopping = true;
-        pthread_cond_signal(&shelves->changed);
+        LOCK_SCOPE(&cache->lock);
+        cache->stopping = true;
+        pthread_cond_signal(&cache->changed);
     }
-    pthread_join(shelves->thread, NULL);
-    assert(shelves->charged == 0);
-    free(shelves);
+    pthread_join(cache->thread, NULL);
+    assert(cache->charged == 0);
+    free(cache);
 }
 
-void shelves_note_sent(Shelves *shelves, Block *block, uint64_t object_size, uint32_t bytes)
+void sendfile_cache_note_sent(SendfileCache *cache, Block *block, uint64_t object_size, uint32_t bytes)
 {
     if (block->is_fragment || object_size > OBJECT_SIZE_MAX ||
         atomic_fetch_add(&block->bytes_resent, bytes) + bytes < SENDS_TO_BREAK_EVEN * block->size)
         return;
 
-    LOCK_SCOPE(&shelves->lock);
-    if (shelves->offer_count == OFFERS_MAX || !pool_share_take(shelves->pool, SHARE_WRITES, 1))
+    LOCK_SCOPE(&cache->lock);
+    if (cache->offer_count == OFFERS_MAX || !pool_share_take(cache->pool, SHARE_WRITES, 1))
         return;
     block->bytes_resent = 0;
-    shelves->offers[shelves->offer_count++] = (Offer){block_ref(block), object_size};
-    pthread_cond_signal(&shelves->changed);
+    cache->offers[cache->offer_count++] = (Offer){block_ref(block), object_size};
+    pthread_cond_signal(&cache->changed);
 }
 
-bool shelves_find(Shelves *shelves, const ContentId *content, uint64_t offset, uint64_t length, ShelvedRange *ret)
+bool sendfile_cache_find(SendfileCache *cache, const ContentId *content, uint64_t offset, uint64_t length,
+                         FileRange *ret)
 {
-    Shard *shard = shard_for(shelves, content);
+    Shard *shard = shard_for(cache, content);
     LOCK_SCOPE(&shard->lock);
 
     Item *item = find_item(shard, content);
@@ -310,9 +311,9 @@ bool shelves_find(Shelves *shelves, const ContentId *content, uint64_t offset, u
         if (item->segments[index] == SEGMENT_NONE)
             return false;
 
-    Shelf *shelf = item->shelf;
-    shelf->references++;
-    atomic_store_explicit(&shelf->last_used, clock_now(), memory_order_relaxed);
-    *ret = (ShelvedRange){shelf, shelf->fd, item->file_offset + offset, item->segments};
+    Memfd *memfd = item->memfd;
+    memfd->references++;
+    atomic_store_explicit(&memfd->last_used, clock_now(), memory_order_relaxed);
+    *ret = (FileRange){memfd, memfd->fd, item->file_offset + offset, item->segments};
     return true;
 }

@@ -6,7 +6,7 @@
 
 #define FIRST_WINDOW (48 * MIB)
 #define TOLERATED_WASTE (64 * MIB)
-#define LARGEST_WINDOW (512 * MIB)
+#define WINDOW_MAX (512 * MIB)
 #define RUNS_PER_WINDOW 32
 #define BLOCKS_LOADED_AHEAD 4
 
@@ -58,17 +58,17 @@ uint64_t ahead_allowance(const Cache *cache)
 static uint64_t run_length_for(uint64_t window)
 {
     uint64_t blocks = window / BLOCK_BYTES;
-    return blocks < 4 ? 1 : CLAMP(blocks / RUNS_PER_WINDOW, 2, LONGEST_RUN);
+    return blocks < 4 ? 1 : CLAMP(blocks / RUNS_PER_WINDOW, 2, RUN_BLOCKS_MAX);
 }
 
 /* Returns whether anything was missing. */
-static bool fetch_span(Lane *lane, Version *version, const Span *span, uint64_t *frontier)
+static bool fetch_span(CacheWorker *worker, Version *version, const Span *span, uint64_t *frontier)
 {
     uint64_t index = MAX(*frontier, span->from);
     bool is_cold = false;
 
     for (int r = 0; r != ERROR_NO_MEMORY && index + (span->is_final ? 1 : span->run_length) <= span->to;) {
-        if (block_is_cached(lane->cache, version->content, index)) {
+        if (block_is_cached(worker->cache, version->content, index)) {
             index++;
             continue;
         }
@@ -77,44 +77,44 @@ static bool fetch_span(Lane *lane, Version *version, const Span *span, uint64_t 
         is_cold = true;
         run_begin_at(&run, version, index, false);
         for (r = 0; r == 0 && run.count < span->run_length && index + run.count < span->to;)
-            r = run_extend(&run, lane->cache);
+            r = run_extend(&run, worker->cache);
         index += run.count + (r == -EEXIST);
         if (run.count > 0)
-            fill_start(lane, &run, span->priority);
+            fill_start(worker, &run, span->priority);
         else
-            run_end(&run, lane, 0);
+            run_end(&run, worker, 0);
     }
     *frontier = index;
     return is_cold;
 }
 
 /* Returns false if there is no memory for it. */
-static bool load_block(Lane *lane, Version *version, uint64_t index)
+static bool load_block(CacheWorker *worker, Version *version, uint64_t index)
 {
-    BlockPool *pool = lane->cache->pool;
+    BlockPool *pool = worker->cache->pool;
     BlockKey key = version_block_key(version, index);
     _cleanup_(block_unrefp) Block *block = block_find(pool, &key);
     Location location;
 
-    if (block || !location_find(lane->cache, version->content, index, &location))
+    if (block || !location_find(worker->cache, version->content, index, &location))
         return true;
     if (!pool_share_take(pool, SHARE_READ_AHEAD, 1))
         return false;
 
     int r = block_acquire(pool, &key, content_block_size(version->content, index), SOURCE_DISK, &block);
     if (r > 0)
-        load_start(lane, version, block, &location, true, fill_block);
+        disk_read_start(worker, version, block, &location, true, fill_block);
     else
         pool_share_give(pool, SHARE_READ_AHEAD, 1);
     return r >= 0;
 }
 
-static bool cover(Lane *lane, Version *version, const Span *span, uint64_t load_limit, Frontier *frontier)
+static bool cover(CacheWorker *worker, Version *version, const Span *span, uint64_t load_limit, Frontier *frontier)
 {
     frontier->load = MAX(frontier->load, span->from);
-    while (frontier->load < MIN(span->to, load_limit) && load_block(lane, version, frontier->load))
+    while (frontier->load < MIN(span->to, load_limit) && load_block(worker, version, frontier->load))
         frontier->load++;
-    return fetch_span(lane, version, span, &frontier->fetch);
+    return fetch_span(worker, version, span, &frontier->fetch);
 }
 
 static Span span_within(uint64_t from, uint64_t offset, uint64_t window, uint64_t limit, Priority priority)
@@ -129,7 +129,7 @@ static uint64_t window_for(uint64_t sent, uint64_t streak)
     uint64_t unread = MIN(sent, SOCKET_ALLOWANCE), read = MAX(sent, streak) - unread;
     uint64_t reserve = MAX(unread + 2 * BLOCK_BYTES, TOLERATED_WASTE - FIRST_WINDOW);
 
-    return MIN(MAX(TOLERATED_WASTE, 2 * read) - reserve, LARGEST_WINDOW);
+    return MIN(MAX(TOLERATED_WASTE, 2 * read) - reserve, WINDOW_MAX);
 }
 
 /* A wrong guess takes the disk from other readers, and among shuffled requests a few are neighbours by chance. */
@@ -138,10 +138,10 @@ static uint64_t blocks_to_guess_from_disk(const Trail *trail, uint64_t request_b
     return MIN(MIN(trail->streak / (3 * request_bytes), 1 + trail->streak / (4 * MIB)), BLOCKS_LOADED_AHEAD);
 }
 
-void read_ahead(Lane *lane, Version *version, uint64_t start, uint64_t offset, uint64_t end, Frontier *frontier,
-                Trail *trail)
+void read_ahead(CacheWorker *worker, Version *version, uint64_t start, uint64_t offset, uint64_t end,
+                Frontier *frontier, Trail *trail)
 {
-    Cache *cache = lane->cache;
+    Cache *cache = worker->cache;
     Content *content = version->content;
     uint64_t next = offset / BLOCK_BYTES + 1, after_request = DIV_ROUND_UP(end, BLOCK_BYTES);
 
@@ -151,22 +151,23 @@ void read_ahead(Lane *lane, Version *version, uint64_t start, uint64_t offset, u
     uint64_t window = MIN(window_for(offset - start, trail->streak), ahead_allowance(cache));
 
     Span asked = span_within(next, offset, window, after_request, PRIORITY_AHEAD);
-    bool is_cold = cover(lane, version, &asked, next + BLOCKS_LOADED_AHEAD, frontier);
+    bool is_cold = cover(worker, version, &asked, next + BLOCKS_LOADED_AHEAD, frontier);
 
     window = MIN(window, GUESS_FACTOR * trail->streak);
     Span guessed = span_within(after_request, offset, window, content_block_count(content), PRIORITY_GUESS);
     if (guessed.from < guessed.to && !cache->is_draining) {
         is_cold |=
-            cover(lane, version, &guessed, next + blocks_to_guess_from_disk(trail, end - start), &trail->frontier);
+            cover(worker, version, &guessed, next + blocks_to_guess_from_disk(trail, end - start), &trail->frontier);
         cursors_advance(content, trail);
     }
     if (is_cold)
         note_fetching(cache->streams, content->lasting_hash + trail->cursor);
 }
 
-void read_ahead_guess(Lane *lane, Version *version, uint64_t bytes)
+void read_ahead_guess(CacheWorker *worker, Version *version, uint64_t bytes)
 {
     uint64_t blocks = MIN(DIV_ROUND_UP(bytes, BLOCK_BYTES), content_block_count(version->content)), frontier = 0;
 
-    fetch_span(lane, version, &(Span){0, blocks, CLAMP(blocks / 16, 4, LONGEST_RUN), true, PRIORITY_GUESS}, &frontier);
+    fetch_span(worker, version, &(Span){0, blocks, CLAMP(blocks / 16, 4, RUN_BLOCKS_MAX), true, PRIORITY_GUESS},
+               &frontier);
 }

@@ -14,8 +14,8 @@ Streams *streams_new(void); /* One allocation. */
 uint64_t ahead_allowance(const Cache *cache);
 
 /* A request for the bytes from start to end has reached the offset. The frontier is the request's own. */
-void read_ahead(Lane *lane, Version *version, uint64_t start, uint64_t offset, uint64_t end, Frontier *frontier,
-                Trail *trail);
+void read_ahead(CacheWorker *worker, Version *version, uint64_t start, uint64_t offset, uint64_t end,
+                Frontier *frontier, Trail *trail);
 
 /* Fetches the beginning of an object that nobody has asked for. */
-void read_ahead_guess(Lane *lane, Version *version, uint64_t bytes);
+void read_ahead_guess(CacheWorker *worker, Version *version, uint64_t bytes);

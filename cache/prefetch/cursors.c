@@ -1,8 +1,8 @@
 #include "cache/prefetch/cursors.h"
 
 #define CURSOR_COUNT 16
-#define LEAST_SLACK (2 * MIB)
-#define MOST_SLACK (32 * MIB)
+#define SLACK_MIN (2 * MIB)
+#define SLACK_MAX (32 * MIB)
 #define IDLE_TO_FORGET (30 * SECOND)
 
 typedef struct Cursor {
@@ -24,7 +24,7 @@ static uint64_t distance(const Cursor *cursor, uint64_t offset)
 
 static bool reaches(const Cursor *cursor, uint64_t offset, uint64_t length, nsec_t now)
 {
-    uint64_t slack = MIN(MAX(LEAST_SLACK, 2 * length) + cursor->bytes / 2, MOST_SLACK);
+    uint64_t slack = MIN(MAX(SLACK_MIN, 2 * length) + cursor->bytes / 2, SLACK_MAX);
 
     return cursor->bytes > 0 && cursor->used_at + IDLE_TO_FORGET > now && distance(cursor, offset) <= slack;
 }

@@ -3,8 +3,8 @@
 #include <ctype.h>
 #include <inttypes.h>
 
-#define MOST_DIGITS 12
-#define MOST_MISSES 5
+#define DIGITS_MAX 12
+#define MISSES_MAX 5
 #define CONVINCING_CHAIN 3
 #define TOTAL_MARK "-of-"
 
@@ -21,7 +21,7 @@ static bool find_number(const char *name, const char *end, const char **ret_star
         if (start < end && !(dot && start > dot && isalpha((unsigned char)start[-1]))) {
             *ret_start = start;
             *ret_width = (size_t)(end - start);
-            return *ret_width <= MOST_DIGITS;
+            return *ret_width <= DIGITS_MAX;
         }
         end = MIN(start, end - 1);
     }
@@ -72,7 +72,7 @@ static bool is_guessed(const Pattern *pattern, uint64_t number)
 static void judge_guesses(Pattern *pattern, uint64_t number)
 {
     for (size_t i = pattern->unread_count; i-- > 0;) {
-        const Guess *guess = &pattern->unread[i];
+        const ShardGuess *guess = &pattern->unread[i];
         bool is_read = guess->number == number;
 
         if (!is_read && pattern->read_count - guess->made_at < PATTERN_MEMORY)
@@ -81,7 +81,7 @@ static void judge_guesses(Pattern *pattern, uint64_t number)
         /* In a shuffled epoch every guess is read some time, so only a run of hits earns much. */
         pattern->hits = is_read ? pattern->hits + 1 : pattern->hits / 2;
         if (!is_read)
-            pattern->misses = MIN(pattern->misses + 1, MOST_MISSES);
+            pattern->misses = MIN(pattern->misses + 1, MISSES_MAX);
         else if (pattern->misses > 0)
             pattern->misses--;
         pattern->unread[i] = pattern->unread[--pattern->unread_count];
@@ -168,7 +168,7 @@ size_t pattern_follow(Pattern *pattern, const ShardName *name, size_t depth, siz
         uint64_t number = name->number + step * stride;
 
         if (number <= last && !is_guessed(pattern, number) && !was_read(pattern, number)) {
-            pattern->unread[pattern->unread_count++] = (Guess){number, stride, pattern->read_count};
+            pattern->unread[pattern->unread_count++] = (ShardGuess){number, stride, pattern->read_count};
             guesses[count++] = number;
         }
     }

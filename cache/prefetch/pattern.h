@@ -11,18 +11,18 @@ typedef struct ShardName {
     uint64_t total; /* 0 if the name does not say. */
 } ShardName;
 
-typedef struct Guess {
+typedef struct ShardGuess {
     uint64_t number;
     uint64_t stride;
     uint64_t made_at; /* In reads of the series. */
-} Guess;
+} ShardGuess;
 
 /* A zeroed Pattern knows nothing. */
 typedef struct Pattern {
     uint64_t read_count;
     uint64_t recent[PATTERN_MEMORY];
     bool begins_at_zero;
-    Guess unread[PATTERN_MEMORY];
+    ShardGuess unread[PATTERN_MEMORY];
     size_t unread_count;
     unsigned hits;   /* Guesses read since the last miss. */
     unsigned misses; /* Each one demands more evidence for the next guess. */

@@ -18,11 +18,11 @@
 #define YIELD_DIVISOR 4
 #define BLOCKS_PER_POLL 1024
 
-/* Writes end on any lane and tell nobody, so they are polled. */
+/* Writes end on any worker and tell nobody, so they are polled. */
 #define POLL_INTERVAL (4 * MILLISECOND)
 
 struct Preloader {
-    Lane *lane;
+    CacheWorker *worker;
     void (*may_have_room)(void *context);
     void *context;
     TAILQ_HEAD(, Preload) preloads;
@@ -37,11 +37,11 @@ struct Preloader {
     Timer poll;
 };
 
-Preloader *preloader_new(Lane *lane, void (*may_have_room)(void *context), void *context)
+Preloader *preloader_new(CacheWorker *worker, void (*may_have_room)(void *context), void *context)
 {
     Preloader *preloader = xnew(Preloader);
 
-    *preloader = (Preloader){lane, may_have_room, context, .usual_size = FIRST_RUN_BYTES, .salt = random_u64()};
+    *preloader = (Preloader){worker, may_have_room, context, .usual_size = FIRST_RUN_BYTES, .salt = random_u64()};
     TAILQ_INIT(&preloader->preloads);
     return preloader;
 }
@@ -49,7 +49,7 @@ Preloader *preloader_new(Lane *lane, void (*may_have_room)(void *context), void 
 void preloader_free(Preloader *preloader)
 {
     assert(preloader->count == 0);
-    timer_stop(preloader->lane->loop, &preloader->poll);
+    timer_stop(preloader->worker->loop, &preloader->poll);
     free(preloader);
 }
 
@@ -57,7 +57,7 @@ void preloader_free(Preloader *preloader)
  * the rest of that, and the reserve. */
 static uint64_t window_of(const Preloader *preloader)
 {
-    uint64_t share = pool_share_limit(preloader->lane->cache->pool, SHARE_READ_AHEAD) * BLOCK_BYTES;
+    uint64_t share = pool_share_limit(preloader->worker->cache->pool, SHARE_READ_AHEAD) * BLOCK_BYTES;
     uint64_t window = MIN(share / 4 * 3, WINDOW_MAX) / (preloader->is_yielding ? YIELD_DIVISOR : 1);
 
     return MAX(window, BLOCK_BYTES);
@@ -67,21 +67,21 @@ static uint64_t run_length_of(const Preloader *preloader)
 {
     uint64_t blocks = window_of(preloader) / BLOCK_BYTES;
 
-    return blocks < 4 ? 1 : CLAMP(blocks / RUNS_PER_WINDOW, 2, LONGEST_RUN);
+    return blocks < 4 ? 1 : CLAMP(blocks / RUNS_PER_WINDOW, 2, RUN_BLOCKS_MAX);
 }
 
 /* How many look-ups may be under way. Each holds a connection of some 40 KiB outside the pool, which a small budget
  * cannot afford by the hundred. */
 static size_t lookups_max(const Preloader *preloader)
 {
-    size_t affordable = pool_share_limit(preloader->lane->cache->pool, SHARE_READ_AHEAD) * LOOKUPS_PER_SHARED_BLOCK;
+    size_t affordable = pool_share_limit(preloader->worker->cache->pool, SHARE_READ_AHEAD) * LOOKUPS_PER_SHARED_BLOCK;
 
     return CLAMP(affordable, YIELD_DIVISOR, LOOKUPS_MAX) / (preloader->is_yielding ? YIELD_DIVISOR : 1);
 }
 
 uint64_t preloader_capacity(const Preloader *preloader)
 {
-    const Cache *cache = preloader->lane->cache;
+    const Cache *cache = preloader->worker->cache;
 
     return cache->index ? disks_writable_capacity(cache->disks) : 0;
 }
@@ -91,7 +91,7 @@ uint64_t preloader_capacity(const Preloader *preloader)
  * charged for whole objects. */
 static bool has_pages_for_lookup(const Preloader *preloader)
 {
-    uint64_t share = pool_share_limit(preloader->lane->cache->pool, SHARE_READ_AHEAD) * BLOCK_BYTES;
+    uint64_t share = pool_share_limit(preloader->worker->cache->pool, SHARE_READ_AHEAD) * BLOCK_BYTES;
 
     return preloader->lookups > 0 || preloader->charged == 0 ||
            preloader->charged + MIN(preloader->usual_size, FIRST_RUN_BYTES) <= share;
@@ -127,7 +127,7 @@ static void finish(Preload *preload, ReadError error)
     TAILQ_REMOVE(&preloader->preloads, preload, link);
     preloader->count--;
     preload->done(preload, error);
-    preloader->lane->operations--;
+    preloader->worker->operations--;
 }
 
 /* Counts a fetched block, and tells the evictor of it under a hash that it has never seen: it makes room only for what
@@ -137,7 +137,7 @@ static void count_fetched(Preload *preload, uint64_t index)
     Preloader *preloader = preload->owner;
     uint32_t size = content_block_size(preload->version->content, index);
 
-    store_note_visit(preloader->lane->cache->store, hash64(&index, sizeof(index), ++preloader->salt), size,
+    store_note_visit(preloader->worker->cache->store, hash64(&index, sizeof(index), ++preloader->salt), size,
                      SEGMENT_NONE);
     metric_add(warm_fetched_bytes_total, size);
     preload->totals->fetched_bytes += size;
@@ -169,7 +169,7 @@ static bool is_on_disk(const Preloader *preloader, Content *content, uint64_t in
 {
     Location location;
 
-    return location_find(preloader->lane->cache, content, index, &location);
+    return location_find(preloader->worker->cache, content, index, &location);
 }
 
 static void count_first_run(Preload *preload)
@@ -177,7 +177,7 @@ static void count_first_run(Preload *preload)
     Content *content = preload->version->content;
 
     while (preload->asked < MIN(preload->wanted, preload->stored + FIRST_RUN_BYTES / BLOCK_BYTES) &&
-           block_is_cached(preload->owner->lane->cache, content, preload->asked) &&
+           block_is_cached(preload->owner->worker->cache, content, preload->asked) &&
            !is_on_disk(preload->owner, content, preload->asked))
         count_fetched(preload, preload->asked++);
 }
@@ -213,8 +213,8 @@ static void begin_resolve(Preload *preload, nsec_t ttl)
     preload->version = version_unref(preload->version);
     preloader->lookups++;
     charge(preload, MIN(preload->generation ? preload->size : preloader->usual_size, window_of(preloader)));
-    resolve_begin(&preload->resolve, preloader->lane, &query);
-    loop_post(preloader->lane->loop, &preload->wake, step_resolve);
+    resolve_begin(&preload->resolve, preloader->worker, &query);
+    loop_post(preloader->worker->loop, &preload->wake, step_resolve);
 }
 
 /* Starts fetches while the window has room. */
@@ -234,15 +234,15 @@ static void start_fetches(Preload *preload)
             break;
         run_begin_at(&run, preload->version, preload->asked, false);
         for (r = 0; r == 0 && run.count < count;)
-            r = run_extend(&run, preloader->lane->cache);
+            r = run_extend(&run, preloader->worker->cache);
         for (size_t i = 0; i < run.count; i++)
             count_fetched(preload, preload->asked++);
         preload->asked += r == -EEXIST;
         preload->holds_pages |= run.count > 0;
         if (run.count > 0)
-            fill_start(preloader->lane, &run, PRIORITY_BACKGROUND);
+            fill_start(preloader->worker, &run, PRIORITY_BACKGROUND);
         else
-            run_end(&run, preloader->lane, 0);
+            run_end(&run, preloader->worker, 0);
         charge_blocks(preload);
     }
     preloader->is_backlogged |= preload->asked < preload->wanted;
@@ -257,8 +257,8 @@ static void count_stored(Preload *preload, SegmentId segment)
     uint32_t size = content_block_size(content, index);
 
     if (index >= preload->fetched_to)
-        store_note_visit(preload->owner->lane->cache->store, hash64(&index, sizeof(index), content->lasting_hash), size,
-                         segment);
+        store_note_visit(preload->owner->worker->cache->store, hash64(&index, sizeof(index), content->lasting_hash),
+                         size, segment);
     preload->totals->stored_bytes += size;
     preload->asked = MAX(preload->asked, preload->stored);
     preload->failures = 0;
@@ -277,23 +277,23 @@ static int write_again(Preload *preload, Block *block)
     if (preload->rewritten_at != 0 && preload->owner->waited > DISK_WAIT_MAX)
         return ERROR_DISK;
     preload->rewritten_at = now;
-    spill_block(preload->owner->lane->spill, preload->version, block);
+    disk_write_block(preload->owner->worker->disk_writer, preload->version, block);
     return 0;
 }
 
 /* Moves past the next block if it is on disk. Returns 1 if so, 0 if it is on its way or not asked for, or an error. */
 static int check_next_block(Preload *preload)
 {
-    Lane *lane = preload->owner->lane;
+    CacheWorker *worker = preload->owner->worker;
     BlockKey key = version_block_key(preload->version, preload->stored);
-    _cleanup_(block_unrefp) Block *block = block_find(lane->cache->pool, &key);
+    _cleanup_(block_unrefp) Block *block = block_find(worker->cache->pool, &key);
     Location location;
 
     if (preload->version->content->is_condemned)
         return ERROR_CORRUPT;
     if (block && (block->state == BLOCK_FILLING || block->segment == SEGMENT_PENDING))
         return 0;
-    if (location_find(lane->cache, preload->version->content, key.index, &location)) {
+    if (location_find(worker->cache, preload->version->content, key.index, &location)) {
         /* Mark the block as read, so that a client's first read of it is a hit, and its RAM is the first to be
          * reused. */
         if (block && key.index < preload->fetched_to)
@@ -310,7 +310,7 @@ static int check_next_block(Preload *preload)
  * would find these. */
 static void conclude(Preload *preload)
 {
-    if (names_has(preload->owner->lane->cache->names, preload->version))
+    if (names_has(preload->owner->worker->cache->names, preload->version))
         finish(preload, 0);
     else if (++preload->restarts < FAILURES_MAX)
         begin_resolve(preload, preload->ttl);
@@ -323,7 +323,7 @@ static void advance(Preload *preload)
     Preloader *preloader = preload->owner;
     int r = 1;
 
-    if (preload->is_cancelled || preloader->lane->cache->is_draining) {
+    if (preload->is_cancelled || preloader->worker->cache->is_draining) {
         finish(preload, ERROR_CANCELLED);
         return;
     }
@@ -344,11 +344,11 @@ static void advance(Preload *preload)
 
 static void look_for_clients(Preloader *preloader)
 {
-    const Cache *cache = preloader->lane->cache;
+    const Cache *cache = preloader->worker->cache;
 
     preloader->is_yielding = false;
-    for (size_t i = 0; i < cache->lane_count; i++)
-        preloader->is_yielding |= cache->lanes[i]->awaited_calls > 0;
+    for (size_t i = 0; i < cache->worker_count; i++)
+        preloader->is_yielding |= cache->workers[i]->awaited_calls > 0;
 }
 
 static void on_poll(Timer *timer)
@@ -366,15 +366,15 @@ static void on_poll(Timer *timer)
             advance(preload);
     }
     if (preloader->count > 0)
-        timer_start(preloader->lane->loop, timer, POLL_INTERVAL, on_poll);
+        timer_start(preloader->worker->loop, timer, POLL_INTERVAL, on_poll);
     preloader->may_have_room(preloader->context);
 }
 
 void preload_start(Preloader *preloader, Preload *preload)
 {
-    Lane *lane = preloader->lane;
-    Belief belief = names_find(lane->cache->names, preload->key, 0, trust_now(lane->cache->trust));
-    _cleanup_(version_unrefp) Version *known = belief.version;
+    CacheWorker *worker = preloader->worker;
+    CachedName cached = names_find(worker->cache->names, preload->key, 0, trust_now(worker->cache->trust));
+    _cleanup_(version_unrefp) Version *known = cached.version;
     bool is_as_listed = known && known->info.generation == preload->generation && known->info.size == preload->size;
 
     assert(!preload->owner);
@@ -386,9 +386,9 @@ void preload_start(Preloader *preloader, Preload *preload)
     preload->owner = preloader;
     TAILQ_INSERT_TAIL(&preloader->preloads, preload, link);
     preloader->count++;
-    lane->operations++;
+    worker->operations++;
     if (!timer_is_running(&preloader->poll))
-        timer_start(lane->loop, &preloader->poll, 0, on_poll);
+        timer_start(worker->loop, &preloader->poll, 0, on_poll);
 
     /* Skip the look-up if the listed generation is on disk, so that a repeat costs no request. Readers still check the
      * name. */

@@ -2,7 +2,7 @@
  *
  * Bytes count against one window from when they are asked for until they are written, so a slow disk slows the fetching
  * instead of having its writes skipped. The window narrows while clients have requests of their own at the origin.
- * A Preloader belongs to one lane, and shares its fetches out to the others. */
+ * A Preloader belongs to one worker, and shares its fetches out to the others. */
 #pragma once
 #include "cache/fetch/resolve.h"
 
@@ -44,7 +44,7 @@ typedef struct Preload {
 } Preload;
 
 /* The callback runs whenever there may be room for more. */
-Preloader *preloader_new(Lane *lane, void (*may_have_room)(void *context), void *context);
+Preloader *preloader_new(CacheWorker *worker, void (*may_have_room)(void *context), void *context);
 void preloader_free(Preloader *preloader); /* Must be idle. */
 
 /* The bytes that the disks can hold. A disk that is only slow for the moment counts. 0 if nothing can be stored. */

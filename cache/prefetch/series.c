@@ -7,7 +7,7 @@
 
 #define SERIES_COUNT 64
 #define FIRST_BUDGET (32 * MIB) /* Doubles with every guess that is read. */
-#define MOST_DOUBLINGS 3
+#define DOUBLINGS_MAX 3
 #define REPEAT_INTERVAL (5 * SECOND)
 
 typedef struct Series {
@@ -36,34 +36,34 @@ SeriesTable *series_table_new(void)
 static void step(Task *task)
 {
     Prefetch *prefetch = CONTAINER_OF(task, Prefetch, step);
-    Lane *lane = prefetch->resolve.lane;
+    CacheWorker *worker = prefetch->resolve.worker;
 
     int r = resolve_step(&prefetch->resolve, task);
     if (r == 0)
         return;
-    if (r > 0 && !lane->cache->is_draining)
-        read_ahead_guess(lane, prefetch->resolve.version, prefetch->bytes);
+    if (r > 0 && !worker->cache->is_draining)
+        read_ahead_guess(worker, prefetch->resolve.version, prefetch->bytes);
 
     resolve_end(&prefetch->resolve);
     free(prefetch->key);
     free(prefetch->project);
     free(prefetch);
-    lane->operations--;
+    worker->operations--;
 }
 
-static void prefetch_start(Lane *lane, char *key, const char *project, uint64_t bytes, nsec_t ttl)
+static void prefetch_start(CacheWorker *worker, char *key, const char *project, uint64_t bytes, nsec_t ttl)
 {
     Prefetch *prefetch = xnew(Prefetch);
 
     prefetch->key = key;
     prefetch->project = project ? xstrdup(project) : NULL;
     prefetch->bytes = bytes;
-    resolve_begin(&prefetch->resolve, lane,
+    resolve_begin(&prefetch->resolve, worker,
                   &(Query){WANT_BYTES, key, prefetch->project, .freshness.ttl = ttl, .priority = PRIORITY_GUESS,
                            .length = bytes});
     metric_count(read_ahead_objects_total);
-    lane->operations++;
-    loop_post(lane->loop, &prefetch->step, step);
+    worker->operations++;
+    loop_post(worker->loop, &prefetch->step, step);
 }
 
 static Series *find_series(SeriesTable *table, uint64_t hash)
@@ -102,7 +102,7 @@ static size_t guess(Cache *cache, const Version *version, const ShardName *name,
     LOCK_SCOPE(&cache->series->lock);
     Series *series = find_series(cache->series, hash);
 
-    *ret_bytes = MIN(FIRST_BUDGET << MIN(series->pattern.hits, MOST_DOUBLINGS), ahead_allowance(cache));
+    *ret_bytes = MIN(FIRST_BUDGET << MIN(series->pattern.hits, DOUBLINGS_MAX), ahead_allowance(cache));
     if (is_repeat(series, name->number, now))
         return 0;
     series->used_at = now;
@@ -111,19 +111,19 @@ static size_t guess(Cache *cache, const Version *version, const ShardName *name,
     return pattern_follow(&series->pattern, name, *ret_bytes / each, MAX(share / each, 2), guesses);
 }
 
-void series_note_read(Lane *lane, const Version *version, nsec_t ttl)
+void series_note_read(CacheWorker *worker, const Version *version, nsec_t ttl)
 {
     uint64_t guesses[PATTERN_MEMORY], bytes;
     ShardName name;
 
-    if (lane->cache->is_draining || !shard_name_parse(version->key, &name))
+    if (worker->cache->is_draining || !shard_name_parse(version->key, &name))
         return;
 
-    size_t count = guess(lane->cache, version, &name, guesses, &bytes);
+    size_t count = guess(worker->cache, version, &name, guesses, &bytes);
     for (size_t i = 0; i < count; i++) {
         _cleanup_free_ char *key = shard_name_format(version->key, &name, guesses[i]);
 
-        if (lane->cache->may_cache(lane->cache->context, key))
-            prefetch_start(lane, TAKE_PTR(key), version->project, bytes, ttl);
+        if (worker->cache->may_cache(worker->cache->context, key))
+            prefetch_start(worker, TAKE_PTR(key), version->project, bytes, ttl);
     }
 }

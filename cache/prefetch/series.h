@@ -7,4 +7,4 @@ typedef struct SeriesTable SeriesTable;
 SeriesTable *series_table_new(void); /* One allocation. */
 
 /* A client has read most of the object, in order, and some of it came from the origin. */
-void series_note_read(Lane *lane, const Version *version, nsec_t ttl);
+void series_note_read(CacheWorker *worker, const Version *version, nsec_t ttl);

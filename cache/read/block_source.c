@@ -4,24 +4,24 @@
 #include "cache/disk/locations.h"
 #include "cache/fetch/fill.h"
 
-#define LARGEST_FRAGMENT (256 * KIB)
+#define FRAGMENT_BYTES_MAX (256 * KIB)
 
 /* Fragments are not kept, so a block of which this many are read in a short time is loaded whole. */
 #define FRAGMENTS_TO_PROMOTE 4
 
-static bool is_read_often(Lane *lane, const BlockKey *key)
+static bool is_read_often(CacheWorker *worker, const BlockKey *key)
 {
     uint64_t hash = hash64(key, sizeof(*key), 0);
-    RecentFragments *recent = &lane->recent_fragments[hash % RECENT_FRAGMENTS];
+    RecentFragments *recent = &worker->recent_fragments[hash % RECENT_FRAGMENTS];
 
     if (recent->hash != hash)
         *recent = (RecentFragments){hash, 0};
     return ++recent->count % FRAGMENTS_TO_PROMOTE == 0;
 }
 
-int block_obtain(Lane *lane, Version *version, const Demand *demand, Block **ret)
+int block_get(CacheWorker *worker, Version *version, const Demand *demand, Block **ret)
 {
-    Cache *cache = lane->cache;
+    Cache *cache = worker->cache;
     BlockKey key = version_block_key(version, demand->offset / BLOCK_BYTES);
     Location location;
 
@@ -33,19 +33,19 @@ int block_obtain(Lane *lane, Version *version, const Demand *demand, Block **ret
     uint32_t start = ROUND_DOWN(within, CHUNK_BYTES), end = MIN(ROUND_UP(within + demand->length, CHUNK_BYTES), size);
     bool is_on_disk = !demand->avoids_disk && location_find(cache, version->content, key.index, &location);
 
-    if (is_on_disk && demand->is_scattered && end - start <= MIN(LARGEST_FRAGMENT + CHUNK_BYTES, size / 2) &&
-        !is_read_often(lane, &key)) {
+    if (is_on_disk && demand->is_scattered && end - start <= MIN(FRAGMENT_BYTES_MAX + CHUNK_BYTES, size / 2) &&
+        !is_read_often(worker, &key)) {
         *ret = block_new_fragment(cache->pool, &key, start, end - start);
         if (!*ret)
             return ERROR_NO_MEMORY;
-        load_start(lane, version, *ret, &location, false, fill_block);
+        disk_read_start(worker, version, *ret, &location, false, fill_block);
         return 1;
     }
 
     int r = block_acquire(cache->pool, &key, size, is_on_disk ? SOURCE_DISK : SOURCE_UPSTREAM, ret);
     if (r > 0 && is_on_disk)
-        load_start(lane, version, *ret, &location, false, fill_block);
+        disk_read_start(worker, version, *ret, &location, false, fill_block);
     else if (r > 0)
-        fill_block(lane, version, *ret, false);
+        fill_block(worker, version, *ret, false);
     return r;
 }

@@ -10,4 +10,4 @@ typedef struct Demand {
 
 /* Stores a reference to a block or fragment, which may still be filling. Returns 1 if it started the fill, 0 if not,
  * and ERROR_NO_MEMORY if every page is pinned. */
-int block_obtain(Lane *lane, Version *version, const Demand *demand, Block **ret);
+int block_get(CacheWorker *worker, Version *version, const Demand *demand, Block **ret);

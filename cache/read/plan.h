@@ -6,7 +6,7 @@
 #include "cache/pool/sendfile_cache.h"
 
 /* Enough for 8 MiB at any offset. */
-#define MOST_PIECES 9
+#define PIECES_MAX 9
 
 typedef enum PlanKind {
     PLAN_COPY,   /* One small piece, when responses may hold no more blocks: copy it, then end the read. */
@@ -17,8 +17,8 @@ typedef enum PlanKind {
 
 typedef struct Plan {
     PlanKind kind;
-    Source source; /* Of the first bytes. */
-    struct iovec pieces[MOST_PIECES];
+    BlockSource source; /* Of the first bytes. */
+    struct iovec pieces[PIECES_MAX];
     size_t piece_count;
-    ShelvedRange file;
+    FileRange file;
 } Plan;

@@ -7,16 +7,16 @@
 #include "cache/prefetch/series.h"
 #include "cache/read/block_source.h"
 
-#define LARGEST_COPY (16 * KIB)
-#define SMALLEST_FILE (96 * KIB) /* Below this, sendfile() costs more than it saves. */
-#define MOST_FAILURES 4
+#define COPY_BYTES_MAX (16 * KIB)
+#define FILE_BYTES_MIN (96 * KIB) /* Below this, sendfile() costs more than it saves. */
+#define FAILURES_MAX 4
 #define MEMORY_PATIENCE (30 * SECOND)
 #define SERIES_LEAD (16 * MIB) /* The next shard is asked for when this much is left. */
 
 void reader_begin(Reader *reader, const Resolve *resolve, uint64_t offset, uint64_t length)
 {
     assert(length > 0 && offset + length <= resolve->version->content->size);
-    *reader = (Reader){.lane = resolve->lane,
+    *reader = (Reader){.worker = resolve->worker,
                        .version = resolve->version,
                        .ttl = resolve->query.freshness.ttl,
                        .has_asked = resolve->has_asked,
@@ -27,10 +27,10 @@ void reader_begin(Reader *reader, const Resolve *resolve, uint64_t offset, uint6
 
 static void let_go(Reader *reader)
 {
-    for (Piece *piece = reader->pieces; piece < reader->pieces + MOST_PIECES; piece++)
+    for (Piece *piece = reader->pieces; piece < reader->pieces + PIECES_MAX; piece++)
         piece->block = block_unref(piece->block);
     if (reader->shares > 0)
-        pool_share_give(reader->lane->cache->pool, SHARE_RESPONSES, reader->shares);
+        pool_share_give(reader->worker->cache->pool, SHARE_RESPONSES, reader->shares);
     reader->shares = 0;
 }
 
@@ -43,7 +43,7 @@ void reader_end(Reader *reader)
 
 static bool take_shares(Reader *reader, size_t count)
 {
-    if (reader->shares == 0 && pool_share_take(reader->lane->cache->pool, SHARE_RESPONSES, count))
+    if (reader->shares == 0 && pool_share_take(reader->worker->cache->pool, SHARE_RESPONSES, count))
         reader->shares = count;
     return reader->shares > 0;
 }
@@ -76,7 +76,7 @@ static int take_block(Reader *reader, size_t n)
     demand.is_scattered = reader->trail.streak == 0;
     demand.avoids_disk = reader->avoids_disk;
 
-    int r = block_obtain(reader->lane, reader->version, &demand, &piece->block);
+    int r = block_get(reader->worker, reader->version, &demand, &piece->block);
     if (r < 0)
         return r;
     piece->was_awaited |= r > 0 || piece->block->state == BLOCK_FILLING;
@@ -84,7 +84,7 @@ static int take_block(Reader *reader, size_t n)
         piece->block->source == SOURCE_UPSTREAM)
         metric_count(reads_coalesced_total);
     if (is_news)
-        read_ahead(reader->lane, reader->version, reader->start, demand.offset, reader->end, &reader->frontier,
+        read_ahead(reader->worker, reader->version, reader->start, demand.offset, reader->end, &reader->frontier,
                    &reader->trail);
     reader->starved_since = 0;
     return 0;
@@ -109,7 +109,7 @@ static int await_memory(Reader *reader, Task *waiter)
     if (now - reader->starved_since > MEMORY_PATIENCE)
         return ERROR_NO_MEMORY;
     reader->waiter = waiter;
-    timer_start(reader->lane->loop, &reader->memory_timer,
+    timer_start(reader->worker->loop, &reader->memory_timer,
                 CLAMP((now - reader->starved_since) / 8, MILLISECOND, 20 * MILLISECOND), on_memory_timer);
     return 0;
 }
@@ -132,14 +132,14 @@ static int await_bytes(Reader *reader, size_t n, uint64_t count, Task *waiter)
             return 1;
         if (state == BLOCK_FILLING) {
             reader->awaits_disk = block->source == SOURCE_DISK;
-            block_await(reader->lane->cache->pool, block, needed, waiter);
+            block_await(reader->worker->cache->pool, block, needed, waiter);
             return 0;
         }
 
         ReadError error = block->error;
         piece->block = block_unref(block);
         if ((error != ERROR_DISK && error != ERROR_ABANDONED) ||
-            ++reader->failures > MOST_FAILURES * pieces_left(reader))
+            ++reader->failures > FAILURES_MAX * pieces_left(reader))
             return error;
         reader->avoids_disk |= error == ERROR_DISK;
     }
@@ -149,7 +149,7 @@ static void note_visit(Reader *reader, uint64_t index, SegmentId segment)
 {
     Content *content = reader->version->content;
 
-    store_note_visit(reader->lane->cache->store, hash64(&index, sizeof(index), content->lasting_hash),
+    store_note_visit(reader->worker->cache->store, hash64(&index, sizeof(index), content->lasting_hash),
                      content_block_size(content, index), segment);
 }
 
@@ -161,7 +161,7 @@ static void tell_series(Reader *reader, uint64_t reached)
     if (reader->is_cold && !reader->has_told_series && is_in_order && size > BLOCK_BYTES &&
         size - reached <= MIN(size / 2, SERIES_LEAD)) {
         reader->has_told_series = true;
-        series_note_read(reader->lane, reader->version, reader->ttl);
+        series_note_read(reader->worker, reader->version, reader->ttl);
     }
 }
 
@@ -181,7 +181,7 @@ static void count_block(Reader *reader, Piece *piece)
     else if (is_first_use)
         note_visit(reader, block->key.index, SEGMENT_NONE);
     if (reader->source == SOURCE_RAM && block->state == BLOCK_READY && !block->is_fragment)
-        spill_block(reader->lane->spill, reader->version, block);
+        disk_write_block(reader->worker->disk_writer, reader->version, block);
 }
 
 /* At most that many of the bytes that the nth block has for us now. */
@@ -191,7 +191,7 @@ static struct iovec serve(Reader *reader, size_t n, size_t most)
                                     [SOURCE_DISK] = METRIC_served_disk_bytes_total,
                                     [SOURCE_UPSTREAM] = METRIC_served_upstream_bytes_total};
     Block *block = reader->pieces[n].block;
-    Shelves *shelves = reader->lane->cache->shelves;
+    SendfileCache *sendfile_cache = reader->worker->cache->sendfile_cache;
     Demand demand = demand_for(reader, n);
     bool is_ready = block->state == BLOCK_READY;
     uint32_t within = demand.offset % BLOCK_BYTES - block->start;
@@ -202,18 +202,18 @@ static struct iovec serve(Reader *reader, size_t n, size_t most)
     metric_add_to(served[reader->source], (int64_t)length);
     reader->served[reader->source] += length;
     tell_series(reader, demand.offset + length);
-    if (shelves && is_ready && reader->source == SOURCE_RAM && reader->end - reader->start >= SMALLEST_FILE)
-        shelves_note_sent(shelves, block, reader->version->content->size, length);
+    if (sendfile_cache && is_ready && reader->source == SOURCE_RAM && reader->end - reader->start >= FILE_BYTES_MIN)
+        sendfile_cache_note_sent(sendfile_cache, block, reader->version->content->size, length);
     return (struct iovec){block->data + within, length};
 }
 
 static bool plan_file(Reader *reader, Plan *plan)
 {
-    Shelves *shelves = reader->lane->cache->shelves;
+    SendfileCache *sendfile_cache = reader->worker->cache->sendfile_cache;
     uint64_t length = reader->end - reader->start;
 
-    if (!shelves || length < SMALLEST_FILE || reader->has_offered_file ||
-        !shelves_find(shelves, &reader->version->content->id, reader->start, length, &plan->file))
+    if (!sendfile_cache || length < FILE_BYTES_MIN || reader->has_offered_file ||
+        !sendfile_cache_find(sendfile_cache, &reader->version->content->id, reader->start, length, &plan->file))
         return false;
 
     for (uint64_t index = reader->start / BLOCK_BYTES; index * BLOCK_BYTES < reader->end; index++)
@@ -232,7 +232,7 @@ static bool gather(Reader *reader)
 {
     size_t count = pieces_left(reader);
 
-    if (count > MOST_PIECES || (count > 1 && !take_shares(reader, count)))
+    if (count > PIECES_MAX || (count > 1 && !take_shares(reader, count)))
         return false;
     for (size_t n = 0; n < count; n++) {
         const Block *block = take_block(reader, n) < 0 ? NULL : reader->pieces[n].block;
@@ -248,13 +248,13 @@ static bool gather(Reader *reader)
 
 static bool is_small(const Reader *reader)
 {
-    return reader->end - reader->start <= LARGEST_COPY && pieces_left(reader) == 1;
+    return reader->end - reader->start <= COPY_BYTES_MAX && pieces_left(reader) == 1;
 }
 
 int reader_plan(Reader *reader, Task *waiter, Plan *ret)
 {
     if (!reader->has_kind) {
-        if (reader->start > 0 && quarantine_holds(reader->lane->cache->quarantine, reader->version))
+        if (reader->start > 0 && quarantine_holds(reader->worker->cache->quarantine, reader->version))
             return ERROR_QUARANTINED;
         if (plan_file(reader, ret))
             return 1;
@@ -298,7 +298,7 @@ ssize_t reader_read(Reader *reader, void *buffer, size_t size, Task *waiter)
     int r = await_bytes(reader, 0, 1, waiter);
     /* A slow client may be cut after the first quarantine has run out. */
     if (r == ERROR_CORRUPT)
-        quarantine_add(reader->lane->cache->quarantine, reader->version);
+        quarantine_add(reader->worker->cache->quarantine, reader->version);
     if (r <= 0)
         return r;
 

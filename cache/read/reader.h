@@ -1,4 +1,4 @@
-/* Reader: from a range of a version to bytes that can be sent. It belongs to one lane.
+/* Reader: from a range of a version to bytes that can be sent. It belongs to one worker.
  *
  * reader_plan() waits until the first bytes are in hand, so that a failure up to then can still be a clean error.
  * Both steps return 0 when the waiter will be posted and should call again, and fail with a ReadError. */
@@ -13,7 +13,7 @@ typedef struct Piece {
 } Piece;
 
 typedef struct Reader {
-    Lane *lane;
+    CacheWorker *worker;
     Version *version; /* The Resolve's. */
     nsec_t ttl;
     bool has_asked;
@@ -22,12 +22,12 @@ typedef struct Reader {
     PlanKind kind;
     bool has_kind;
     bool has_offered_file;
-    Piece pieces[MOST_PIECES]; /* From the block at offset on. */
-    size_t shares;             /* Pages of SHARE_RESPONSES. */
+    Piece pieces[PIECES_MAX]; /* From the block at offset on. */
+    size_t shares;            /* Pages of SHARE_RESPONSES. */
 
     uint64_t announced_to;                /* Blocks before these have been told to read-ahead, */
     uint64_t counted_to;                  /* and to the counters and eviction. */
-    Source source;                        /* Of the last one counted. */
+    BlockSource source;                   /* Of the last one counted. */
     uint64_t served[SOURCE_UPSTREAM + 1]; /* Bytes from each source, for the caller to take. */
     bool is_cold;
     bool has_told_series;

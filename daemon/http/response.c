@@ -11,7 +11,7 @@
 #define STREAM_BUFFER (256 * KIB)
 #define SMALL_STREAM_BUFFER (16 * KIB)
 
-#define LARGEST_CORKED (512 * KIB)
+#define CORKED_BYTES_MAX (512 * KIB)
 
 void connection_set_corked(Connection *connection, bool is_corked)
 {
@@ -132,7 +132,7 @@ bool exchange_body_file(Exchange *exchange, int fd, uint64_t offset, uint64_t si
     connection->pages = pages;
 
     /* libmicrohttpd would send the headers in a packet of their own, which costs as much as 64 KiB of the file. */
-    if (size <= LARGEST_CORKED)
+    if (size <= CORKED_BYTES_MAX)
         connection_set_corked(connection, true);
     return true;
 }

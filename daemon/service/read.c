@@ -135,7 +135,7 @@ Read *read_start(Worker *worker, const ReadRequest *request, const ReadClient *c
 
     Query query =
         request->kind == READ_LISTING ? describe_listing(read, request, policy) : describe_object(request, policy);
-    resolve_begin(&read->resolve, worker->lane, &query);
+    resolve_begin(&read->resolve, worker->cache_worker, &query);
     return read;
 }
 
@@ -232,7 +232,7 @@ static ReadStatus advance(Read *read, Plan *ret_plan)
     return status == READ_NOT_FOUND ? READ_NOT_CACHEABLE : status;
 }
 
-static Outcome count_bytes_found(Read *read, Source source)
+static Outcome count_bytes_found(Read *read, BlockSource source)
 {
     if (!read->is_counted)
         metric_add_to(source == SOURCE_UPSTREAM ? METRIC_read_misses_total : METRIC_read_hits_total, 1);
@@ -262,7 +262,7 @@ ReadStatus read_poll(Read *read, ReadHead *ret)
 void read_decline_file(Read *read, const Plan *plan)
 {
     assert(plan->kind == PLAN_FILE);
-    shelf_unref(plan->file.shelf);
+    memfd_unref(plan->file.memfd);
     read->reader.served[SOURCE_RAM] = 0;
 }
 
@@ -296,7 +296,7 @@ ssize_t read_body(Read *read, void *buffer, size_t size)
 
 uint64_t read_take_served(Read *read, Tier tier)
 {
-    static const Source sources[] = {
+    static const BlockSource sources[] = {
         [TIER_RAM] = SOURCE_RAM, [TIER_DISK] = SOURCE_DISK, [TIER_UPSTREAM] = SOURCE_UPSTREAM};
 
     assert(tier < ELEMENTSOF(sources));

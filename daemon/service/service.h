@@ -28,6 +28,6 @@ typedef struct Worker {
     Loop *loop;
     struct Upstream *upstream;
     Origin *origin;
-    Lane *lane;
+    CacheWorker *cache_worker;
     Accounting accounting;
 } Worker;

@@ -47,8 +47,8 @@ static void check_keys(Slice bytes, const char *name)
     RecordKey storage;
     Slice key = record_key_of_name(name, &storage), kept = record_name_in_key(key);
 
-    assert(key.size <= DATABASE_LONGEST_KEY && record_kind(key) == RECORD_NAME);
-    assert(kept.data ? slice_equal(kept, (Slice){name, strlen(name)}) : key.size == DATABASE_LONGEST_KEY);
+    assert(key.size <= DATABASE_KEY_MAX && record_kind(key) == RECORD_NAME);
+    assert(kept.data ? slice_equal(kept, (Slice){name, strlen(name)}) : key.size == DATABASE_KEY_MAX);
 
     kept = record_name_in_key(bytes);
     assert(!kept.data || kept.size == bytes.size - 1);

@@ -17,7 +17,7 @@
 #include "upstream/retry.h"
 
 /* What libcurl holds for a fast transfer: its buffer, and a copy while paused. */
-#define LARGE_TRANSFER_BYTES (2 * TRANSFER_BUFFER_MOST)
+#define LARGE_TRANSFER_BYTES (2 * TRANSFER_BUFFER_MAX)
 typedef enum Phase {
     PHASE_INSPECTING, /* Holding the body back until it is known what the request changes. */
     PHASE_ASKING,
@@ -92,7 +92,7 @@ static void fail(Forward *forward, int status, const char *message)
 {
     end_writes(forward);
     drop_try(forward);
-    spool_clear(&forward->body.window);
+    charged_buffer_clear(&forward->body.window);
     forward->phase = PHASE_FAILED;
     forward->failure = (Refusal){status, message};
     exchange_wake(forward->exchange);
@@ -134,9 +134,9 @@ static void start_try(Timer *timer)
         .names_payer = request->billing_project || request_header(request, "x-goog-user-project"),
         .has_body = forward->body.size > 0 || is_one_of(request->method, "POST PUT PATCH"),
         .body_size = forward->body.size,
-        .expected_bytes = forward->has_large_buffers ? TRANSFER_BUFFER_MOST : 0,
+        .expected_bytes = forward->has_large_buffers ? TRANSFER_BUFFER_MAX : 0,
         /* Only the read of one object is sure to be answered soon. A listing of a deep tree may take minutes. */
-        .is_patient = !forward->changes.only_reads || !request->key,
+        .has_long_timeout = !forward->changes.only_reads || !request->key,
         .on_new_connection = forward->distrusts_connections,
     };
     forward->transfer = transfer_start(forward->exchange->worker->upstream, &transfer, &transfer_handler, forward);
@@ -267,7 +267,7 @@ static bool on_received(void *owner, const char *data, size_t size)
 static bool is_gcsfs_refused_by_rapid_bucket(const Forward *forward)
 {
     static const char refusal[] = "appendable objects";
-    const Spool *body = &forward->reply.body;
+    const ChargedBuffer *body = &forward->reply.body;
 
     return forward->phase == PHASE_ASKING && forward->reply.status == 400 && body->size > 0 &&
            strstr(request_header(forward->exchange->request, "User-Agent") ?: "", "gcsfs") &&
@@ -303,7 +303,7 @@ static void take_buffers(Forward *forward)
     Budget *buffers = &forward->service->buffers;
     bool is_download = request->only_reads && !request->is_head && !links_may_be_in_reply(request);
 
-    forward->has_large_buffers = (is_download || forward->body.size > SPOOL_FREE_BYTES) &&
+    forward->has_large_buffers = (is_download || forward->body.size > UNCHARGED_BYTES) &&
                                  budget_left(buffers) > buffers->limit / 2 &&
                                  budget_take(buffers, LARGE_TRANSFER_BYTES);
     forward_body_open_window(&forward->body, forward->has_large_buffers);
@@ -339,7 +339,7 @@ static bool rewrite_batch(Forward *forward)
     links_rewrite_batch_request(request_header(forward->exchange->request, "Content-Type"), forward->body.window.data,
                                 forward->body.window.size, &batch);
     forward->body.window.size = 0;
-    return spool_append(&forward->body.window, batch.data, batch.size);
+    return charged_buffer_append(&forward->body.window, batch.data, batch.size);
 }
 
 static void inspect(Forward *forward)
@@ -379,7 +379,7 @@ static size_t take(Exchange *exchange, const char *data, size_t size)
 
     if (forward->phase != PHASE_INSPECTING)
         forward->body.has_lost_start = true;
-    else if (spool_append(&forward->body.window, data, size))
+    else if (charged_buffer_append(&forward->body.window, data, size))
         inspect(forward);
     else
         refuse_for_want_of_memory(forward);
@@ -427,7 +427,7 @@ static void finish(Exchange *exchange)
 
     end_writes(forward);
     drop_try(forward);
-    spool_clear(&forward->body.window);
+    charged_buffer_clear(&forward->body.window);
     tap_free(forward->tap);
     changes_clear(&forward->changes);
     if (forward->has_large_buffers)
@@ -435,7 +435,7 @@ static void finish(Exchange *exchange)
     free(forward);
 }
 
-static Forward *take_over(Exchange *exchange, Spool *held, bool is_complete)
+static Forward *take_over(Exchange *exchange, ChargedBuffer *held, bool is_complete)
 {
     static const Handler handler = {.take = take, .respond = respond, .read = read_reply, .finish = finish};
     Forward *forward = xnew(Forward);
@@ -443,7 +443,7 @@ static Forward *take_over(Exchange *exchange, Spool *held, bool is_complete)
     forward->exchange = exchange;
     forward->service = exchange->worker->service;
     forward->body = (ForwardBody){.loop = exchange->worker->loop, .window = *held};
-    *held = (Spool){.budget = held->budget};
+    *held = (ChargedBuffer){.budget = held->budget};
     if (request_header(exchange->request, "Transfer-Encoding"))
         forward->body.size = TRANSFER_SIZE_UNKNOWN;
     else
@@ -455,14 +455,15 @@ static Forward *take_over(Exchange *exchange, Spool *held, bool is_complete)
     return forward;
 }
 
-void forward_start_with_body(Exchange *exchange, Spool *held, bool is_complete)
+void forward_start_with_body(Exchange *exchange, ChargedBuffer *held, bool is_complete)
 {
     take_over(exchange, held, is_complete);
 }
 
 void forward_start(Exchange *exchange)
 {
-    const Forward *forward = take_over(exchange, &(Spool){.budget = &exchange->worker->service->buffers}, false);
+    const Forward *forward =
+        take_over(exchange, &(ChargedBuffer){.budget = &exchange->worker->service->buffers}, false);
 
     /* A client that is already sending would take an early answer for a broken connection, and try again. */
     if (forward->phase == PHASE_FAILED && request_header(exchange->request, "Expect"))

@@ -7,5 +7,5 @@
  * Applies allow-bucket and read-only, since only the body may tell what a request touches. */
 void forward_start(Exchange *exchange);
 
-/* The same from take() or respond(), for a handler that has held back all of the body so far. Empties the spool. */
-void forward_start_with_body(Exchange *exchange, Spool *held, bool is_complete);
+/* The same from take() or respond(), for a handler that has held back all of the body so far. Empties the buffer. */
+void forward_start_with_body(Exchange *exchange, ChargedBuffer *held, bool is_complete);

@@ -7,8 +7,8 @@
 
 void forward_body_open_window(ForwardBody *body, bool is_large)
 {
-    if (!is_large || !spool_reserve(&body->window, MIN(body->size, LARGE_WINDOW_BYTES)))
-        spool_reserve(&body->window, MIN(body->size, SPOOL_FREE_BYTES));
+    if (!is_large || !charged_buffer_reserve(&body->window, MIN(body->size, LARGE_WINDOW_BYTES)))
+        charged_buffer_reserve(&body->window, MIN(body->size, UNCHARGED_BYTES));
 }
 
 void forward_body_attach(ForwardBody *body, Transfer *transfer)
@@ -32,16 +32,16 @@ static void on_gathered(Timer *timer)
 
 size_t forward_body_add(ForwardBody *body, const char *data, size_t size)
 {
-    Spool *window = &body->window;
+    ChargedBuffer *window = &body->window;
 
     if (window->taken == window->capacity) {
-        spool_forget_taken(window);
+        charged_buffer_forget_taken(window);
         body->has_lost_start = true;
     }
 
     size_t count = MIN(size, window->capacity - window->size);
-    spool_append(window, data, count);
-    if (window->size == window->capacity || spool_pending(window) >= TRANSFER_BUFFER_MOST)
+    charged_buffer_append(window, data, count);
+    if (window->size == window->capacity || charged_buffer_pending(window) >= TRANSFER_BUFFER_MAX)
         forward_body_flush(body);
     else if (!timer_is_running(&body->gathering))
         timer_start(body->loop, &body->gathering, GATHERING_TIME, on_gathered);
@@ -50,7 +50,7 @@ size_t forward_body_add(ForwardBody *body, const char *data, size_t size)
 
 ssize_t forward_body_send(ForwardBody *body, char *buffer, size_t size)
 {
-    size_t count = spool_take(&body->window, buffer, size);
+    size_t count = charged_buffer_take(&body->window, buffer, size);
 
     if (count > 0)
         return (ssize_t)count;

@@ -10,8 +10,8 @@
 /* Embedded in its owner, who fills in the first part. */
 typedef struct ForwardBody {
     Loop *loop;
-    Spool window;  /* Holds all of the body until forward_body_open_window(). */
-    uint64_t size; /* Or TRANSFER_SIZE_UNKNOWN. */
+    ChargedBuffer window; /* Holds all of the body until forward_body_open_window(). */
+    uint64_t size;        /* Or TRANSFER_SIZE_UNKNOWN. */
     bool is_complete;
 
     bool has_lost_start; /* So it cannot be sent again. */

@@ -6,7 +6,7 @@
 #include "protocol/object.h"
 #include "protocol/text.h"
 
-#define JSON_GATHERED_MOST (2 * MIB)
+#define JSON_GATHERED_MAX (2 * MIB)
 #define REWRITTEN_AT_ONCE (8 * KIB)
 
 static LinkPlace find_link_place(const Request *request, const Headers *headers)
@@ -48,7 +48,7 @@ static void copy_headers(ForwardReply *reply, const Headers *headers, const Chan
 }
 
 void forward_reply_open(ForwardReply *reply, Exchange *exchange, const TransferState *from, const Changes *changes,
-                        bool is_roomy)
+                        bool has_large_buffers)
 {
     Budget *buffers = &exchange->worker->service->buffers;
 
@@ -68,16 +68,16 @@ void forward_reply_open(ForwardReply *reply, Exchange *exchange, const TransferS
     if (reply->links == LINKS_IN_BATCH)
         reply->window = LIMIT_BATCH_BYTES;
     else if (reply->links == LINKS_IN_JSON)
-        reply->window = JSON_GATHERED_MOST;
-    else if (is_roomy && spool_reserve(&reply->body, MIN(reply->size, 2 * TRANSFER_BUFFER_MOST)))
-        reply->window = 2 * TRANSFER_BUFFER_MOST;
+        reply->window = JSON_GATHERED_MAX;
+    else if (has_large_buffers && charged_buffer_reserve(&reply->body, MIN(reply->size, 2 * TRANSFER_BUFFER_MAX)))
+        reply->window = 2 * TRANSFER_BUFFER_MAX;
     else
-        reply->window = TRANSFER_BUFFER_LEAST;
+        reply->window = TRANSFER_BUFFER_MIN;
 }
 
 bool forward_reply_add(ForwardReply *reply, const char *data, size_t size)
 {
-    reply->is_full = reply->body.size + size > reply->window || !spool_append(&reply->body, data, size);
+    reply->is_full = reply->body.size + size > reply->window || !charged_buffer_append(&reply->body, data, size);
     if (reply->is_full)
         return false;
     reply->received += size;
@@ -107,18 +107,18 @@ bool forward_reply_leaves_doubt(const ForwardReply *reply)
 static bool rewrite_whole(ForwardReply *reply)
 {
     _cleanup_(buffer_clear) Buffer out = {0};
-    Spool *body = &reply->body;
+    ChargedBuffer *body = &reply->body;
 
     if (reply->links == LINKS_IN_BATCH)
         links_rewrite_batch_reply(headers_get(&reply->headers, "Content-Type"), body->data, body->size, reply->base_url,
                                   &out);
     else
         links_rewrite_json(body->data, body->size, reply->base_url, &out);
-    if (!spool_reserve(body, out.size))
+    if (!charged_buffer_reserve(body, out.size))
         return false;
     body->size = 0;
     reply->links = LINKS_NOWHERE;
-    return spool_append(body, out.data, out.size);
+    return charged_buffer_append(body, out.data, out.size);
 }
 
 bool forward_reply_begin(ForwardReply *reply)
@@ -134,7 +134,7 @@ bool forward_reply_begin(ForwardReply *reply)
         exchange_body_stream(exchange, BODY_SIZE_UNKNOWN);
     else if (!reply->is_whole || exchange->request->is_head)
         exchange_body_stream(exchange, reply->size);
-    else if (reply->body.size > SPOOL_FREE_BYTES)
+    else if (reply->body.size > UNCHARGED_BYTES)
         exchange_body_stream(exchange, reply->body.size);
     else
         exchange_body_copy(exchange, reply->body.data ?: "", reply->body.size);
@@ -147,16 +147,16 @@ bool forward_reply_begin(ForwardReply *reply)
 
 static size_t take_rewritten(ForwardReply *reply, char *buffer, size_t size)
 {
-    Spool *body = &reply->body;
+    ChargedBuffer *body = &reply->body;
     Buffer *out = &reply->rewritten;
 
-    while (out->size == 0 && spool_pending(body) > 0) {
-        size_t length = MIN(spool_pending(body), REWRITTEN_AT_ONCE);
+    while (out->size == 0 && charged_buffer_pending(body) > 0) {
+        size_t length = MIN(charged_buffer_pending(body), REWRITTEN_AT_ONCE);
 
         json_scan(&reply->rewriter.scanner, body->data + body->taken, length, out);
         body->taken += length;
     }
-    if (reply->is_whole && spool_pending(body) == 0)
+    if (reply->is_whole && charged_buffer_pending(body) == 0)
         json_scan_end(&reply->rewriter.scanner, out);
 
     size_t count = MIN(size, out->size);
@@ -167,11 +167,11 @@ static size_t take_rewritten(ForwardReply *reply, char *buffer, size_t size)
 
 ssize_t forward_reply_read(ForwardReply *reply, char *buffer, size_t size)
 {
-    size_t count =
-        reply->links == LINKS_NOWHERE ? spool_take(&reply->body, buffer, size) : take_rewritten(reply, buffer, size);
+    size_t count = reply->links == LINKS_NOWHERE ? charged_buffer_take(&reply->body, buffer, size)
+                                                 : take_rewritten(reply, buffer, size);
 
-    if (count == 0 || spool_pending(&reply->body) == 0) {
-        spool_forget_taken(&reply->body);
+    if (count == 0 || charged_buffer_pending(&reply->body) == 0) {
+        charged_buffer_forget_taken(&reply->body);
         reply->is_full = false;
     }
     if (count > 0)
@@ -186,7 +186,7 @@ void forward_reply_clear(ForwardReply *reply)
     if (reply->status == 0)
         return;
     headers_clear(&reply->headers);
-    spool_clear(&reply->body);
+    charged_buffer_clear(&reply->body);
     json_scan_end(&reply->rewriter.scanner, NULL);
     buffer_clear(&reply->rewritten);
     mention_scanner_free(reply->mentions);

@@ -25,7 +25,7 @@ typedef struct ForwardReply {
 
     uint64_t size; /* As announced, or BODY_SIZE_UNKNOWN. */
     uint64_t received;
-    Spool body;
+    ChargedBuffer body;
     size_t window;
     bool is_full;  /* It has turned a piece away, and has had no room since. */
     bool is_whole; /* These two are for the owner to set. */
@@ -36,9 +36,9 @@ typedef struct ForwardReply {
     MentionScanner *mentions;
 } ForwardReply;
 
-/* Fills an empty reply. A roomy one may have a large window. */
+/* Fills an empty reply. */
 void forward_reply_open(ForwardReply *reply, Exchange *exchange, const TransferState *from, const Changes *changes,
-                        bool is_roomy);
+                        bool has_large_buffers);
 
 /* Takes all of the piece, or none and becomes full. */
 bool forward_reply_add(ForwardReply *reply, const char *data, size_t size);

@@ -40,17 +40,17 @@ static void set_body_without_bytes(Exchange *exchange, const MediaObject *object
         exchange_body_copy(exchange, body.data, body.size);
 }
 
-static void release_shelf(void *shelf)
+static void release_memfd(void *memfd)
 {
-    shelf_unref(shelf);
+    memfd_unref(memfd);
 }
 
 /* Returns false if there is no descriptor to be had for a file. */
 static bool set_body(Exchange *exchange, const Plan *plan, uint64_t length)
 {
     if (plan->kind == PLAN_FILE)
-        return exchange_body_file(exchange, plan->file.fd, plan->file.file_offset, length, release_shelf,
-                                  plan->file.shelf);
+        return exchange_body_file(exchange, plan->file.fd, plan->file.file_offset, length, release_memfd,
+                                  plan->file.memfd);
 
     if (plan->kind == PLAN_COPY)
         exchange_body_copy(exchange, plan->pieces[0].iov_base, plan->pieces[0].iov_len);

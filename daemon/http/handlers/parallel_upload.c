@@ -36,7 +36,7 @@ typedef struct Receiver {
     uint64_t body_size;
     bool body_has_ended;
 
-    Spool held;
+    ChargedBuffer held;
     UploadPlan plan;        /* Of a single request. */
     UploadSession *session; /* Of a resumable upload, or NULL. */
     UploadHandle handle;
@@ -90,7 +90,7 @@ static int make_plan(Receiver *receiver)
 {
     const Request *request = receiver->exchange->request;
     const char *content_type = request_header(request, "Content-Type");
-    const Spool *held = &receiver->held;
+    const ChargedBuffer *held = &receiver->held;
     int need_more = receiver->body_has_ended || held->size > LIMIT_METADATA_BYTES ? -1 : 0;
     _cleanup_(headers_clear) Headers media_headers = {0};
     json_auto_t *resource = NULL;
@@ -203,7 +203,7 @@ static Step await_opening(Receiver *receiver)
     payload_begin(&receiver->payload, receiver->exchange->request, &receiver->asked, on_payload, receiver);
     if (receiver->held.size > 0)
         payload_add(&receiver->payload, receiver->held.data, receiver->held.size);
-    spool_clear(&receiver->held);
+    charged_buffer_clear(&receiver->held);
     return STEP_DONE;
 }
 
@@ -229,7 +229,7 @@ static size_t take(Exchange *exchange, const char *data, size_t size)
     Step step = catch_up(receiver);
 
     if (step == STEP_DONE && receiver->phase == PHASE_HOLDING) {
-        if (spool_append(&receiver->held, data, size))
+        if (charged_buffer_append(&receiver->held, data, size))
             return size;
         step = forward(receiver);
     }
@@ -326,7 +326,7 @@ static void finish(Exchange *exchange)
     upload_leave(&receiver->handle);
     payload_clear(&receiver->payload);
     buffer_clear(&receiver->backlog);
-    spool_clear(&receiver->held);
+    charged_buffer_clear(&receiver->held);
     plan_clear(&receiver->plan);
     session_leave(receiver->session);
     free(receiver);
@@ -397,8 +397,8 @@ bool parallel_upload_start(Exchange *exchange)
     receiver->session = TAKE_PTR(session);
     receiver->body_size = body_size_of(request);
     receiver->held.budget = &service->buffers;
-    receiver->handle =
-        (UploadHandle){.lane = exchange->worker->lane, .waiter = {.run = wake, .loop = exchange->worker->loop}};
+    receiver->handle = (UploadHandle){.cache_worker = exchange->worker->cache_worker,
+                                      .waiter = {.run = wake, .loop = exchange->worker->loop}};
     exchange_hand_over(exchange, &handler, receiver);
     if (is_composed)
         join_session(receiver);

@@ -192,7 +192,7 @@ void status_start(Exchange *exchange)
         memcpy(measuring->prefix, prefix, strlen(prefix) + 1);
         measuring->exchange = exchange;
         measuring->scan = (CacheScan){.selection = {measuring->prefix, true}, .done = on_measured};
-        cache_measure(exchange->worker->lane, &measuring->scan);
+        cache_measure(exchange->worker->cache_worker, &measuring->scan);
         exchange_hand_over(exchange, &handler, measuring);
     }
 }

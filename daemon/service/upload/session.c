@@ -153,13 +153,13 @@ size_t session_count_resent(UploadSession *session, uint64_t offset, size_t size
     return MIN(size, session->size - offset);
 }
 
-void session_append(UploadSession *session, Lane *lane, const void *data, size_t size)
+void session_append(UploadSession *session, CacheWorker *cache_worker, const void *data, size_t size)
 {
     session_assert_locked(session);
     if (session->keeps_bytes && !session->capture)
-        session->capture = capture_new(lane, session->key);
+        session->capture = capture_new(cache_worker, session->key);
     if (session->capture)
-        capture_append(session->capture, lane, data, size);
+        capture_append(session->capture, cache_worker, data, size);
     session->size += size;
 }
 
@@ -186,26 +186,26 @@ void session_set_part(UploadSession *session, uint32_t number, UploadCapture *pa
 }
 
 /* If the client left some part out of the object, the sizes differ and nothing is published. */
-static bool publish(UploadSession *session, Lane *lane)
+static bool publish(UploadSession *session, CacheWorker *cache_worker)
 {
     const ObjectFacts *facts = &session->committed;
     ObjectInfo committed = {facts->generation, facts->metageneration,           facts->size,
                             facts->crc32c,     .has_crc32c = facts->has_crc32c, .may_grow = facts->is_rapid};
 
     if (session->part_count == 0)
-        return session->capture && capture_publish(session->capture, lane, &committed);
+        return session->capture && capture_publish(session->capture, cache_worker, &committed);
 
     _cleanup_free_ UploadCapture **parts = xcalloc(session->part_count, sizeof(UploadCapture *));
     for (size_t i = 0; i < session->part_count; i++)
         parts[i] = session->parts[i].capture;
-    return capture_publish_parts(parts, session->part_count, lane, &committed);
+    return capture_publish_parts(parts, session->part_count, cache_worker, &committed);
 }
 
-bool session_publish(UploadSession *session, Lane *lane)
+bool session_publish(UploadSession *session, CacheWorker *cache_worker)
 {
     session_assert_locked(session);
 
-    bool is_kept = lane && publish(session, lane);
+    bool is_kept = cache_worker && publish(session, cache_worker);
     drop_bytes(session);
     return is_kept;
 }
@@ -218,7 +218,7 @@ void session_begin_write(UploadSession *session, Cache *cache)
     session->is_writing = true;
 }
 
-void session_end_write(UploadSession *session, Cache *cache, Lane *lane)
+void session_end_write(UploadSession *session, Cache *cache, CacheWorker *cache_worker)
 {
     bool is_committed = session->committed.generation != 0;
 
@@ -226,7 +226,7 @@ void session_end_write(UploadSession *session, Cache *cache, Lane *lane)
     if (!session->is_writing)
         return;
     if (is_committed)
-        session_publish(session, lane);
+        session_publish(session, cache_worker);
     cache_write_end(cache, session->key, false, is_committed || !session->is_in_doubt);
     session->is_writing = false;
 }

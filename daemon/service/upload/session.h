@@ -67,16 +67,16 @@ static inline void session_assert_locked(UploadSession *session)
 
 /* How many of the bytes at that offset it has had already. The offset is at most its size. */
 size_t session_count_resent(UploadSession *session, uint64_t offset, size_t size);
-void session_append(UploadSession *session, Lane *lane, const void *data, size_t size);
+void session_append(UploadSession *session, CacheWorker *cache_worker, const void *data, size_t size);
 
 /* Takes over an ended part, in place of any with that number. */
 void session_set_part(UploadSession *session, uint32_t number, UploadCapture *part);
 
 /* Hands the bytes to the cache if they are those of the committed object, and returns whether they were. Without a
- * lane it drops them. Either way it keeps no more. */
-bool session_publish(UploadSession *session, Lane *lane);
+ * cache worker it drops them. Either way it keeps no more. */
+bool session_publish(UploadSession *session, CacheWorker *cache_worker);
 
 /* Bracket a commit that the daemon sends itself; forwarding has its own bracket. Both may be repeated. The second
  * publishes a committed object. */
 void session_begin_write(UploadSession *session, Cache *cache);
-void session_end_write(UploadSession *session, Cache *cache, Lane *lane);
+void session_end_write(UploadSession *session, Cache *cache, CacheWorker *cache_worker);

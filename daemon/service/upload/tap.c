@@ -26,7 +26,7 @@ static void on_payload(void *context, uint64_t offset, const void *data, size_t 
     UploadSession *session = tap->session;
 
     if (tap->part) {
-        capture_append(tap->part, tap->worker->lane, data, size);
+        capture_append(tap->part, tap->worker->cache_worker, data, size);
         return;
     }
 
@@ -34,7 +34,7 @@ static void on_payload(void *context, uint64_t offset, const void *data, size_t 
     plan_clear(&session->plan);
     if (!session->parallel && offset <= session->size) {
         size_t resent = session_count_resent(session, offset, size);
-        session_append(session, tap->worker->lane, (const char *)data + resent, size - resent);
+        session_append(session, tap->worker->cache_worker, (const char *)data + resent, size - resent);
     }
 }
 
@@ -70,7 +70,7 @@ Tap *tap_new(Worker *worker, const Request *request, const Changes *changes)
     Tap *tap = xnew(Tap);
     *tap = (Tap){.worker = worker, .request = request, .key = key, .upload = upload, .session = TAKE_PTR(session)};
     if (upload.kind == UPLOAD_PART)
-        tap->part = capture_new_part(worker->lane, key);
+        tap->part = capture_new_part(worker->cache_worker, key);
     payload_begin(&tap->payload, request, &upload, on_payload, tap);
     return tap;
 }
@@ -123,7 +123,7 @@ static void close_session(Tap *tap, const ObjectFacts *committed)
     plan_clear(&session->plan);
     session->is_closed = true;
     session->committed = *committed;
-    if (session_publish(session, tap->worker->lane))
+    if (session_publish(session, tap->worker->cache_worker))
         metric_count(uploads_kept_total);
 }
 
@@ -145,7 +145,7 @@ void tap_settle(Tap *tap, int status, const Headers *headers, const char *body, 
     if (kind == UPLOAD_OPEN_SESSION || kind == UPLOAD_OPEN_PARTS) {
         settle_opening(tap, headers, body, size);
     } else if (kind == UPLOAD_PART) {
-        capture_end_part(tap->part, tap->worker->lane);
+        capture_end_part(tap->part, tap->worker->cache_worker);
         LOCK_SCOPE(&tap->session->lock);
         session_set_part(tap->session, tap->upload.part_number, TAKE_PTR(tap->part));
     } else {

@@ -142,7 +142,7 @@ static char *format_time(void)
 
 static char *format_line(const Account *account, bool is_complete)
 {
-    const struct Entry *entry = &account->entry;
+    const struct AccountEntry *entry = &account->entry;
     const Request *request = entry->request;
     _cleanup_free_ char *time = format_time(), *peer = address_format(&account->peer);
     json_auto_t *line = json_object();

@@ -40,7 +40,7 @@ void account_begin(Account *account, const Request *request)
         return;
     if (!account->client)
         account->client = name_client(request_header(request, "User-Agent"));
-    account->entry = (struct Entry){
+    account->entry = (struct AccountEntry){
         .request = request,
         .outcome = request->only_reads ? OUTCOME_FORWARDED : OUTCOME_WRITE,
         .started_at = clock_now(),
@@ -55,7 +55,7 @@ static void add(const Account *account, Column column, uint64_t amount)
 /* Until GCS has accepted a request, its bucket may be a mistake. */
 static void find_row(Account *account)
 {
-    struct Entry *entry = &account->entry;
+    struct AccountEntry *entry = &account->entry;
     const Request *request = entry->request;
     _cleanup_free_ char *listed = NULL;
 
@@ -74,7 +74,7 @@ static void find_row(Account *account)
 /* Once its outcome is known. Bytes and later waits are added as they come, so a long transfer shows while it lasts. */
 static void count_request(Account *account)
 {
-    const struct Entry *entry = &account->entry;
+    const struct AccountEntry *entry = &account->entry;
 
     find_row(account);
     add(account, COLUMN_REQUESTS + entry->outcome, 1);
@@ -89,7 +89,7 @@ void account_wait(Account *account)
 
 void account_resume(Account *account)
 {
-    struct Entry *entry = &account->entry;
+    struct AccountEntry *entry = &account->entry;
 
     if (!entry->request)
         return;
@@ -113,7 +113,7 @@ static bool is_error(int status)
 
 void account_respond(Account *account, int status)
 {
-    struct Entry *entry = &account->entry;
+    struct AccountEntry *entry = &account->entry;
 
     if (!entry->request)
         return;
@@ -133,7 +133,7 @@ void account_respond(Account *account, int status)
 
 void account_receive(Account *account, uint64_t bytes)
 {
-    struct Entry *entry = &account->entry;
+    struct AccountEntry *entry = &account->entry;
 
     entry->received += bytes;
     if (!entry->request || entry->request->only_reads)
@@ -145,7 +145,7 @@ void account_receive(Account *account, uint64_t bytes)
 
 void account_send(Account *account, uint64_t bytes)
 {
-    struct Entry *entry = &account->entry;
+    struct AccountEntry *entry = &account->entry;
 
     entry->sent += bytes;
     if (entry->status != 0 && entry->outcome == OUTCOME_FORWARDED && entry->status < 300 &&
@@ -160,7 +160,7 @@ void account_serve(Account *account, Tier tier, uint64_t bytes)
 
 void account_end(Account *account, bool is_complete)
 {
-    struct Entry *entry = &account->entry;
+    struct AccountEntry *entry = &account->entry;
     AccessLog *log = account->accounting->log;
 
     if (!entry->request)
@@ -172,5 +172,5 @@ void account_end(Account *account, bool is_complete)
     }
     if (log)
         access_log_add(log, account->accounting->worker_number, account, is_complete);
-    *entry = (struct Entry){0};
+    *entry = (struct AccountEntry){0};
 }

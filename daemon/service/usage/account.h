@@ -21,7 +21,7 @@ typedef struct Account {
     const char *client; /* A connection belongs to one library, so only its first request is looked at. */
     size_t row;
 
-    struct Entry {
+    struct AccountEntry {
         const Request *request; /* NULL unless one is being accounted for. */
         const char *rule;       /* NULL until the row has been found. */
         int status;             /* 0 until there is a response. */

@@ -149,7 +149,7 @@ char *pin_list_find_wider(const PinList *pins, const char *prefix)
     return NULL;
 }
 
-void pin_list_apply(const PinList *pins, Lane *lane, CacheScan *scan)
+void pin_list_apply(const PinList *pins, CacheWorker *cache_worker, CacheScan *scan)
 {
     _cleanup_free_ Selection *selections = xcalloc(count_lines(&pins->lines) + 1, sizeof(Selection));
     size_t count = 0;
@@ -161,7 +161,7 @@ void pin_list_apply(const PinList *pins, Lane *lane, CacheScan *scan)
         source.text[source.stem_length] = '\0';
         selections[count++] = (Selection){source.text, source.kind != SOURCE_OBJECT};
     }
-    cache_set_pins(lane, selections, count, scan);
+    cache_set_pins(cache_worker, selections, count, scan);
     while (count > 0)
         free((char *)selections[--count].key);
 }

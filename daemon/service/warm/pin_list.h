@@ -36,4 +36,4 @@ void pin_list_save(PinList *pins, Buffer *lines, Loop *loop, void (*saved)(PinLi
 char *pin_list_find_wider(const PinList *pins, const char *prefix);
 
 /* Tells the cache. A glob pins all that begins as it does. The scan may be NULL. */
-void pin_list_apply(const PinList *pins, Lane *lane, CacheScan *scan);
+void pin_list_apply(const PinList *pins, CacheWorker *cache_worker, CacheScan *scan);

@@ -284,7 +284,7 @@ static void evict_once_quiet(Task *task)
         return;
     }
     order->scan = (CacheScan){.selection = {order->prefix, true}, .done = on_evicted};
-    cache_evict(warmer->worker->lane, &order->scan);
+    cache_evict(warmer->worker->cache_worker, &order->scan);
 }
 
 static void on_unpinned(CacheScan *scan)
@@ -311,7 +311,7 @@ static void on_pins_saved(PinList *pins, int error)
     if (error < 0)
         refuse_pin_change(order, error);
     else
-        pin_list_apply(pins, warmer->worker->lane, &order->scan);
+        pin_list_apply(pins, warmer->worker->cache_worker, &order->scan);
     change_pins(warmer);
     warmer->work--;
 }
@@ -454,7 +454,7 @@ static void begin(Task *task)
     Warmer *warmer = CONTAINER_OF(task, Warmer, begin);
 
     if (warmer->pins.error == 0)
-        pin_list_apply(&warmer->pins, warmer->worker->lane, NULL);
+        pin_list_apply(&warmer->pins, warmer->worker->cache_worker, NULL);
     refill(warmer);
     warmer->work--;
 }
@@ -466,7 +466,7 @@ Warmer *warmer_new(Worker *worker)
     warmer->worker = worker;
     STAILQ_INIT(&warmer->pin_changes);
     STAILQ_INIT(&warmer->evictions);
-    warmer->preloader = preloader_new(worker->lane, schedule_advance, warmer);
+    warmer->preloader = preloader_new(worker->cache_worker, schedule_advance, warmer);
     warmer->refill_pause = FIRST_REFILL_PAUSE;
     pin_list_load(&warmer->pins, worker->service->settings->state_dir);
     post(warmer, &warmer->begin, begin);

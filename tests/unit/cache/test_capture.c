@@ -1,4 +1,4 @@
-/* Intakes, and the pins and scans that they give something to work on, in a whole cache with no origin. */
+/* Upload captures, and the pins and scans that they give something to work on, in a whole cache with no origin. */
 #include "cache/capture/capture.h"
 #include "cache/disk/locations.h"
 #include "cache/disk/pins.h"
@@ -7,7 +7,7 @@
 static uint8_t bytes[8 * MIB];
 static Cache *cache;
 static Loop *loop;
-static Lane *lane;
+static CacheWorker *worker;
 static uint64_t last_generation;
 
 static void open_cache(void)
@@ -19,12 +19,12 @@ static void open_cache(void)
                             .written_percent = 25,
                             .pinned_percent = 50,
                             .memory = 96 * MIB,
-                            .lane_count = 1,
+                            .worker_count = 1,
                             .disk_timeout = MINUTE};
 
     loop = loop_new();
     assert_int_equal(cache_open(&options, &cache), 0);
-    assert_int_equal(lane_new(cache, 0, loop, NULL, &lane), 0);
+    assert_int_equal(cache_worker_new(cache, 0, loop, NULL, &worker), 0);
 }
 
 static void settle(void)
@@ -36,7 +36,7 @@ static void settle(void)
 static void close_cache(void)
 {
     settle();
-    lane_free(lane);
+    cache_worker_free(worker);
     cache_close(cache);
     loop_free(loop);
 }
@@ -64,16 +64,16 @@ static ObjectInfo committed(uint64_t size)
 static void feed(UploadCapture *capture, uint64_t start, uint64_t end, size_t piece)
 {
     for (; start < end; start += piece)
-        capture_append(capture, lane, bytes + start, MIN(piece, end - start));
+        capture_append(capture, worker, bytes + start, MIN(piece, end - start));
 }
 
 static void upload_in_pieces(const char *key, uint64_t size, size_t piece)
 {
-    _cleanup_(capture_freep) UploadCapture *capture = capture_new(lane, key);
+    _cleanup_(capture_freep) UploadCapture *capture = capture_new(worker, key);
     ObjectInfo info = committed(size);
 
     feed(capture, 0, size, piece);
-    assert_true(capture_publish(capture, lane, &info));
+    assert_true(capture_publish(capture, worker, &info));
 }
 
 static void upload(const char *key, uint64_t size)
@@ -121,9 +121,9 @@ static void uploads_of_every_size_outlive_a_restart_but_get_no_trust(void **stat
             else
                 upload_in_pieces(key, sizes[i / 2], pieces[i % 2]);
 
-            Belief belief = names_find(cache->names, key, 0, trust_now(cache->trust));
-            assert_true(belief.checked_at == 0 && belief.version->media.size == 0);
-            version_unref(belief.version);
+            CachedName cached = names_find(cache->names, key, 0, trust_now(cache->trust));
+            assert_true(cached.checked_at == 0 && cached.version->media.size == 0);
+            version_unref(cached.version);
         }
         close_cache();
         open_cache();
@@ -133,7 +133,7 @@ static void uploads_of_every_size_outlive_a_restart_but_get_no_trust(void **stat
 static void nothing_is_published_that_differs_from_the_commit(void **state)
 {
     for (int difference = 0; difference < 4; difference++) {
-        _cleanup_(capture_freep) UploadCapture *capture = capture_new(lane, "b/x");
+        _cleanup_(capture_freep) UploadCapture *capture = capture_new(worker, "b/x");
         ObjectInfo info = committed(3 * MIB + 5);
 
         feed(capture, 0, info.size, MIB);
@@ -141,7 +141,7 @@ static void nothing_is_published_that_differs_from_the_commit(void **state)
         info.crc32c += difference == 1;
         info.has_crc32c = difference != 2;
         info.generation *= difference != 3;
-        assert_false(capture_publish(capture, lane, &info));
+        assert_false(capture_publish(capture, worker, &info));
         assert_null(names_find(cache->names, "b/x", 0, 0).version);
     }
 }
@@ -158,7 +158,8 @@ static void a_look_up_adopts_the_bytes_only_if_it_finds_the_same(void **state)
         info.has_crc32c = difference != 3;
         info.generation += 1000 * (uint64_t)(difference == 4);
 
-        Finding finding = {.key = "b/x", .ticket = trust_now(cache->trust), .info = &info, .media = text_slice("m")};
+        OriginResult finding = {
+            .key = "b/x", .ticket = trust_now(cache->trust), .info = &info, .media = text_slice("m")};
         version_unref(names_install(cache->names, &finding));
         assert_int_equal(bytes_on_disk("b/x"), difference == 0 ? MIB + 5 : 0);
     }
@@ -169,17 +170,17 @@ static void stalled_uploads_leave_memory_for_reads_and_skip_the_rest(void **stat
     UploadCapture *stalled[100];
 
     for (size_t i = 0; i < ELEMENTSOF(stalled); i++)
-        feed(stalled[i] = capture_new(lane, "b/stalled"), 0, 100 * KIB, MIB);
+        feed(stalled[i] = capture_new(worker, "b/stalled"), 0, 100 * KIB, MIB);
     assert_true(pool_share_take(cache->pool, SHARE_READ_AHEAD, 10));
     pool_share_give(cache->pool, SHARE_READ_AHEAD, 10);
 
-    _cleanup_(capture_freep) UploadCapture *capture = capture_new(lane, "b/x");
+    _cleanup_(capture_freep) UploadCapture *capture = capture_new(worker, "b/x");
     ObjectInfo info = committed(4 * MIB);
     feed(capture, 0, MIB + 5, 1000);
     for (size_t i = 0; i < ELEMENTSOF(stalled); i++)
         capture_free(stalled[i]);
     feed(capture, MIB + 5, 4 * MIB, 1000);
-    assert_true(capture_publish(capture, lane, &info));
+    assert_true(capture_publish(capture, worker, &info));
     settle();
     assert_int_equal(bytes_on_disk("b/x"), 2 * MIB);
 }
@@ -190,13 +191,13 @@ static uint64_t upload_parts(const uint64_t ends[3], bool lets_disk_finish)
     UploadCapture *parts[3];
 
     for (size_t i = 3; i-- > 0;) {
-        feed(parts[i] = capture_new_part(lane, "b/x"), i > 0 ? ends[i - 1] : 0, ends[i], 70000);
-        capture_end_part(parts[i], lane);
+        feed(parts[i] = capture_new_part(worker, "b/x"), i > 0 ? ends[i - 1] : 0, ends[i], 70000);
+        capture_end_part(parts[i], worker);
     }
     if (lets_disk_finish)
         settle();
-    assert_false(capture_publish_parts((UploadCapture *[]){parts[1], parts[0], parts[2]}, 3, lane, &info));
-    assert_true(capture_publish_parts(parts, 3, lane, &info));
+    assert_false(capture_publish_parts((UploadCapture *[]){parts[1], parts[0], parts[2]}, 3, worker, &info));
+    assert_true(capture_publish_parts(parts, 3, worker, &info));
     for (size_t i = 0; i < 3; i++)
         capture_free(parts[i]);
     settle();
@@ -216,11 +217,11 @@ static void ignore_end(CacheScan *scan)
 {
 }
 
-static CacheScan scan_with(void (*start)(Lane *lane, CacheScan *scan), const char *key, bool is_prefix)
+static CacheScan scan_with(void (*start)(CacheWorker *worker, CacheScan *scan), const char *key, bool is_prefix)
 {
     CacheScan scan = {.selection = {key, is_prefix}, .done = ignore_end};
 
-    start(lane, &scan);
+    start(worker, &scan);
     settle();
     return scan;
 }
@@ -229,7 +230,7 @@ static CacheScan set_pins(const Selection *pins, size_t count)
 {
     CacheScan scan = {.done = ignore_end};
 
-    cache_set_pins(lane, pins, count, &scan);
+    cache_set_pins(worker, pins, count, &scan);
     settle();
     return scan;
 }
@@ -302,7 +303,7 @@ static void pins_stop_at_their_share_and_new_ones_take_the_place_of_old(void **s
 
 static void an_upload_that_a_scan_overtakes_is_pinned_all_the_same(void **state)
 {
-    _cleanup_(capture_freep) UploadCapture *capture = capture_new(lane, "b/pinned");
+    _cleanup_(capture_freep) UploadCapture *capture = capture_new(worker, "b/pinned");
     const Selection pin = {"b/pinned", false};
     ObjectInfo info = committed(6 * MIB);
 
@@ -311,7 +312,7 @@ static void an_upload_that_a_scan_overtakes_is_pinned_all_the_same(void **state)
     settle();
     set_pins(&pin, 1);
     feed(capture, 4 * MIB, 6 * MIB, MIB);
-    assert_true(capture_publish(capture, lane, &info));
+    assert_true(capture_publish(capture, worker, &info));
     settle();
 
     assert_int_equal(scan_with(cache_measure, "b/", true).pinned_bytes, 6 * MIB);

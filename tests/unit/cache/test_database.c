@@ -14,7 +14,7 @@
 
 /* Long keys make a deep tree of few records, and some values take pages of their own. */
 typedef struct Record {
-    char key[DATABASE_LONGEST_KEY];
+    char key[DATABASE_KEY_MAX];
     uint32_t value[2500];
 } Record;
 
@@ -120,7 +120,7 @@ static void a_sound_file_is_never_called_damaged(void **state)
 
 static void a_commit_that_does_not_fit_changes_nothing(void **state)
 {
-    static char large[DATABASE_LONGEST_VALUE];
+    static char large[DATABASE_VALUE_MAX];
     DatabaseChange changes[] = {{{"a", 1}, {"1", 1}}, {{"b", 1}, {large, sizeof(large)}}};
 
     assert_int_equal(database_open(PATH, MIB, 4, &database), 0);

@@ -6,7 +6,7 @@
 
 #define SLOT_COUNT 128
 #define SLOT_SIZE (2 * MIB)
-#define MOST_CACHES_OF_DATA 3
+#define CACHES_OF_DATA_MAX 3
 
 /* A log of segments without data. The segment in a slot is told by its number, as in the store. */
 typedef struct Log {
@@ -33,7 +33,7 @@ static int open_log(void **state)
     log->evictor = evictor_new(SLOT_COUNT, SLOT_SIZE);
     log->block_size = *(const uint32_t *)*state;
     log->capacity = SLOT_COUNT * SLOT_SIZE / log->block_size;
-    log->blocks = xcalloc(MOST_CACHES_OF_DATA * log->capacity, sizeof(*log->blocks));
+    log->blocks = xcalloc(CACHES_OF_DATA_MAX * log->capacity, sizeof(*log->blocks));
     *state = log;
     return 0;
 }

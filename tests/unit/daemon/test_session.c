@@ -8,7 +8,7 @@
 static const uint8_t half_a_block[BLOCK_BYTES / 2];
 static Cache *cache;
 static Loop *loop;
-static Lane *lane;
+static CacheWorker *cache_worker;
 static UploadSessions *uploads;
 
 static int set_up(void **state)
@@ -18,14 +18,14 @@ static int set_up(void **state)
                             .directory_count = 1,
                             .size = 32 * MIB,
                             .memory = 96 * MIB,
-                            .lane_count = 1,
+                            .worker_count = 1,
                             .disk_timeout = MINUTE};
 
     loop = loop_new();
     uploads = sessions_new(loop, IDLE_MAX);
     if (scratch_enter(state) < 0 || cache_open(&options, &cache) < 0)
         return -1;
-    return lane_new(cache, 0, loop, NULL, &lane);
+    return cache_worker_new(cache, 0, loop, NULL, &cache_worker);
 }
 
 static int tear_down(void **state)
@@ -33,7 +33,7 @@ static int tear_down(void **state)
     sessions_free(uploads);
     while (!cache_is_idle(cache))
         loop_run_once(loop, FOREVER);
-    lane_free(lane);
+    cache_worker_free(cache_worker);
     cache_close(cache);
     loop_free(loop);
     return scratch_leave(state);
@@ -44,7 +44,7 @@ static UploadSession *begin_session(void)
     UploadSession *session = session_open(uploads, "bucket/name", "id", true);
     LOCK_SCOPE(&session->lock);
 
-    session_append(session, lane, half_a_block, sizeof(half_a_block));
+    session_append(session, cache_worker, half_a_block, sizeof(half_a_block));
     assert_int_equal(cache->staged_blocks, 1);
     return session;
 }

@@ -105,4 +105,4 @@ ParallelUpload *upload_new(Uploader *uploader, const char *id);
 void upload_free(ParallelUpload *upload);
 
 void upload_wake_handle(ParallelUpload *upload);
-void upload_end_write(ParallelUpload *upload, Lane *lane); /* Without a lane, nothing is kept. */
+void upload_end_write(ParallelUpload *upload, CacheWorker *cache_worker); /* Without a cache worker, nothing is kept. */

@@ -107,7 +107,7 @@ void upload_leave(UploadHandle *handle)
     if (upload->handle != handle)
         return;
     if (upload_has_ended(upload))
-        upload_end_write(upload, handle->lane);
+        upload_end_write(upload, handle->cache_worker);
     else if (!upload->plan.is_resumable)
         cancel(upload, 499, "The client has left.");
     upload->handle = NULL;
@@ -183,7 +183,7 @@ HandleResult upload_write(UploadHandle *handle, uint64_t offset, const void *dat
 
     size_t count = part_append(upload->parts.filling, data, size);
     upload->crc = crc32c(upload->crc, data, count);
-    session_append(upload->session, handle->lane, data, count);
+    session_append(upload->session, handle->cache_worker, data, count);
     if (upload->parts.filling->size == upload->parts.size)
         end_part(upload);
     *ret_taken = count;
@@ -232,7 +232,7 @@ void upload_reply(UploadHandle *handle, const Request *request, const char *host
         return;
     }
 
-    upload_end_write(upload, handle->lane);
+    upload_end_write(upload, handle->cache_worker);
     if (outcome->status == 200) {
         plan_reply(&upload->plan, request, host, outcome->json, reply);
     } else if (outcome->json && request->api == API_JSON) {

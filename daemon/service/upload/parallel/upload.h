@@ -12,7 +12,7 @@
 /* A request's hold on an upload. A later one displaces it, since the client has then given up on it. */
 typedef struct UploadHandle {
     ParallelUpload *upload;
-    Lane *lane;
+    CacheWorker *cache_worker;
     Task waiter; /* Posted once after each HANDLE_WAIT. */
     bool is_waiting;
     bool cancels; /* Ends the session with a 499, unless it turns out to be committed. */
@@ -25,9 +25,9 @@ typedef enum HandleResult {
     HANDLE_OVER,     /* For this request at least: upload_reply() tells how. */
 } HandleResult;
 
-/* Each takes a handle with its lane and waiter set, and returns false if the request is to be forwarded instead.
- * The first is for an upload of one request, and takes over the plan. The second is for the first chunk of a resumable
- * session, and the third for its later requests. */
+/* Each takes a handle with its cache worker and waiter set, and returns false if the request is to be forwarded
+ * instead. The first is for an upload of one request, and takes over the plan. The second is for the first chunk of a
+ * resumable session, and the third for its later requests. */
 bool upload_begin(Uploader *uploader, UploadPlan *plan, const Request *request, UploadHandle *handle);
 bool upload_take_over(Uploader *uploader, UploadSession *session, const Request *request, UploadHandle *handle);
 bool upload_join(UploadSession *session, const Request *request, UploadHandle *handle);
