@@ -3,7 +3,6 @@
 #include <microhttpd.h>
 
 #include "base/loop.h"
-#include "daemon/http/header_block.h"
 #include "daemon/http/server.h"
 #include "daemon/service/usage/account.h"
 #include "protocol/date.h"
@@ -45,7 +44,6 @@ struct Server {
     Router router;
     struct MHD_Daemon *daemon;
     Watch events;
-    HeaderBlock headers; /* Of the response that is being made. */
     time_t date_seconds;
     char date[HTTP_DATE_SIZE];
     bool has_work;

@@ -141,8 +141,9 @@ void exchange_add_header(void *exchange, const char *name, const char *value)
 {
     Connection *connection = connection_of(exchange);
 
-    if (connection->response)
-        header_block_add(&connection->server->headers, connection->response, name, value);
+    /* libmicrohttpd refuses an empty value, and clients trim a space. */
+    if (connection->response && !strchr(name, ':'))
+        MHD_add_response_header(connection->response, name, *value ? value : " ");
 }
 
 void exchange_set_outcome(Exchange *exchange, Outcome outcome)
@@ -179,11 +180,10 @@ void exchange_send(Exchange *exchange, int status)
         exchange_add_header(exchange, "Connection", "close");
 
     struct MHD_Response *response = TAKE_PTR(connection->response);
-    bool is_whole = response && header_block_attach(&connection->server->headers, response);
     account_respond(&connection->account, status);
     account_send(&connection->account, connection->fixed_size);
     connection->has_responded = true;
-    connection->has_failed = !is_whole || MHD_queue_response(connection->handle, (unsigned)status, response) != MHD_YES;
+    connection->has_failed = !response || MHD_queue_response(connection->handle, (unsigned)status, response) != MHD_YES;
     if (response)
         MHD_destroy_response(response);
 }

@@ -305,7 +305,6 @@ static void server_free(FrontEnd *front_end)
 
     loop_unwatch(server->worker->loop, &server->events);
     MHD_stop_daemon(server->daemon);
-    header_block_free(&server->headers);
     free(server);
 }
 
