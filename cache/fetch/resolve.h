@@ -31,6 +31,8 @@ typedef struct Query {
 
     uint64_t offset, length; /* WANT_BYTES: what will be read, so that the first request can bring it. */
     bool is_suffix;
+    uint64_t likely_size; /* WANT_BYTES: of the object, or 0. */
+    bool forbids_guesses; /* WANT_BYTES: nothing beyond the request may be fetched for its reader. */
     bool full_projection; /* WANT_RESOURCE */
 
     /* WANT_LISTING */

@@ -139,7 +139,8 @@ static void count_fetched(Preload *preload, uint64_t index)
 
     store_note_visit(preloader->worker->cache->store, hash64(&index, sizeof(index), ++preloader->salt), size,
                      SEGMENT_NONE);
-    metric_add(warm_fetched_bytes_total, size);
+    if (preload->priority == PRIORITY_BACKGROUND)
+        metric_add(warm_fetched_bytes_total, size);
     preload->totals->fetched_bytes += size;
     preload->fetched_to = index + 1;
 }
@@ -206,7 +207,8 @@ static void begin_resolve(Preload *preload, nsec_t ttl)
     Query query = {.want = WANT_BYTES,
                    .key = preload->key,
                    .freshness.ttl = ttl,
-                   .priority = PRIORITY_BACKGROUND,
+                   .priority = preload->priority,
+                   .likely_size = preload->generation ? MAX(preload->size, 1) : preloader->usual_size,
                    .offset = preload->stored * BLOCK_BYTES,
                    .length = UINT64_MAX};
 
@@ -240,7 +242,7 @@ static void start_fetches(Preload *preload)
         preload->asked += r == -EEXIST;
         preload->holds_pages |= run.count > 0;
         if (run.count > 0)
-            fill_start(preloader->worker, &run, PRIORITY_BACKGROUND);
+            fill_start(preloader->worker, &run, preload->priority);
         else
             run_end(&run, preloader->worker, 0);
         charge_blocks(preload);
@@ -377,7 +379,7 @@ void preload_start(Preloader *preloader, Preload *preload)
     _cleanup_(version_unrefp) Version *known = cached.version;
     bool is_as_listed = known && known->info.generation == preload->generation && known->info.size == preload->size;
 
-    assert(!preload->owner);
+    assert(!preload->owner && !priority_is_awaited(preload->priority));
     if (preloader->count == 0) {
         look_for_clients(preloader);
         preloader->polled_at = clock_now();

@@ -1,7 +1,7 @@
 /* Preloading: brings whole objects onto the disks, for nobody who is waiting.
  *
  * Bytes count against one window from when they are asked for until they are written, so a slow disk slows the fetching
- * instead of having its writes skipped. The window narrows while clients have requests of their own at the origin.
+ * instead of having its writes skipped.
  * A Preloader belongs to one worker, and shares its fetches out to the others. */
 #pragma once
 #include "cache/fetch/resolve.h"
@@ -17,6 +17,7 @@ typedef struct PreloadTotals {
 typedef struct Preload {
     const char *key;
     nsec_t ttl;
+    Priority priority;         /* PRIORITY_GUESS, or PRIORITY_BACKGROUND for what was ordered. */
     uint64_t generation, size; /* As listed, or 0. The size is set once it is known. */
     PreloadTotals *totals;
 

@@ -20,6 +20,7 @@ void reader_begin(Reader *reader, const Resolve *resolve, uint64_t offset, uint6
                        .version = resolve->version,
                        .ttl = resolve->query.freshness.ttl,
                        .has_asked = resolve->has_asked,
+                       .forbids_guesses = resolve->query.forbids_guesses,
                        .start = offset,
                        .offset = offset,
                        .end = offset + length};
@@ -83,6 +84,8 @@ static int take_block(Reader *reader, size_t n)
     if (r == 0 && piece->was_awaited && demand.offset == reader->start && !reader->has_asked &&
         piece->block->source == SOURCE_UPSTREAM)
         metric_count(reads_coalesced_total);
+    if (reader->forbids_guesses)
+        reader->trail.streak = 0;
     if (is_news)
         read_ahead(reader->worker, reader->version, reader->start, demand.offset, reader->end, &reader->frontier,
                    &reader->trail);
@@ -158,7 +161,7 @@ static void tell_series(Reader *reader, uint64_t reached)
     uint64_t size = reader->version->content->size;
     bool is_in_order = reader->end - reader->start == size || reader->trail.streak >= size / 2;
 
-    if (reader->is_cold && !reader->has_told_series && is_in_order && size > BLOCK_BYTES &&
+    if (reader->is_cold && !reader->forbids_guesses && !reader->has_told_series && is_in_order && size > BLOCK_BYTES &&
         size - reached <= MIN(size / 2, SERIES_LEAD)) {
         reader->has_told_series = true;
         series_note_read(reader->worker, reader->version, reader->ttl);

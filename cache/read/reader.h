@@ -16,7 +16,7 @@ typedef struct Reader {
     CacheWorker *worker;
     Version *version; /* The Resolve's. */
     nsec_t ttl;
-    bool has_asked;
+    bool has_asked, forbids_guesses;
     uint64_t start, offset, end;
 
     PlanKind kind;

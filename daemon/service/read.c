@@ -22,9 +22,9 @@ struct Read {
     bool is_counted, sends_page;
     unsigned restarts;
     char *probed_key;
+    ByteSpan span;
 
     Resolve resolve;
-    ByteSpan span;
     Reader reader; /* Has no version until there are bytes to send. */
 };
 
@@ -93,6 +93,7 @@ static Query describe_object(const ReadRequest *request, const Policy *policy)
                    .project = request->project,
                    .generation = request->generation,
                    .freshness = {policy->metadata_ttl, policy->negative_ttl},
+                   .forbids_guesses = !policy->read_ahead,
                    .full_projection = request->full_projection};
 
     describe_range(&request->range, &query);
@@ -121,8 +122,11 @@ Read *read_start(Worker *worker, const ReadRequest *request, const ReadClient *c
 {
     const Settings *settings = worker->service->settings;
     const Policy *policy = settings_policy(settings, request->key);
-    Read *read = xnew(Read);
+    Read *read = xmalloc(sizeof(Read));
 
+    /* The resolve and the reader are large, and are filled in when they begin. */
+    memset(read, 0, offsetof(Read, resolve));
+    read->reader.version = NULL;
     read->worker = worker;
     read->kind = request->kind;
     read->client = client;
@@ -300,6 +304,9 @@ uint64_t read_take_served(Read *read, Tier tier)
         [TIER_RAM] = SOURCE_RAM, [TIER_DISK] = SOURCE_DISK, [TIER_UPSTREAM] = SOURCE_UPSTREAM};
 
     assert(tier < ELEMENTSOF(sources));
+    if (!read->reader.version)
+        return 0;
+
     uint64_t bytes = read->reader.served[sources[tier]];
     read->reader.served[sources[tier]] = 0;
     return bytes;

@@ -94,6 +94,7 @@ typedef enum EngineChoice {
     X(list_ttl, nsec_t, ttl, "0s", NULL, "The same for listings")                                                    \
     X(parallel_upload, bool, boolean, "no", NULL,                                                                    \
       "Send large uploads to GCS as parallel parts; such objects have no MD5")                                       \
+    X(read_ahead, bool, boolean, "yes", NULL, "Whether to fetch what clients are likely to ask for next")            \
     X(warm, bool, boolean, "no", NULL, "Whether a rule's prefix is fetched when the daemon starts or reloads")       \
     X(cache, bool, boolean, "yes", NULL, "Whether objects are cached; with `no`, reads are only forwarded")
 

@@ -122,3 +122,16 @@ def test_stalled_read_ahead_does_not_hold_up_other_reads(gcs, make_cache, backgr
         cache.verify(sample)
 
     stream.result()
+
+
+def test_without_read_ahead_only_what_is_asked_for_is_fetched(gcs, make_cache):
+    cache = make_cache(memory="512M", config="[rule metered]\nprefix = gs://data/\nread-ahead = no\n")
+    shards = gcs.put_dataset("data/train-{:05}-of-00009", 9, 6 * MIB)
+    table = gcs.put_synthetic("data/table", GIB)
+
+    for shard in shards[:4]:
+        cache.verify(shard)
+    scan(cache, table, 0, 8 * MIB, MIB)
+    cache.wait_for_upstream()
+
+    assert gcs.data_bytes_sent() == 4 * 6 * MIB + 8 * MIB

@@ -202,6 +202,7 @@ static void on_found(Walk *walk, const char *key, uint64_t generation, uint64_t 
     item->is_named = generation == 0;
     item->preload = (Preload){.key = item->key,
                               .ttl = policy_of(job, key)->metadata_ttl,
+                              .priority = PRIORITY_BACKGROUND,
                               .generation = generation,
                               .size = size,
                               .totals = &job->totals,
