@@ -5,6 +5,9 @@
 
 #define SCOPE_URL "https://www.googleapis.com/auth/"
 
+/* Where gcscache-local-ssd puts the cache when it finds no disk to use. */
+#define NO_DISKS_DIRECTORY "/run/gcscache/no-disks"
+
 /* A VM's access scopes limit its service account, whatever roles that has. */
 static void check_scopes(Report *report, const char *scopes)
 {
@@ -56,6 +59,9 @@ static void check_directory(Report *report, const json_t *disk, const json_t *ch
         report_add(report, SEVERITY_PROBLEM,
                    "The daemon's log has the error. Free some space or replace the disk. Reads go to GCS meanwhile.",
                    "the cache in %s is out of service", path);
+    else if (streq(path, NO_DISKS_DIRECTORY))
+        report_add(report, SEVERITY_WARNING, "`journalctl -u gcscache-local-ssd` says why, and what to do.",
+                   "no Local SSD could be used, so the daemon caches in RAM only");
     else if (streq(medium, "memory"))
         report_add(report, SEVERITY_WARNING, use_local_ssd,
                    "the cache in %s is on a RAM disk, and takes up to %s of memory from the jobs", path, capacity.text);

@@ -353,6 +353,15 @@ def test_cache_on_the_wrong_medium(make_cache, doctor):
     assert found.has("warning", boot, "boot disk", "cache-dir")
 
 
+def test_cache_left_without_local_ssds_points_to_the_units_log(doctor, relay):
+    relay.edits["checkup"] = with_members(path="/run/gcscache/no-disks", medium="memory")
+
+    found = doctor(relay)
+
+    assert found.has("warning", "no Local SSD", "journalctl -u gcscache-local-ssd")
+    assert not found.has("warning", "cache-dir")
+
+
 def test_default_cache_on_the_boot_disk_is_only_noted(make_cache, doctor):
     with boot_disk_directory() as home:
         cache = make_cache(cache_dir=None, cache_size="16M", environment={"HOME": home})
