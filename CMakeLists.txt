@@ -57,8 +57,7 @@ set(write_version ${CMAKE_COMMAND} -D SOURCE=${PROJECT_SOURCE_DIR} -D VERSION=${
 execute_process(COMMAND ${write_version})
 add_custom_target(version COMMAND ${write_version} BYPRODUCTS ${version_header} COMMENT "Finding the commit" VERBATIM)
 add_dependencies(cli version)
-set_source_files_properties(cli/command.c TARGET_DIRECTORY cli
-                            PROPERTIES COMPILE_OPTIONS "-include;${version_header}")
+set_source_files_properties(cli/command.c TARGET_DIRECTORY cli PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR})
 
 add_executable(gcscache cli/main.c)
 target_link_libraries(gcscache PRIVATE cli)

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/log.h"
+#include "version.h" /* Made by the build. It adds the commit to GCSCACHE_VERSION. */
 
 bool is_help_flag(const char *argument)
 {
