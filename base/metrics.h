@@ -24,8 +24,10 @@
     X(lookups_total, COUNTER, "Times that GCS was asked about a name")                                               \
     X(lookups_discarded_total, COUNTER, "Look-ups not trusted because a write overtook them")                        \
     X(revalidation_listings_total, COUNTER, "Listing pages fetched to revalidate many names at once")                \
+    X(sparse_fetches_total, COUNTER, "Small ranges fetched alone, without the rest of their block")                  \
     X(read_ahead_bytes_total, COUNTER, "Bytes fetched from GCS ahead of their readers")                              \
     X(read_ahead_unused_bytes_total, COUNTER, "Bytes fetched ahead that left RAM before any client read them")       \
+    X(read_ahead_cancelled_total, COUNTER, "Fetches cancelled because their reader had left")                        \
     X(read_ahead_objects_total, COUNTER, "Objects fetched because their names came next in a series")                \
     X(answered_gets_total, COUNTER, "Reads and stats answered through the cache, hit or miss")                       \
     X(answered_listings_total, COUNTER, "Listing pages answered through the cache, hit or miss")                     \
@@ -36,6 +38,9 @@
     X(warm_fetched_bytes_total, COUNTER, "Bytes that warms asked of GCS")                                            \
     X(upstream_requests_total, COUNTER, "Requests sent to GCS, retries and hedges included")                         \
     X(upstream_requests_active, GAUGE, "Requests to GCS under way")                                                  \
+    X(upstream_requests_queued, GAUGE, "Requests to GCS that wait for room on the link, or for a throttled bucket")  \
+    X(upstream_stream_limit, GAUGE, "Streams that may fetch at once for nobody who is waiting")                      \
+    X(upstream_throttled_total, COUNTER, "Reads of the cache that GCS answered with 429 or 503")                     \
     X(upstream_retries_total, COUNTER, "Requests to GCS repeated after a failure")                                   \
     X(upstream_hedges_total, COUNTER, "Second requests sent because the first was slow to answer")                   \
     X(upstream_received_bytes_total, COUNTER, "Body bytes received from GCS")                                        \

@@ -29,6 +29,7 @@ typedef enum Priority {
     PRIORITY_AHEAD,      /* A client has asked for it, and will get there. */
     PRIORITY_GUESS,      /* Nobody has asked for it. */
     PRIORITY_BACKGROUND, /* It was ordered, as by `warm`, and nobody waits. */
+    PRIORITY_COUNT,
 } Priority;
 
 /* Only these calls are hedged, and the others give up sooner. */
@@ -86,6 +87,8 @@ typedef struct Call {
 
     uint64_t offset, length; /* CALL_BYTES. The length is never 0. */
     bool is_suffix;          /* CALL_BYTES: the last `length` bytes instead. */
+    uint64_t likely_bytes;   /* CALL_BYTES: if fewer than the length are likely to come; else 0. */
+    uint64_t lead_bytes;     /* PRIORITY_AHEAD: what its reader has to get through before it needs these. */
     bool full_projection;    /* CALL_RESOURCE */
     const char *target;      /* CALL_LISTING: path and query. */
     bool wants_resources;    /* CALL_LISTING */
@@ -102,9 +105,19 @@ typedef struct Call {
     void *handle;        /* The origin's. */
 } Call;
 
+/* How many bytes one call should ask for, just now. */
+typedef struct RunAdvice {
+    bool requests_are_scarce; /* As many as there is memory for. */
+    uint64_t bytes_max;       /* Otherwise at most these, unless this is 0. */
+} RunAdvice;
+
 typedef struct Origin {
+    /* The call may have to wait its turn, by its priority. */
     void (*start)(struct Origin *origin, Call *call);
 
-    /* At any time before done(), but not from the call's own callbacks. Only done() follows. */
-    void (*cancel)(struct Origin *origin, Call *call);
+    /* Both at any time before done(), but not from the call's own callbacks. */
+    void (*promote)(struct Origin *origin, Call *call); /* A client has come to wait for it. */
+    void (*cancel)(struct Origin *origin, Call *call);  /* Only done() follows. */
+
+    RunAdvice (*advise)(struct Origin *origin);
 } Origin;

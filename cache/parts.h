@@ -51,6 +51,5 @@ struct CacheWorker {
 
     RecentFragments recent_fragments[RECENT_FRAGMENTS];
 
-    _Atomic size_t awaited_calls; /* Look-ups and fills under way here that a client has asked for. */
-    _Atomic size_t operations;    /* Under way here. Another worker counts one before it posts it. */
+    _Atomic size_t operations; /* Under way here. Another worker counts one before it posts it. */
 };

@@ -14,6 +14,7 @@
 #include "daemon/service/upload/session.h"
 #include "daemon/service/usage/access_log.h"
 #include "daemon/service/warm/warmer.h"
+#include "upstream/scheduler/scheduler.h"
 #include "upstream/upstream.h"
 
 /* Of the memory setting. cache/cache.c shares out the rest. */
@@ -159,6 +160,7 @@ static int prepare(Daemon *daemon)
     Service *service = &daemon->service;
 
     service->upload_sessions = sessions_new(daemon->loop, SESSION_IDLE_MAX);
+    service->scheduler = scheduler_new(daemon->loop);
     service->usage = usage_new(daemon->worker_count);
     int r = watch_signals(daemon);
     if (r == 0)
@@ -188,6 +190,7 @@ static void release(Daemon *daemon)
     if (daemon->service.credentials)
         credentials_free(daemon->service.credentials);
     access_log_close(daemon->service.access_log);
+    scheduler_free(daemon->service.scheduler);
     usage_free(daemon->service.usage);
     closep(&daemon->signals.fd);
     loop_free(daemon->loop);
@@ -243,6 +246,7 @@ static void stop(Daemon *daemon)
     credentials_stop(service->credentials);
     uploader_halt(service->uploader);
     for_all_workers(daemon, worker_abandon);
+    scheduler_stop(service->scheduler);
 
     /* The kernel still holds our buffers, so nothing can be freed. The cache survives as it does a kill. */
     if (!wait_until(daemon, is_idle, DISK_PATIENCE)) {

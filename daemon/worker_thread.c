@@ -17,7 +17,7 @@ int worker_prepare(WorkerThread *thread, Service *service, size_t number)
         (Accounting){settings, service->usage, usage_ledger(service->usage, number), service->access_log, number};
     worker->upstream =
         upstream_new(worker->loop, &(UpstreamOptions){settings->upstream, settings->ca_file, service->credentials,
-                                                      settings->stall_timeout, settings->hedge});
+                                                      settings->stall_timeout, settings->hedge, service->scheduler});
     worker->origin = gcs_origin_new(worker->upstream, &service->buffers);
 
     int r = cache_worker_new(service->cache, number, worker->loop, worker->origin, &worker->cache_worker);

@@ -13,7 +13,7 @@ LEVELS = [
     "base/",
     "protocol/ cache/error.h cache/key.h",
     "cache/origin.h",
-    "upstream/auth/ cache/index/ cache/pool/ cache/store/",
+    "upstream/auth/ upstream/scheduler/ cache/index/ cache/pool/ cache/store/",
     "upstream/ cache/names/ cache/cache.h",
     "cache/parts.h",
     "cache/disk/",

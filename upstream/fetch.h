@@ -1,4 +1,5 @@
-/* A read under the daemon's identity, which is repeated when it fails and hedged when it is slow.
+/* A read under the daemon's identity, which waits its turn with the scheduler, is repeated when it fails or crawls,
+ * and is hedged when it is slow to answer.
  *
  * Of two tries in a race, the first with a byte of its body wins. So the handler sees one reply at a time, and never
  * one whose status asks for a retry. */
@@ -6,6 +7,7 @@
 #include "base/buffer.h"
 #include "cache/origin.h"
 #include "upstream/retry.h"
+#include "upstream/scheduler/scheduler.h"
 #include "upstream/transfer.h"
 
 typedef struct Fetch Fetch;
@@ -35,9 +37,10 @@ typedef struct FetchHandler {
 } FetchHandler;
 
 typedef struct FetchOptions {
-    const char *subject; /* For the log. */
+    const char *subject; /* Begins with the bucket's name. */
     const char *project; /* Who pays, or NULL. */
     Priority priority;
+    uint64_t expected_bytes, lead_bytes; /* As in a Turn. */
     bool is_slow; /* By its nature, like a listing: it may take minutes, and is no measure of latency. */
 } FetchOptions;
 
@@ -56,14 +59,26 @@ struct Fetch {
     Try tries[2];
     Retry retry;
     bool distrusts_connections;
-    Timer timer; /* Until the hedge, or until the next try. */
+    Timer timer; /* Until the hedge, the next look at the winner's speed, or the next round. */
+
+    Turn turn; /* One for each round, which is a try and its hedges. */
+    enum {
+        ROUND_NONE,
+        ROUND_AWAITED,
+        ROUND_RUNNING,
+    } round;
+    bool is_cancelled;
+
+    uint64_t bytes_since_look;
+    unsigned crawling_looks, replacements;
 };
 
 /* The strings of the options must last until done(). Only describe() runs inside this call. */
 void fetch_start(Fetch *fetch, Upstream *upstream, const FetchOptions *options, const FetchHandler *handler);
 
-/* Only done() follows, with ERROR_CANCELLED. Not from within the handler. */
-void fetch_cancel(Fetch *fetch);
+/* Neither from within the handler. */
+void fetch_promote(Fetch *fetch); /* It becomes a demand, with all the tries of one. */
+void fetch_cancel(Fetch *fetch);  /* Only done() follows, with ERROR_CANCELLED. */
 
 /* What has been received will not be asked for again, so earlier failures no longer count. */
 void fetch_note_progress(Fetch *fetch);

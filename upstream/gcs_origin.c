@@ -8,6 +8,7 @@
 #include "protocol/url.h"
 #include "upstream/buffered_get.h"
 #include "upstream/download.h"
+#include "upstream/internal.h"
 
 #define PAGE_QUERY                       \
     "?maxResults=1000&prettyPrint=false" \
@@ -331,13 +332,29 @@ static void start(Origin *origin, Call *call)
 
     gcs_call->gcs = CONTAINER_OF(origin, GcsOrigin, origin);
     gcs_call->call = call;
-    gcs_call->options = (FetchOptions){.subject = call->key, .project = call->project, .priority = call->priority};
+    gcs_call->options = (FetchOptions){
+        .subject = call->key, .project = call->project, .priority = call->priority, .lead_bytes = call->lead_bytes};
+    if (call->kind == CALL_BYTES)
+        gcs_call->options.expected_bytes = MIN(call->likely_bytes ?: UINT64_MAX, call->length);
     if (call->kind == CALL_HEAD || call->kind == CALL_BYTES)
         start_download(gcs_call, call->generation);
     else if (call->kind == CALL_RESOURCE)
         start_stat(gcs_call);
     else
         start_listing(gcs_call);
+}
+
+static void promote(Origin *origin, Call *call)
+{
+    GcsCall *gcs_call = call->handle;
+
+    gcs_call->options.priority = PRIORITY_DEMAND;
+    fetch_promote(gcs_call->fetch);
+}
+
+static RunAdvice advise(Origin *origin)
+{
+    return scheduler_advise(CONTAINER_OF(origin, GcsOrigin, origin)->upstream->options.scheduler);
 }
 
 static void cancel(Origin *origin, Call *call)
@@ -349,7 +366,7 @@ Origin *gcs_origin_new(Upstream *upstream, Budget *buffers)
 {
     GcsOrigin *gcs = xnew(GcsOrigin);
 
-    *gcs = (GcsOrigin){.origin = {start, cancel}, .upstream = upstream, .buffers = buffers};
+    *gcs = (GcsOrigin){.origin = {start, promote, cancel, advise}, .upstream = upstream, .buffers = buffers};
     return &gcs->origin;
 }
 

@@ -7,8 +7,17 @@
 #define TRIES_UNAWAITED 4
 #define PAUSE_FIRST (25 * MILLISECOND)
 #define PAUSE_MAX (2 * SECOND)
+#define RETRY_AFTER_SECONDS_MAX 30
 /* Stalls are slow failures, and most clients have left after a minute. */
 #define FAILING_MAX (45 * SECOND)
+
+nsec_t retry_after_of(const TransferState *reply)
+{
+    uint64_t seconds = 0;
+
+    parse_u64(headers_get(&reply->headers, "Retry-After"), &seconds);
+    return MIN(seconds, RETRY_AFTER_SECONDS_MAX) * SECOND;
+}
 
 bool retry_decide(Retry *retry, const TryResult *result, nsec_t now, nsec_t *ret_pause)
 {
@@ -26,8 +35,10 @@ bool retry_decide(Retry *retry, const TryResult *result, nsec_t now, nsec_t *ret
     if (!has_failed || (result->repeatable == REPEATABLE_IF_UNSEEN && state->was_sent))
         return false;
 
-    if (retry->failures++ == 0)
+    if (retry->failures == 0)
         retry->first_failed_at = now;
+    if (retry->failures == 0 || !result->is_congested)
+        retry->failures++;
     if (retry->failures >= (result->is_awaited ? TRIES_AWAITED : TRIES_UNAWAITED) ||
         now - retry->first_failed_at > FAILING_MAX)
         return false;
@@ -40,7 +51,7 @@ bool retry_is_due(Retry *retry, const TryResult *result, nsec_t *ret_pause)
     if (!retry_decide(retry, result, clock_now(), ret_pause))
         return false;
     if (*ret_pause > 0)
-        *ret_pause -= random_u64() % (*ret_pause / 2);
+        *ret_pause = MAX(*ret_pause - random_u64() % (*ret_pause / 2), retry_after_of(result->state));
     metric_count(upstream_retries_total);
     return true;
 }

@@ -25,6 +25,7 @@ typedef struct TryResult {
     const TransferState *state;
     Repeatable repeatable;
     bool is_awaited;
+    bool is_congested; /* The bucket throttles some requests and serves others, so only time runs out, and no tries. */
 } TryResult;
 
 static inline bool status_is_transient(int status)
@@ -32,9 +33,13 @@ static inline bool status_is_transient(int status)
     return status == 408 || status == 429 || (status >= 500 && status != 501);
 }
 
-/* Returns false if the result stands. Otherwise the pause is the longest that suits. Pure. */
+/* What the reply's Retry-After asks for, within reason; or 0. */
+nsec_t retry_after_of(const TransferState *reply);
+
+/* Returns false if the result stands. Otherwise the pause is the longest back-off that suits. Pure. */
 bool retry_decide(Retry *retry, const TryResult *result, nsec_t now, nsec_t *ret_pause);
 
-/* The same at the present time. It counts the retry, and shortens the pause at random so that nodes fall out of step.
+/* The same at the present time. It counts the retry, shortens the pause at random so that nodes fall out of step, and
+ * honours Retry-After.
  */
 bool retry_is_due(Retry *retry, const TryResult *result, nsec_t *ret_pause);

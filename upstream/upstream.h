@@ -12,6 +12,7 @@ typedef struct UpstreamOptions {
     Credentials *credentials;
     nsec_t stall_timeout;
     bool hedge;
+    struct Scheduler *scheduler; /* Needed for fetch.h. */
 } UpstreamOptions;
 
 /* Once, before any thread starts. */

@@ -148,7 +148,12 @@ class Daemon(Server):
 
         def is_idle() -> bool:
             metrics = self.metrics()
-            gauges = ("upstream_requests_active", "disk_write_queue_bytes", "index_pending_changes")
+            gauges = (
+                "upstream_requests_queued",
+                "upstream_requests_active",
+                "disk_write_queue_bytes",
+                "index_pending_changes",
+            )
             return not any(metrics[gauge] for gauge in gauges)
 
         self.wait_until(is_idle, "idle", poll_seconds=0.02)

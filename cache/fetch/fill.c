@@ -115,6 +115,15 @@ void run_receive(Run *run, CacheWorker *worker, const void *data, size_t size)
     }
 }
 
+ReadError fill_note_error(Cache *cache, const Version *version, ReadError error)
+{
+    if (error != ERROR_NOT_FOUND && error != ERROR_DENIED && error != ERROR_NOT_CACHEABLE && error != ERROR_BAD_RANGE &&
+        error != ERROR_VERSION_GONE)
+        return error;
+    names_expire(cache->names, version->key, version->info.generation);
+    return ERROR_VERSION_GONE;
+}
+
 void run_end(Run *run, CacheWorker *worker, ReadError error)
 {
     if (error == 0 && run->blocks[0] && run->damaged_tries > 0) {
@@ -123,12 +132,7 @@ void run_end(Run *run, CacheWorker *worker, ReadError error)
         return;
     }
 
-    /* The version is gone, or the daemon may no longer read it. */
-    if (error == ERROR_NOT_FOUND || error == ERROR_DENIED || error == ERROR_NOT_CACHEABLE || error == ERROR_BAD_RANGE ||
-        error == ERROR_VERSION_GONE) {
-        names_expire(worker->cache->names, run->version->key, run->version->info.generation);
-        error = ERROR_VERSION_GONE;
-    }
+    error = fill_note_error(worker->cache, run->version, error);
     for (size_t place = 0; place < run->count; place++)
         if (run->blocks[place])
             finish_block(run, worker, place, error < 0 ? error : ERROR_UNAVAILABLE);
@@ -142,15 +146,97 @@ typedef struct Fill {
     Call call;
     Task start;
     bool is_other_object;
+    bool is_promoted, is_cancelled; /* The origin has been told. */
+
+    /* Under the content's lock, which the fill keeps a reference to. */
+    Content *content;
+    LIST_ENTRY(Fill) link;
+    uint64_t first, end; /* Its blocks. */
+    bool is_listed, wants_promotion, wants_cancelling;
+    bool is_notified; /* `notice` is on its way, and frees a fill that has ended. */
+    Task notice;
 } Fill;
+
+static void fill_free(Fill *fill)
+{
+    CacheWorker *worker = fill->worker;
+
+    content_unref(fill->content);
+    free(fill);
+    worker->operations--;
+}
+
+/* Passes on to the origin what readers on any worker have asked for. */
+static void on_notice(Task *task)
+{
+    Fill *fill = CONTAINER_OF(task, Fill, notice);
+    Origin *origin = fill->worker->origin;
+    bool has_ended, promotes, cancels;
+    {
+        LOCK_SCOPE(&fill->content->lock);
+        fill->is_notified = false;
+        has_ended = !fill->is_listed;
+        promotes = fill->wants_promotion && !fill->is_promoted;
+        cancels = fill->wants_cancelling && !fill->is_cancelled;
+    }
+
+    if (has_ended) {
+        fill_free(fill);
+    } else if (cancels) {
+        fill->is_cancelled = true;
+        metric_count(read_ahead_cancelled_total);
+        origin->cancel(origin, &fill->call);
+    } else if (promotes) {
+        fill->is_promoted = true;
+        origin->promote(origin, &fill->call);
+    }
+}
+
+/* With the content's lock held. */
+static void notify(Fill *fill)
+{
+    if (!fill->is_notified)
+        loop_post(fill->worker->loop, &fill->notice, on_notice);
+    fill->is_notified = true;
+}
+
+void fill_promote(Content *content, Block *block)
+{
+    Fill *fill;
+
+    if (block->is_demanded || atomic_exchange(&block->is_demanded, true))
+        return;
+    LOCK_SCOPE(&content->lock);
+    LIST_FOREACH (fill, &content->fills, link)
+        if (fill->first <= block->key.index && block->key.index < fill->end && !fill->wants_promotion) {
+            fill->wants_promotion = true;
+            notify(fill);
+        }
+}
+
+void fill_cancel_read_ahead(Content *content)
+{
+    LOCK_SCOPE(&content->lock);
+    Fill *fill;
+
+    LIST_FOREACH (fill, &content->fills, link)
+        if (fill->call.priority == PRIORITY_AHEAD) {
+            fill->wants_cancelling = true;
+            notify(fill);
+        }
+}
+
+bool fill_is_answered(const Version *version, const Call *call, const Answer *answer)
+{
+    return answer->info.generation == version->info.generation && answer->info.size == version->info.size &&
+           answer->offset == call->offset;
+}
 
 static uint64_t on_answer(Call *call, const Answer *answer)
 {
     Fill *fill = CONTAINER_OF(call, Fill, call);
-    const ObjectInfo *expected = &fill->run.version->info;
 
-    fill->is_other_object = answer->info.generation != expected->generation || answer->info.size != expected->size ||
-                            answer->offset != call->offset;
+    fill->is_other_object = !fill_is_answered(fill->run.version, call, answer);
     return fill->is_other_object ? 0 : answer->length;
 }
 
@@ -161,26 +247,51 @@ static void on_data(Call *call, const void *data, size_t size)
     run_receive(&fill->run, fill->worker, data, size);
 }
 
+/* Returns whether a notice is on its way. */
+static bool unlist(Fill *fill)
+{
+    LOCK_SCOPE(&fill->content->lock);
+
+    if (fill->is_listed)
+        LIST_REMOVE(fill, link);
+    fill->is_listed = false;
+    return fill->is_notified;
+}
+
 static void on_done(Call *call, ReadError error)
 {
     Fill *fill = CONTAINER_OF(call, Fill, call);
-    CacheWorker *worker = fill->worker;
+    bool was_demanded = call->priority == PRIORITY_DEMAND || fill->is_promoted, is_notified = unlist(fill);
 
+    /* Only the failure of a demand is a client's failure. A reader that needs any other block makes one. */
     if (fill->is_other_object)
         error = ERROR_VERSION_GONE;
-    run_end(&fill->run, worker,
-            error == ERROR_UNAVAILABLE && !priority_is_awaited(call->priority) ? ERROR_ABANDONED : error);
-    worker->awaited_calls -= priority_is_awaited(call->priority);
-    free(fill);
-    worker->operations--;
+    else if (fill->is_cancelled || (error == ERROR_UNAVAILABLE && !was_demanded))
+        error = ERROR_ABANDONED;
+    run_end(&fill->run, fill->worker, error);
+    if (!is_notified)
+        fill_free(fill);
 }
 
 static void begin(Task *task)
 {
     Fill *fill = CONTAINER_OF(task, Fill, start);
 
-    fill->worker->awaited_calls += priority_is_awaited(fill->call.priority);
     fill->worker->origin->start(fill->worker->origin, &fill->call);
+}
+
+/* A reader may have come to wait for one of the blocks before the fill could be found. */
+static void list_and_post(Fill *fill)
+{
+    LOCK_SCOPE(&fill->content->lock);
+
+    LIST_INSERT_HEAD(&fill->content->fills, fill, link);
+    fill->is_listed = true;
+    for (size_t i = 0; i < fill->run.count; i++)
+        fill->wants_promotion |= fill->run.blocks[i]->is_demanded;
+    loop_post(fill->worker->loop, &fill->start, begin);
+    if (fill->wants_promotion)
+        notify(fill);
 }
 
 void fill_start(CacheWorker *worker, Run *run, Priority priority)
@@ -194,6 +305,9 @@ void fill_start(CacheWorker *worker, Run *run, Priority priority)
                        ? worker
                        : cache->workers[++worker->next_helper % cache->worker_count];
     fill->run = *run;
+    fill->content = content_ref(version->content);
+    fill->first = run->first;
+    fill->end = run->first + run->count;
     fill->call = (Call){.kind = CALL_BYTES,
                         .key = version->key,
                         .project = version->project,
@@ -201,6 +315,7 @@ void fill_start(CacheWorker *worker, Run *run, Priority priority)
                         .offset = run->position,
                         .length = run_end_offset(run) - run->position,
                         .priority = priority,
+                        .lead_bytes = run->lead_bytes,
                         .answered = on_answer,
                         .received = on_data,
                         .done = on_done};
@@ -208,7 +323,22 @@ void fill_start(CacheWorker *worker, Run *run, Priority priority)
     if (priority == PRIORITY_AHEAD || priority == PRIORITY_GUESS)
         run_count_as_ahead(&fill->run);
     fill->worker->operations++;
-    loop_post(fill->worker->loop, &fill->start, begin);
+    if (priority == PRIORITY_DEMAND)
+        loop_post(fill->worker->loop, &fill->start, begin);
+    else
+        list_and_post(fill);
+}
+
+uint64_t fill_run_length(CacheWorker *worker, uint64_t window_blocks, uint64_t runs_per_window)
+{
+    RunAdvice advice = worker->origin->advise(worker->origin);
+    uint64_t blocks = window_blocks < 4 ? 1 : MAX(window_blocks / runs_per_window, 2);
+
+    if (advice.requests_are_scarce)
+        blocks = window_blocks;
+    else if (advice.bytes_max > 0)
+        blocks = MIN(blocks, advice.bytes_max / BLOCK_BYTES);
+    return CLAMP(blocks, 1, RUN_BLOCKS_MAX);
 }
 
 void fill_block(CacheWorker *worker, Version *version, Block *block, bool holds_share)

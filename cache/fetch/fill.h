@@ -15,6 +15,7 @@ typedef struct Run {
     Block *blocks[RUN_BLOCKS_MAX]; /* NULL once finished, and for those that were cached already. */
     bool first_is_demanded;        /* Every other block holds a page of SHARE_READ_AHEAD until it is finished. */
     uint64_t position;             /* Of the next byte to arrive. */
+    uint64_t lead_bytes;           /* As in a Call. */
     unsigned damaged_tries;        /* Of an object of one block, which can be checked before anyone sees it. */
 } Run;
 
@@ -40,3 +41,15 @@ void run_end(Run *run, CacheWorker *worker, ReadError error);
 void fill_start(CacheWorker *worker, Run *run, Priority priority);
 /* The same for one block that the caller has acquired, as a demand. */
 void fill_block(CacheWorker *worker, Version *version, Block *block, bool holds_share);
+
+/* How many blocks a run should have, of a window that would like to be fetched in that many runs at once. */
+uint64_t fill_run_length(CacheWorker *worker, uint64_t window_blocks, uint64_t runs_per_window);
+
+/* Both from any thread. */
+void fill_promote(Content *content, Block *block); /* A reader waits for that block. */
+void fill_cancel_read_ahead(Content *content);     /* The last reader has left before its end. */
+
+/* For any fetch of a known version: whether the answer brings the bytes that were asked for, and what its error means
+ * to readers. An error that shows the version to be gone, or no longer readable, also ends the trust in it. */
+bool fill_is_answered(const Version *version, const Call *call, const Answer *answer);
+ReadError fill_note_error(Cache *cache, const Version *version, ReadError error);

@@ -16,11 +16,13 @@ struct Lookup {
     LookupResult result;
     bool is_settled;
     bool is_second_try;
+    size_t promised_blocks;
     NameRange *range;
 
     /* Under the shard's lock. */
     char *identity;
-    bool is_listed;
+    bool is_listed, is_promoted;
+    Task promotion; /* Holds a reference. */
     TaskList waiters;
     UT_hash_handle hh;
 };
@@ -32,6 +34,7 @@ typedef struct Shard {
 
 struct Lookups {
     Shard shards[SHARD_COUNT];
+    _Atomic size_t promised_blocks; /* Of read-ahead's share, to clients' look-ups that await their answers. */
 };
 
 Lookups *lookups_new(void)
@@ -87,6 +90,7 @@ static void settle(Lookup *lookup, ReadError error)
     Shard *shard = shard_for(cache->lookups, &lookup->query);
 
     lookup->is_settled = true;
+    cache->lookups->promised_blocks -= lookup->promised_blocks;
     lookup->result.error = error;
     if (lookup->range)
         revalidation_end_check(lookup->worker, lookup->range, error, lookup->call.kind != CALL_LISTING);
@@ -210,12 +214,26 @@ static void on_done(Call *call, ReadError error)
     if (lookup->run.version)
         run_end(&lookup->run, worker,
                 error == ERROR_UNAVAILABLE && !priority_is_awaited(call->priority) ? ERROR_ABANDONED : error);
-    worker->awaited_calls -= priority_is_awaited(call->priority);
     lookup_unref(lookup);
     worker->operations--;
 }
 
-static void choose_range(Call *call, const Query *query)
+/* Bytes that find no memory when they arrive are thrown away. So among many clients, a look-up asks for one block. */
+static uint64_t promise_first_run(Lookup *lookup)
+{
+    const size_t extra = FIRST_RUN_BYTES / BLOCK_BYTES - 1;
+    Cache *cache = lookup->worker->cache;
+    size_t promised = cache->lookups->promised_blocks;
+
+    if (!priority_is_awaited(lookup->query.priority) || lookup->query.length <= BLOCK_BYTES)
+        return FIRST_RUN_BYTES;
+    if (promised > 0 && promised + extra > pool_share_left(cache->pool, SHARE_READ_AHEAD))
+        return BLOCK_BYTES;
+    cache->lookups->promised_blocks += lookup->promised_blocks = extra;
+    return FIRST_RUN_BYTES;
+}
+
+static void choose_range(Call *call, const Query *query, uint64_t bytes_max)
 {
     uint64_t length = MIN(query->length, FIRST_RUN_BYTES), lead = query->offset % BLOCK_BYTES;
 
@@ -225,7 +243,7 @@ static void choose_range(Call *call, const Query *query)
         call->length = length + BLOCK_BYTES - 1;
     } else {
         call->offset = query->offset - lead;
-        call->length = CLAMP(ROUND_UP(lead + length, BLOCK_BYTES), BLOCK_BYTES, FIRST_RUN_BYTES);
+        call->length = CLAMP(ROUND_UP(lead + length, BLOCK_BYTES), BLOCK_BYTES, bytes_max);
     }
     if (call->offset > INT64_MAX - FIRST_RUN_BYTES || (query->is_suffix && query->length > FIRST_RUN_BYTES))
         call->kind = CALL_HEAD;
@@ -252,6 +270,7 @@ static Lookup *start(CacheWorker *worker, const Query *asked, const Need *need)
                           .project = query->project,
                           .generation = query->generation,
                           .priority = query->priority,
+                          .likely_bytes = query->likely_size,
                           .full_projection = query->full_projection,
                           .target = query->target,
                           .wants_resources = query->object_ttl == FOREVER,
@@ -259,7 +278,7 @@ static Lookup *start(CacheWorker *worker, const Query *asked, const Need *need)
                           .received = on_data,
                           .done = on_done};
     if (need->kind == CALL_BYTES)
-        choose_range(&lookup->call, query);
+        choose_range(&lookup->call, query, promise_first_run(lookup));
     if (need->expired_key)
         lookup->range =
             revalidation_begin_check(worker, need->expired_key, query->project,
@@ -268,7 +287,6 @@ static Lookup *start(CacheWorker *worker, const Query *asked, const Need *need)
     lookup->result = (LookupResult){need->kind, trust_now(worker->cache->trust), .priority = query->priority};
     metric_count(lookups_total);
     worker->operations++;
-    worker->awaited_calls += priority_is_awaited(lookup->call.priority);
     worker->origin->start(worker->origin, &lookup->call);
     return lookup;
 }
@@ -283,6 +301,17 @@ static bool is_worth_awaiting(const Cache *cache, const Lookup *lookup)
         return false;
     return query->want == WANT_LISTING ? trust_is_unwritten_below(cache->trust, query->prefix, ticket)
                                        : trust_is_unwritten(cache->trust, query->key, ticket);
+}
+
+static void promote(Task *task)
+{
+    Lookup *lookup = CONTAINER_OF(task, Lookup, promotion);
+    CacheWorker *worker = lookup->worker;
+
+    if (!lookup->is_settled)
+        worker->origin->promote(worker->origin, &lookup->call);
+    lookup_unref(lookup);
+    worker->operations--;
 }
 
 bool lookup_await(CacheWorker *worker, const Query *query, const Need *need, Task *waiter, Lookup **ret)
@@ -303,6 +332,12 @@ bool lookup_await(CacheWorker *worker, const Query *query, const Need *need, Tas
         lookup->is_listed = true;
         size_t length = strlen(lookup->identity);
         TABLE_ADD(shard->table, lookup->identity, length, hash64(lookup->identity, length, 0), lookup);
+    }
+    if (query->priority == PRIORITY_DEMAND && lookup->query.priority != PRIORITY_DEMAND && !lookup->is_promoted) {
+        lookup->is_promoted = true;
+        lookup->references++;
+        lookup->worker->operations++;
+        loop_post(lookup->worker->loop, &lookup->promotion, promote);
     }
     lookup->references++;
     STAILQ_INSERT_TAIL(&lookup->waiters, waiter, link);

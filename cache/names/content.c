@@ -2,10 +2,7 @@
 
 #include "base/checksum.h"
 
-#define CURSORS_COST KIB
-
-/* Beyond what the origin can store, so that a wrong size cannot ask for any amount of memory. */
-#define TALLIED_BYTES_MAX (8192 * GIB)
+#define CURSORS_COST (KIB + KIB / 4)
 
 typedef struct BlockSum {
     uint32_t share; /* Of the whole's CRC. */
@@ -32,7 +29,7 @@ Content *content_new(ContentId id, const char *key, const ObjectInfo *info)
     content->id = id;
     content->size = info->size;
     content->crc32c = info->crc32c;
-    content->has_crc32c = info->has_crc32c && info->size <= TALLIED_BYTES_MAX;
+    content->has_crc32c = info->has_crc32c && info->size <= CONTENT_BYTES_MAX;
     content->lasting_hash = hash64(key, strlen(key), info->generation);
     return content;
 }
@@ -47,6 +44,7 @@ Content *content_unref(Content *content)
 {
     if (content && --content->references == 0) {
         free(content->tally);
+        free(content->touches);
         free(content->cursors);
         free(content);
     }
@@ -60,8 +58,9 @@ static size_t tally_size(const Content *content)
 
 size_t content_cost(const Content *content)
 {
-    return sizeof(Content) +
-           (content_is_small(content) ? inline_size(content->size) : CURSORS_COST + tally_size(content));
+    return sizeof(Content) + (content_is_small(content) ? inline_size(content->size)
+                                                        : CURSORS_COST + tally_size(content) +
+                                                              MIN(content->size, CONTENT_BYTES_MAX) / BLOCK_BYTES);
 }
 
 bool content_tally(Content *content, uint64_t index, uint32_t crc)

@@ -2,10 +2,15 @@
 #pragma once
 #include <stdatomic.h>
 
+#include <sys/queue.h>
+
 #include "base/clock.h"
 #include "base/lock.h"
 #include "cache/key.h"
 #include "cache/origin.h"
+
+/* Beyond what the origin can store, so that a wrong size cannot ask for any amount of memory. */
+#define CONTENT_BYTES_MAX (8192 * GIB)
 
 typedef struct Content {
     _Atomic unsigned references;
@@ -13,6 +18,7 @@ typedef struct Content {
     bool is_nameless;          /* It is being uploaded, so no name leads to it yet. */
     bool has_crc32c;
     uint32_t crc32c;
+    _Atomic unsigned cold_readers; /* Streaming it from the origin. */
     ContentId id;
     uint64_t size;
     uint64_t lasting_hash;   /* The same if the object is dropped and fetched again. */
@@ -20,6 +26,8 @@ typedef struct Content {
 
     Lock lock;
     struct Tally *tally;
+    LIST_HEAD(, Fill) fills; /* Under way, and not demanded from the start. */
+    uint8_t *touches;        /* Of each block, by sparse reads. */
     struct Cursors *cursors; /* Read-ahead's. One allocation. */
     uint8_t location[];      /* For an object of one block, as in the index. */
 } Content;

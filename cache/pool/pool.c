@@ -94,6 +94,13 @@ size_t pool_share_limit(const BlockPool *pool, Share share)
     return pool->page_count * share_percent[share] / 100;
 }
 
+size_t pool_share_left(const BlockPool *pool, Share share)
+{
+    size_t limit = pool_share_limit(pool, share), taken = pool->shares[share];
+
+    return limit - MIN(taken, limit);
+}
+
 bool pool_share_take(BlockPool *pool, Share share, size_t pages)
 {
     size_t taken = pool->shares[share];
@@ -356,6 +363,12 @@ bool block_note_read(Block *block)
     if (chances < CHANCES_MAX)
         page->chances = chances + 1;
     return false;
+}
+
+void block_note_half_read(Block *block, bool is_half_read)
+{
+    if (block->size > BLOCK_BYTES / 2)
+        block->page->chances = is_half_read ? CHANCES_MAX : 0;
 }
 
 static void wake(Block *block)

@@ -54,7 +54,8 @@ typedef struct Block {
 
     _Atomic SegmentId segment; /* Where it was last written. */
     _Atomic bool was_read;
-    bool was_fetched_ahead; /* Set by whoever fills it. */
+    _Atomic bool is_demanded; /* A reader has waited for it. */
+    bool was_fetched_ahead;   /* Set by whoever fills it. */
     _Atomic uint32_t bytes_resent;
 
     /* The pool's own. */
@@ -73,6 +74,7 @@ void pool_free(BlockPool *pool); /* No block may be referenced. */
 
 /* In pages, each of which counts as one block. */
 size_t pool_share_limit(const BlockPool *pool, Share share);
+size_t pool_share_left(const BlockPool *pool, Share share);
 bool pool_share_take(BlockPool *pool, Share share, size_t pages);
 void pool_share_give(BlockPool *pool, Share share, size_t pages);
 
@@ -90,7 +92,7 @@ Block *block_find(BlockPool *pool, const BlockKey *key);
  * filling it, and ERROR_NO_MEMORY if every page is pinned. */
 int block_acquire(BlockPool *pool, const BlockKey *key, uint32_t size, BlockSource source, Block **ret);
 
-/* Part of a block on disk, for one reader alone. Returns NULL if every page is pinned. */
+/* Part of a block, for one reader alone. Returns NULL if every page is pinned. */
 Block *block_new_fragment(BlockPool *pool, const BlockKey *key, uint32_t start, uint32_t size);
 
 Block *block_ref(Block *block);
@@ -99,6 +101,8 @@ DEFINE_CLEANUP(Block *, block_unref)
 
 /* Counts a read towards keeping the block. Returns whether it is the first. */
 bool block_note_read(Block *block);
+/* Its reader has let go of it half way, and will be back; or has now finished it. */
+void block_note_half_read(Block *block, bool is_half_read);
 
 /* For whoever fills the block. The last byte is released by block_finish() alone, which takes 0 or an error. */
 void block_advance(BlockPool *pool, Block *block, uint32_t watermark);

@@ -3,29 +3,28 @@
 #include "cache/disk/disk_read.h"
 #include "cache/disk/locations.h"
 #include "cache/fetch/fill.h"
+#include "cache/fetch/sparse.h"
 
-#define FIRST_WINDOW (48 * MIB)
-#define TOLERATED_WASTE (64 * MIB)
+#define WINDOW_MIN (3 * MIB)
+#define FIRST_WINDOW_MAX (48 * MIB)
 #define WINDOW_MAX (512 * MIB)
+#define WINDOW_DECAY (BLOCK_BYTES / 8) /* For each block that came in time. */
 #define RUNS_PER_WINDOW 32
 #define BLOCKS_LOADED_AHEAD 4
-
-/* Linux lets a connection's two buffers grow to 32 and 4 MiB, and the client may never read what they hold. */
-#define SOCKET_ALLOWANCE (37 * MIB)
-
-/* Beyond the end of a request, the window is at most this many times what has been read in order. */
-#define GUESS_FACTOR 16
 
 #define STREAM_SLOTS 64
 #define STREAM_IDLE SECOND
 
 struct Streams {
-    _Atomic size_t active;
+    _Atomic size_t active;       /* That have fetched lately, scans in many requests included. */
+    _Atomic size_t cold_readers; /* Long requests, however slow. */
+    _Atomic uint64_t first_window;
     _Alignas(64) _Atomic nsec_t fetched_at[STREAM_SLOTS];
 };
 
 /* Blocks to look at. */
 typedef struct Span {
+    uint64_t reader; /* Where that is. */
     uint64_t from, to;
     uint64_t run_length;
     bool is_final; /* It will not grow, so a short run at its end is as good as it gets. */
@@ -50,15 +49,9 @@ static void note_fetching(Streams *streams, uint64_t stream_hash)
 
 uint64_t ahead_allowance(const Cache *cache)
 {
-    size_t active = cache->streams->active;
+    size_t active = cache->streams->active, readers = cache->streams->cold_readers;
 
-    return MAX(pool_share_limit(cache->pool, SHARE_READ_AHEAD) / MAX(active, 1), 2) * BLOCK_BYTES;
-}
-
-static uint64_t run_length_for(uint64_t window)
-{
-    uint64_t blocks = window / BLOCK_BYTES;
-    return blocks < 4 ? 1 : CLAMP(blocks / RUNS_PER_WINDOW, 2, RUN_BLOCKS_MAX);
+    return pool_share_limit(cache->pool, SHARE_READ_AHEAD) / MAX(MAX(active, readers), 1) * BLOCK_BYTES;
 }
 
 /* Returns whether anything was missing. */
@@ -76,6 +69,7 @@ static bool fetch_span(CacheWorker *worker, Version *version, const Span *span, 
         Run run;
         is_cold = true;
         run_begin_at(&run, version, index, false);
+        run.lead_bytes = (index - span->reader) * BLOCK_BYTES;
         for (r = 0; r == 0 && run.count < span->run_length && index + run.count < span->to;)
             r = run_extend(&run, worker->cache);
         index += run.count + (r == -EEXIST);
@@ -109,27 +103,32 @@ static bool load_block(CacheWorker *worker, Version *version, uint64_t index)
     return r >= 0;
 }
 
-static bool cover(CacheWorker *worker, Version *version, const Span *span, uint64_t load_limit, Frontier *frontier)
-{
-    frontier->load = MAX(frontier->load, span->from);
-    while (frontier->load < MIN(span->to, load_limit) && load_block(worker, version, frontier->load))
-        frontier->load++;
-    return fetch_span(worker, version, span, &frontier->fetch);
-}
-
-static Span span_within(uint64_t from, uint64_t offset, uint64_t window, uint64_t limit, Priority priority)
+static Span span_within(CacheWorker *worker, uint64_t from, uint64_t offset, uint64_t window, uint64_t limit,
+                        Priority priority)
 {
     uint64_t to = MIN((offset + window) / BLOCK_BYTES + 1, limit);
-    return (Span){from, to, run_length_for(window), to == limit, priority};
+
+    return (Span){offset / BLOCK_BYTES, from,    to, fill_run_length(worker, window / BLOCK_BYTES, RUNS_PER_WINDOW),
+                  to == limit,          priority};
 }
 
-/* With what lies in the socket, it stays within the tolerated waste or twice what the client has read. */
-static uint64_t window_for(uint64_t sent, uint64_t streak)
+/* Moves the reader's window on by what it has found in this block. Returns how much of that it may use. */
+static uint64_t adapt_window(CacheWorker *worker, Ahead *ahead, uint64_t offset, const Block *block)
 {
-    uint64_t unread = MIN(sent, SOCKET_ALLOWANCE), read = MAX(sent, streak) - unread;
-    uint64_t reserve = MAX(unread + 2 * BLOCK_BYTES, TOLERATED_WASTE - FIRST_WINDOW);
+    uint64_t *window = &ahead->trail.window, first = worker->cache->streams->first_window;
+    uint64_t earned = MAX(offset - ahead->start, ahead->trail.streak) + MAX(first, WINDOW_MIN);
 
-    return MIN(MAX(TOLERATED_WASTE, 2 * read) - reserve, WINDOW_MAX);
+    if (*window == 0)
+        *window = MAX(first, WINDOW_MIN);
+    else if (block->source == SOURCE_UPSTREAM && block->state == BLOCK_FILLING)
+        *window = MIN(MIN(2 * *window, earned), WINDOW_MAX);
+    else if (block->source == SOURCE_UPSTREAM && !block->was_read)
+        *window = MAX(*window - WINDOW_DECAY, WINDOW_MIN);
+
+    /* Under a limit on requests, a few long ones are worth the bytes that they may waste. */
+    bool is_throttled = worker->origin->advise(worker->origin).requests_are_scarce;
+    return MIN(MAX(MIN(*window, earned), is_throttled ? RUN_BLOCKS_MAX * BLOCK_BYTES : 0),
+               ahead_allowance(worker->cache));
 }
 
 /* A wrong guess takes the disk from other readers, and among shuffled requests a few are neighbours by chance. */
@@ -138,36 +137,74 @@ static uint64_t blocks_to_guess_from_disk(const Trail *trail, uint64_t request_b
     return MIN(MIN(trail->streak / (3 * request_bytes), 1 + trail->streak / (4 * MIB)), BLOCKS_LOADED_AHEAD);
 }
 
-void read_ahead(CacheWorker *worker, Version *version, uint64_t start, uint64_t offset, uint64_t end,
-                Frontier *frontier, Trail *trail)
+bool ahead_is_sparse(const Ahead *ahead)
+{
+    return ahead->trail.streak == 0 && ahead->end - ahead->start <= SPARSE_REQUEST_BYTES_MAX;
+}
+
+/* Returns whether anything was missing. Blocks on disk cost no bytes from the origin, so no window holds them back. */
+static bool cover(CacheWorker *worker, Version *version, const Span *span, uint64_t load_limit, Frontier *frontier)
+{
+    frontier->load = MAX(frontier->load, span->from);
+    while (frontier->load < load_limit && load_block(worker, version, frontier->load))
+        frontier->load++;
+    return fetch_span(worker, version, span, &frontier->fetch);
+}
+
+void read_ahead(CacheWorker *worker, Version *version, Ahead *ahead, uint64_t offset, const Block *block)
 {
     Cache *cache = worker->cache;
     Content *content = version->content;
-    uint64_t next = offset / BLOCK_BYTES + 1, after_request = DIV_ROUND_UP(end, BLOCK_BYTES);
+    Trail *trail = &ahead->trail;
+    uint64_t next = offset / BLOCK_BYTES + 1, after_request = DIV_ROUND_UP(ahead->end, BLOCK_BYTES);
+    uint64_t block_count = content_block_count(content), window_before = trail->window;
 
-    if (next == after_request && trail->streak == 0)
+    if (trail->streak == 0 && (next == after_request || ahead_is_sparse(ahead)))
         return;
 
-    uint64_t window = MIN(window_for(offset - start, trail->streak), ahead_allowance(cache));
-
-    Span asked = span_within(next, offset, window, after_request, PRIORITY_AHEAD);
-    bool is_cold = cover(worker, version, &asked, next + BLOCKS_LOADED_AHEAD, frontier);
-
-    window = MIN(window, GUESS_FACTOR * trail->streak);
-    Span guessed = span_within(after_request, offset, window, content_block_count(content), PRIORITY_GUESS);
-    if (guessed.from < guessed.to && !cache->is_draining) {
-        is_cold |=
-            cover(worker, version, &guessed, next + blocks_to_guess_from_disk(trail, end - start), &trail->frontier);
-        cursors_advance(content, trail);
+    uint64_t window = adapt_window(worker, ahead, offset, block);
+    Span asked = span_within(worker, next, offset, window, after_request, PRIORITY_AHEAD);
+    bool is_cold = cover(worker, version, &asked, MIN(next + BLOCKS_LOADED_AHEAD, after_request), &ahead->frontier);
+    if (!ahead->is_cold && next < after_request && (is_cold || block->state == BLOCK_FILLING) &&
+        block->source != SOURCE_DISK) {
+        ahead->is_cold = true;
+        content->cold_readers++;
+        cache->streams->cold_readers++;
     }
+
+    Span guessed = span_within(worker, after_request, offset, MIN(window, trail->streak), block_count, PRIORITY_GUESS);
+    bool guesses = trail->may_guess && !ahead->forbids_guesses && guessed.from < guessed.to && !cache->is_draining;
+    if (guesses)
+        is_cold |= cover(worker, version, &guessed,
+                         MIN(next + blocks_to_guess_from_disk(trail, ahead->end - ahead->start), block_count),
+                         &trail->frontier);
+    if (guesses || trail->window != window_before)
+        cursors_advance(content, trail);
     if (is_cold)
         note_fetching(cache->streams, content->lasting_hash + trail->cursor);
+}
+
+/* The next download starts with the window that this one came to, or with the least after one that was abandoned. */
+void read_ahead_end(CacheWorker *worker, Version *version, Ahead *ahead, bool is_complete)
+{
+    Streams *streams = worker->cache->streams;
+
+    if (!ahead->is_cold)
+        return;
+    ahead->is_cold = false;
+    streams->cold_readers--;
+    streams->first_window = is_complete ? MIN(ahead->trail.window, FIRST_WINDOW_MAX) : 0;
+    if (--version->content->cold_readers == 0 && !is_complete)
+        fill_cancel_read_ahead(version->content);
 }
 
 void read_ahead_guess(CacheWorker *worker, Version *version, uint64_t bytes)
 {
     uint64_t blocks = MIN(DIV_ROUND_UP(bytes, BLOCK_BYTES), content_block_count(version->content)), frontier = 0;
+    Span span = {.to = blocks,
+                 .run_length = fill_run_length(worker, MAX(blocks, 64), 16),
+                 .is_final = true,
+                 .priority = PRIORITY_GUESS};
 
-    fetch_span(worker, version, &(Span){0, blocks, CLAMP(blocks / 16, 4, RUN_BLOCKS_MAX), true, PRIORITY_GUESS},
-               &frontier);
+    fetch_span(worker, version, &span, &frontier);
 }

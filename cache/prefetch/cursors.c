@@ -3,6 +3,7 @@
 #define CURSOR_COUNT 16
 #define SLACK_MIN (2 * MIB)
 #define SLACK_MAX (32 * MIB)
+#define WASTED_STREAK_MAX (16 * MIB) /* A longer one is worth guessing for, however the last ended. */
 #define IDLE_TO_FORGET (30 * SECOND)
 
 typedef struct Cursor {
@@ -11,10 +12,16 @@ typedef struct Cursor {
     uint64_t requests;
     nsec_t used_at;
     Frontier frontier;
+    uint64_t window;
 } Cursor;
 
 struct Cursors {
     Cursor items[CURSOR_COUNT];
+    const Cursor *latest;
+
+    /* A cursor that was left for a new one with its guesses unread, unless it goes on after all; and its length. */
+    const Cursor *abandoned;
+    uint64_t abandoned_bytes;
 };
 
 static uint64_t distance(const Cursor *cursor, uint64_t offset)
@@ -73,6 +80,23 @@ static uint64_t streak_of(const Cursor *cursor)
     return is_repeated && is_dense ? cursor->bytes : 0;
 }
 
+/* A reader that takes a few adjacent ranges here and a few there would waste its guesses every time. */
+static void learn_from_waste(struct Cursors *cursors, const Cursor *cursor)
+{
+    const Cursor *latest = cursors->latest;
+    bool is_new = cursor->bytes == 0;
+
+    if (cursor == cursors->abandoned) {
+        cursors->abandoned = NULL;
+        cursors->abandoned_bytes = is_new ? cursors->abandoned_bytes : 0;
+    }
+    if (is_new && latest && latest->frontier.fetch > DIV_ROUND_UP(latest->end, BLOCK_BYTES)) {
+        cursors->abandoned = latest;
+        cursors->abandoned_bytes = MIN(latest->bytes, WASTED_STREAK_MAX);
+    }
+    cursors->latest = cursor;
+}
+
 Trail cursors_follow(Content *content, uint64_t offset, uint64_t length, bool begins_request)
 {
     nsec_t now = clock_now();
@@ -82,11 +106,15 @@ Trail cursors_follow(Content *content, uint64_t offset, uint64_t length, bool be
         content->cursors = xnew(struct Cursors);
 
     Cursor *cursor = choose(content->cursors->items, offset, length, now);
+    learn_from_waste(content->cursors, cursor);
     cover(cursor, offset, offset + length, length);
     absorb_companions(content->cursors->items, cursor, length, now);
     cursor->requests += begins_request;
     cursor->used_at = now;
-    return (Trail){(size_t)(cursor - content->cursors->items), streak_of(cursor), cursor->frontier};
+
+    uint64_t streak = streak_of(cursor);
+    return (Trail){(size_t)(cursor - content->cursors->items), streak, streak > content->cursors->abandoned_bytes,
+                   cursor->frontier, cursor->window};
 }
 
 void cursors_advance(Content *content, const Trail *trail)
@@ -94,4 +122,5 @@ void cursors_advance(Content *content, const Trail *trail)
     LOCK_SCOPE(&content->lock);
 
     content->cursors->items[trail->cursor].frontier = trail->frontier;
+    content->cursors->items[trail->cursor].window = trail->window;
 }

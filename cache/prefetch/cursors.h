@@ -12,9 +12,12 @@ typedef struct Frontier {
 typedef struct Trail {
     size_t cursor;
     uint64_t streak; /* Bytes read in order so far; 0 if the reads look scattered. */
+    bool may_guess;  /* The streak is longer than the last one on this object whose guesses went unread. */
     Frontier frontier;
+    uint64_t window; /* Read-ahead's, or 0. */
 } Trail;
 
 /* A client is about to get these bytes. */
 Trail cursors_follow(Content *content, uint64_t offset, uint64_t length, bool begins_request);
+/* Saves the trail's frontier and window. */
 void cursors_advance(Content *content, const Trail *trail);

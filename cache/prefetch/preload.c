@@ -15,7 +15,6 @@
 #define FAILURES_MAX 3
 #define REWRITE_PAUSE (250 * MILLISECOND)
 #define DISK_WAIT_MAX (30 * SECOND) /* For which no block at all is stored. */
-#define YIELD_DIVISOR 4
 #define BLOCKS_PER_POLL 1024
 
 /* Writes end on any worker and tell nobody, so they are polled. */
@@ -29,7 +28,6 @@ struct Preloader {
     size_t count, lookups;
     uint64_t charged;
     uint64_t usual_size;
-    bool is_yielding;
     bool is_backlogged; /* An object has blocks that the window has not reached. */
     uint64_t salt;
     nsec_t polled_at;
@@ -58,16 +56,9 @@ void preloader_free(Preloader *preloader)
 static uint64_t window_of(const Preloader *preloader)
 {
     uint64_t share = pool_share_limit(preloader->worker->cache->pool, SHARE_READ_AHEAD) * BLOCK_BYTES;
-    uint64_t window = MIN(share / 4 * 3, WINDOW_MAX) / (preloader->is_yielding ? YIELD_DIVISOR : 1);
+    uint64_t window = MIN(share / 4 * 3, WINDOW_MAX);
 
     return MAX(window, BLOCK_BYTES);
-}
-
-static uint64_t run_length_of(const Preloader *preloader)
-{
-    uint64_t blocks = window_of(preloader) / BLOCK_BYTES;
-
-    return blocks < 4 ? 1 : CLAMP(blocks / RUNS_PER_WINDOW, 2, RUN_BLOCKS_MAX);
 }
 
 /* How many look-ups may be under way. Each holds a connection of some 40 KiB outside the pool, which a small budget
@@ -76,7 +67,7 @@ static size_t lookups_max(const Preloader *preloader)
 {
     size_t affordable = pool_share_limit(preloader->worker->cache->pool, SHARE_READ_AHEAD) * LOOKUPS_PER_SHARED_BLOCK;
 
-    return CLAMP(affordable, YIELD_DIVISOR, LOOKUPS_MAX) / (preloader->is_yielding ? YIELD_DIVISOR : 1);
+    return CLAMP(affordable, 4, LOOKUPS_MAX);
 }
 
 uint64_t preloader_capacity(const Preloader *preloader)
@@ -223,7 +214,8 @@ static void begin_resolve(Preload *preload, nsec_t ttl)
 static void start_fetches(Preload *preload)
 {
     Preloader *preloader = preload->owner;
-    uint64_t run_length = run_length_of(preloader), window = window_of(preloader);
+    uint64_t window = window_of(preloader);
+    uint64_t run_length = fill_run_length(preloader->worker, window / BLOCK_BYTES, RUNS_PER_WINDOW);
     int r = 0;
 
     charge_blocks(preload);
@@ -344,15 +336,6 @@ static void advance(Preload *preload)
         charge_blocks(preload);
 }
 
-static void look_for_clients(Preloader *preloader)
-{
-    const Cache *cache = preloader->worker->cache;
-
-    preloader->is_yielding = false;
-    for (size_t i = 0; i < cache->worker_count; i++)
-        preloader->is_yielding |= cache->workers[i]->awaited_calls > 0;
-}
-
 static void on_poll(Timer *timer)
 {
     Preloader *preloader = CONTAINER_OF(timer, Preloader, poll);
@@ -360,7 +343,6 @@ static void on_poll(Timer *timer)
 
     preloader->waited += MIN(now - preloader->polled_at, SECOND);
     preloader->polled_at = now;
-    look_for_clients(preloader);
     preloader->is_backlogged = false;
     for (Preload *preload = TAILQ_FIRST(&preloader->preloads), *next; preload; preload = next) {
         next = TAILQ_NEXT(preload, link);
@@ -381,7 +363,6 @@ void preload_start(Preloader *preloader, Preload *preload)
 
     assert(!preload->owner && !priority_is_awaited(preload->priority));
     if (preloader->count == 0) {
-        look_for_clients(preloader);
         preloader->polled_at = clock_now();
         preloader->waited = 0;
     }

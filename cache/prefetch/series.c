@@ -107,6 +107,8 @@ static size_t guess(Cache *cache, const Version *version, const ShardName *name,
         return 0;
     series->used_at = now;
 
+    if (*ret_bytes == 0)
+        return 0;
     uint64_t each = MIN(version->info.size, *ret_bytes);
     return pattern_follow(&series->pattern, name, *ret_bytes / each, MAX(share / each, 2), guesses);
 }

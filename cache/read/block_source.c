@@ -3,6 +3,7 @@
 #include "cache/disk/disk_read.h"
 #include "cache/disk/locations.h"
 #include "cache/fetch/fill.h"
+#include "cache/fetch/sparse.h"
 
 #define FRAGMENT_BYTES_MAX (256 * KIB)
 
@@ -39,6 +40,15 @@ int block_get(CacheWorker *worker, Version *version, const Demand *demand, Block
         if (!*ret)
             return ERROR_NO_MEMORY;
         disk_read_start(worker, version, *ret, &location, false, fill_block);
+        return 1;
+    }
+
+    if (!is_on_disk && demand->is_sparse && !demand->avoids_disk &&
+        !sparse_note_touch(version->content, demand->offset, demand->length)) {
+        *ret = block_new_fragment(cache->pool, &key, within, demand->length);
+        if (!*ret)
+            return ERROR_NO_MEMORY;
+        sparse_fetch(worker, version, *ret);
         return 1;
     }
 

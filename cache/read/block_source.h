@@ -5,6 +5,7 @@
 typedef struct Demand {
     uint64_t offset, length; /* Of the object, within one block. */
     bool is_scattered;       /* The rest of the block is unlikely to be read. */
+    bool is_sparse;          /* So is the whole request, which is short. */
     bool avoids_disk;
 } Demand;
 

@@ -2,8 +2,8 @@
 
 #include "base/metrics.h"
 #include "cache/disk/disk_write.h"
+#include "cache/fetch/fill.h"
 #include "cache/names/quarantine.h"
-#include "cache/prefetch/ahead.h"
 #include "cache/prefetch/series.h"
 #include "cache/read/block_source.h"
 
@@ -20,7 +20,7 @@ void reader_begin(Reader *reader, const Resolve *resolve, uint64_t offset, uint6
                        .version = resolve->version,
                        .ttl = resolve->query.freshness.ttl,
                        .has_asked = resolve->has_asked,
-                       .forbids_guesses = resolve->query.forbids_guesses,
+                       .ahead = {offset, offset + length, .forbids_guesses = resolve->query.forbids_guesses},
                        .start = offset,
                        .offset = offset,
                        .end = offset + length};
@@ -37,8 +37,11 @@ static void let_go(Reader *reader)
 
 void reader_end(Reader *reader)
 {
-    if (reader->version)
+    if (reader->version) {
         let_go(reader);
+        read_ahead_end(reader->worker, reader->version, &reader->ahead,
+                       reader->kind != PLAN_STREAM || reader->offset == reader->end);
+    }
     reader->version = NULL;
 }
 
@@ -71,10 +74,11 @@ static int take_block(Reader *reader, size_t n)
     Piece *piece = &reader->pieces[n];
 
     if (is_news) {
-        reader->trail = cursors_follow(content, demand.offset, demand.length, demand.offset == reader->start);
+        reader->ahead.trail = cursors_follow(content, demand.offset, demand.length, demand.offset == reader->start);
         reader->announced_to = index + 1;
     }
-    demand.is_scattered = reader->trail.streak == 0;
+    demand.is_scattered = reader->ahead.trail.streak == 0;
+    demand.is_sparse = ahead_is_sparse(&reader->ahead);
     demand.avoids_disk = reader->avoids_disk;
 
     int r = block_get(reader->worker, reader->version, &demand, &piece->block);
@@ -84,11 +88,8 @@ static int take_block(Reader *reader, size_t n)
     if (r == 0 && piece->was_awaited && demand.offset == reader->start && !reader->has_asked &&
         piece->block->source == SOURCE_UPSTREAM)
         metric_count(reads_coalesced_total);
-    if (reader->forbids_guesses)
-        reader->trail.streak = 0;
     if (is_news)
-        read_ahead(reader->worker, reader->version, reader->start, demand.offset, reader->end, &reader->frontier,
-                   &reader->trail);
+        read_ahead(reader->worker, reader->version, &reader->ahead, demand.offset, piece->block);
     reader->starved_since = 0;
     return 0;
 }
@@ -135,6 +136,8 @@ static int await_bytes(Reader *reader, size_t n, uint64_t count, Task *waiter)
             return 1;
         if (state == BLOCK_FILLING) {
             reader->awaits_disk = block->source == SOURCE_DISK;
+            if (!reader->awaits_disk)
+                fill_promote(reader->version->content, block);
             block_await(reader->worker->cache->pool, block, needed, waiter);
             return 0;
         }
@@ -159,10 +162,10 @@ static void note_visit(Reader *reader, uint64_t index, SegmentId segment)
 static void tell_series(Reader *reader, uint64_t reached)
 {
     uint64_t size = reader->version->content->size;
-    bool is_in_order = reader->end - reader->start == size || reader->trail.streak >= size / 2;
+    bool is_in_order = reader->end - reader->start == size || reader->ahead.trail.streak >= size / 2;
 
-    if (reader->is_cold && !reader->forbids_guesses && !reader->has_told_series && is_in_order && size > BLOCK_BYTES &&
-        size - reached <= MIN(size / 2, SERIES_LEAD)) {
+    if (reader->is_cold && !reader->ahead.forbids_guesses && !reader->has_told_series && is_in_order &&
+        size > BLOCK_BYTES && size - reached <= MIN(size / 2, SERIES_LEAD)) {
         reader->has_told_series = true;
         series_note_read(reader->worker, reader->version, reader->ttl);
     }
@@ -181,7 +184,7 @@ static void count_block(Reader *reader, Piece *piece)
 
     if (reader->source != SOURCE_UPSTREAM)
         note_visit(reader, block->key.index, block->segment);
-    else if (is_first_use)
+    else if (is_first_use && !block->is_fragment)
         note_visit(reader, block->key.index, SEGMENT_NONE);
     if (reader->source == SOURCE_RAM && block->state == BLOCK_READY && !block->is_fragment)
         disk_write_block(reader->worker->disk_writer, reader->version, block);
@@ -241,12 +244,22 @@ static bool gather(Reader *reader)
         const Block *block = take_block(reader, n) < 0 ? NULL : reader->pieces[n].block;
 
         if (!block || (block->state == BLOCK_FILLING && block->source == SOURCE_UPSTREAM &&
-                       !content_is_small(reader->version->content))) {
+                       !content_is_small(reader->version->content) && !ahead_is_sparse(&reader->ahead))) {
             let_go(reader);
             return false;
         }
     }
     return true;
+}
+
+/* Lets go of a block that has more to send. A block that has been read is the first to be evicted, which this one must
+ * not be: it may be nowhere else. */
+static void leave_block(Reader *reader)
+{
+    reader->has_left_block = reader->source != SOURCE_RAM;
+    if (reader->has_left_block)
+        block_note_half_read(reader->pieces[0].block, true);
+    let_go(reader);
 }
 
 static bool is_small(const Reader *reader)
@@ -291,7 +304,7 @@ int reader_plan(Reader *reader, Task *waiter, Plan *ret)
             ret->source = reader->source;
     }
     if (is_stream)
-        let_go(reader);
+        leave_block(reader);
     return 1;
 }
 
@@ -312,9 +325,11 @@ ssize_t reader_read(Reader *reader, void *buffer, size_t size, Task *waiter)
 
     /* Past their share, responses copy and let go, so that stalled clients starve nobody. */
     if (reader->offset % BLOCK_BYTES == 0 || reader->offset == reader->end) {
+        if (reader->has_left_block)
+            block_note_half_read(reader->pieces[0].block, false);
         let_go(reader);
-        reader->avoids_disk = false;
+        reader->avoids_disk = reader->has_left_block = false;
     } else if (!take_shares(reader, 1))
-        let_go(reader);
+        leave_block(reader);
     return (ssize_t)bytes.iov_len;
 }

@@ -4,7 +4,7 @@
  * Both steps return 0 when the waiter will be posted and should call again, and fail with a ReadError. */
 #pragma once
 #include "cache/fetch/resolve.h"
-#include "cache/prefetch/cursors.h"
+#include "cache/prefetch/ahead.h"
 #include "cache/read/plan.h"
 
 typedef struct Piece {
@@ -16,7 +16,7 @@ typedef struct Reader {
     CacheWorker *worker;
     Version *version; /* The Resolve's. */
     nsec_t ttl;
-    bool has_asked, forbids_guesses;
+    bool has_asked;
     uint64_t start, offset, end;
 
     PlanKind kind;
@@ -31,8 +31,8 @@ typedef struct Reader {
     uint64_t served[SOURCE_UPSTREAM + 1]; /* Bytes from each source, for the caller to take. */
     bool is_cold;
     bool has_told_series;
-    Trail trail;
-    Frontier frontier;
+    bool has_left_block; /* Half way, for want of a share. */
+    Ahead ahead;
 
     unsigned failures; /* Since the last progress. */
     bool avoids_disk;

@@ -30,7 +30,7 @@ typedef struct Connection {
     uint64_t fixed_size; /* Of a body that is not streamed. */
     bool has_responded;
     bool has_failed;
-    bool is_corked;
+    bool is_corked, follows_client;
     bool ends_by_closing; /* The body has neither a length nor chunks, so only a reset can say that it was cut. */
     uint64_t buffer_charge;
 
@@ -64,4 +64,5 @@ static inline int connection_socket(const Connection *connection)
 
 void connection_wait(Connection *connection);
 void connection_set_corked(Connection *connection, bool is_corked);
+void connection_set_follows_client(Connection *connection, bool follows_client);
 void connection_set_reset_on_close(Connection *connection, bool resets);

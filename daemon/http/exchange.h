@@ -71,6 +71,9 @@ void exchange_add_header(void *exchange, const char *name, const char *value);
 void exchange_set_outcome(Exchange *exchange, Outcome outcome);
 void exchange_send(Exchange *exchange, int status);
 
+/* Keeps little of a streamed body in the socket, so that read() is called at the client's own pace. */
+void exchange_follow_client(Exchange *exchange);
+
 /* Where the bytes of an object came from. After exchange_send(). */
 void exchange_note_served(Exchange *exchange, Tier tier, uint64_t bytes);
 

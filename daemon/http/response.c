@@ -11,6 +11,7 @@
 #define STREAM_BUFFER (256 * KIB)
 #define SMALL_STREAM_BUFFER (16 * KIB)
 
+#define UNSENT_BYTES_MAX (512 * KIB)
 #define CORKED_BYTES_MAX (512 * KIB)
 
 void connection_set_corked(Connection *connection, bool is_corked)
@@ -19,6 +20,20 @@ void connection_set_corked(Connection *connection, bool is_corked)
         return;
     connection->is_corked = is_corked;
     setsockopt(connection_socket(connection), IPPROTO_TCP, TCP_CORK, &(int){is_corked}, sizeof(int));
+}
+
+void connection_set_follows_client(Connection *connection, bool follows_client)
+{
+    if (connection->follows_client == follows_client)
+        return;
+    connection->follows_client = follows_client;
+    setsockopt(connection_socket(connection), IPPROTO_TCP, TCP_NOTSENT_LOWAT,
+               &(int){follows_client ? UNSENT_BYTES_MAX : 0}, sizeof(int));
+}
+
+void exchange_follow_client(Exchange *exchange)
+{
+    connection_set_follows_client(connection_of(exchange), true);
 }
 
 void connection_set_reset_on_close(Connection *connection, bool resets)

@@ -215,8 +215,10 @@ static void end_exchange(Connection *connection, bool is_complete)
 
     if (!exchange->request)
         return;
-    if (is_complete)
+    if (is_complete) {
         connection_set_corked(connection, false);
+        connection_set_follows_client(connection, false);
+    }
     exchange_hand_over(exchange, NULL, NULL);
     stop_waiting(connection);
     account_end(&connection->account, is_complete);

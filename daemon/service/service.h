@@ -12,6 +12,7 @@
 typedef struct Service {
     const Settings *settings;
     Credentials *credentials;
+    struct Scheduler *scheduler;
     Cache *cache;
     struct Uploader *uploader;
     struct Warmer *warmer;

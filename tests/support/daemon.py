@@ -15,6 +15,7 @@ from tests.support.program import Environment, Program, has_sanitizer_report
 from tests.support.waiting import PATIENCE, wait_until
 
 _READY = re.compile(r"listening on (http://\S+:\d+)")
+_FETCHING = ("upstream_requests_queued", "upstream_requests_active")
 
 
 class Daemon(Client):
@@ -169,15 +170,15 @@ class Daemon(Client):
 
     def wait_for_upstream(self) -> None:
         """Until no request to the origin is under way, read-ahead included."""
-        self._wait_for_zero("upstream_requests_active")
+        self._wait_for_zero(*_FETCHING)
 
     def wait_for_writes(self) -> None:
         """Until all that has been fetched is written, though a kill could still lose it."""
-        self._wait_for_zero("upstream_requests_active", "disk_write_queue_bytes")
+        self._wait_for_zero(*_FETCHING, "disk_write_queue_bytes")
 
     def wait_for_disk(self) -> None:
         """Until all that has been fetched is written and indexed."""
-        self._wait_for_zero("upstream_requests_active", "disk_write_queue_bytes", "index_pending_changes")
+        self._wait_for_zero(*_FETCHING, "disk_write_queue_bytes", "index_pending_changes")
 
     @property
     def cache_dirs(self) -> list[Path]:

@@ -61,14 +61,19 @@ static bool set_body(Exchange *exchange, const Plan *plan, uint64_t length)
     return true;
 }
 
-static void account_for_bytes(Exchange *exchange)
+/* Returns whether any came from GCS. */
+static bool account_for_bytes(Exchange *exchange)
 {
+    bool is_cold = false;
+
     for (Tier tier = TIER_RAM; tier <= TIER_UPSTREAM; tier++) {
         uint64_t bytes = read_take_served(exchange->state, tier);
 
         if (bytes > 0)
             exchange_note_served(exchange, tier, bytes);
+        is_cold |= tier == TIER_UPSTREAM && bytes > 0;
     }
+    return is_cold;
 }
 
 static void finish(Exchange *exchange)
@@ -106,7 +111,9 @@ static ssize_t read_piece(Exchange *exchange, char *buffer, size_t size)
 {
     ssize_t count = read_body(exchange->state, buffer, size);
 
-    account_for_bytes(exchange);
+    /* Read-ahead takes what is sent for what the client has read. */
+    if (account_for_bytes(exchange))
+        exchange_follow_client(exchange);
     return count < 0 ? BODY_CUT : count;
 }
 

@@ -150,6 +150,16 @@ static void start(Origin *origin, Call *call)
     rig.calls_started++;
 }
 
+static void promote(Origin *origin, Call *call)
+{
+    rig.calls_promoted++;
+}
+
+static RunAdvice advise(Origin *origin)
+{
+    return (RunAdvice){0};
+}
+
 static void cancel(Origin *origin, Call *call)
 {
     for (size_t i = 0; i < call_count; i++)
@@ -185,7 +195,7 @@ int rig_set_up(void **state)
     if (last_generation == 0)
         fill_randomly(&(uint64_t){0}, noise, sizeof(noise));
     memset(objects, 0, sizeof(objects));
-    rig = (Rig){.loop = loop_new(), .origin = {.start = start, .cancel = cancel}};
+    rig = (Rig){.loop = loop_new(), .origin = {start, promote, cancel, advise}};
     if (scratch_enter(state) < 0 || cache_open(&options, &rig.cache) < 0)
         return -1;
     cache_set_identity(rig.cache, "test");

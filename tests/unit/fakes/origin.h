@@ -10,7 +10,7 @@ typedef struct Rig {
     Cache *cache;
     CacheWorker *worker;
     Origin origin;
-    size_t calls_started;
+    size_t calls_started, calls_promoted;
 } Rig;
 
 extern Rig rig;

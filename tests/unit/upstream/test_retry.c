@@ -5,7 +5,7 @@
 /* How many tries a request gets if each takes that long and ends so. */
 static unsigned count_tries(TransferState state, int error, Repeatable repeatable, bool is_awaited, nsec_t duration)
 {
-    TryResult result = {error, &state, repeatable, is_awaited};
+    TryResult result = {error, &state, repeatable, .is_awaited = is_awaited};
     Retry retry = {0};
     unsigned tries = 1;
 
