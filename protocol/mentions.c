@@ -12,6 +12,7 @@
 
 struct MentionScanner {
     const Request *request;
+    const Changes *changes;
     MentionVisitor visit;
     void *context;
     JsonScanner json;
@@ -29,18 +30,27 @@ static void forget_object(MentionScanner *scanner)
     scanner->mention = (Mention){.size = MENTION_SIZE_UNKNOWN};
 }
 
-/* What a trimmed resource leaves out of its key is taken from the request. */
+static void visit_object(MentionScanner *scanner, const char *bucket, const char *name)
+{
+    if (!name || !bucket_name_is_valid(bucket) || !object_name_is_valid(name))
+        return;
+
+    _cleanup_free_ char *key = xasprintf("%s/%s", bucket, name);
+    scanner->mention.key = key;
+    scanner->mention.is_vague &= scanner->mention.generation == 0;
+    scanner->visit(scanner->context, &scanner->mention);
+}
+
+/* What a trimmed resource leaves out of its key is taken from the request. In a batch, it may be in any of the buckets.
+ */
 static void end_object(MentionScanner *scanner)
 {
     const char *bucket = scanner->bucket ?: scanner->request->bucket, *name = scanner->name ?: scanner->request->name;
 
-    if (bucket && name && bucket_name_is_valid(bucket) && object_name_is_valid(name)) {
-        _cleanup_free_ char *key = xasprintf("%s/%s", bucket, name);
-
-        scanner->mention.key = key;
-        scanner->mention.is_vague &= scanner->mention.generation == 0;
-        scanner->visit(scanner->context, &scanner->mention);
-    }
+    if (bucket)
+        visit_object(scanner, bucket, name);
+    for (size_t i = 0; !bucket && i < scanner->changes->bucket_count; i++)
+        visit_object(scanner, scanner->changes->buckets[i], name);
     forget_object(scanner);
 }
 
@@ -119,8 +129,8 @@ static void visit_head(const Request *request, int status, const Headers *header
         visit(context, &mention);
 }
 
-MentionScanner *mention_scanner_new(const Request *request, int status, const Headers *headers, MentionVisitor visit,
-                                    void *context)
+MentionScanner *mention_scanner_new(const Request *request, const Changes *changes, int status, const Headers *headers,
+                                    MentionVisitor visit, void *context)
 {
     static const JsonVisitor visitor = {"items", wants_member, take_member, on_object_ended};
 
@@ -130,7 +140,7 @@ MentionScanner *mention_scanner_new(const Request *request, int status, const He
         return NULL;
 
     MentionScanner *scanner = xnew(MentionScanner);
-    *scanner = (MentionScanner){request, visit, context, .json.visitor = &visitor};
+    *scanner = (MentionScanner){request, changes, visit, context, .json.visitor = &visitor};
     scanner->xml = request->api == API_XML ? xml_scanner_new(on_element, scanner) : NULL;
     forget_object(scanner);
     return scanner;

@@ -4,7 +4,7 @@
  * So the replies that the cache cannot keep are still searched for mentions on their way through. */
 #pragma once
 
-#include "protocol/request.h"
+#include "protocol/changes.h"
 
 #define MENTION_SIZE_UNKNOWN UINT64_MAX
 
@@ -23,9 +23,9 @@ typedef struct MentionScanner MentionScanner;
 bool mentions_may_be_in_body(const Request *request);
 
 /* Visits what the status and the headers tell. Returns NULL if the body can tell nothing more.
- * The request must outlive the scanner. */
-MentionScanner *mention_scanner_new(const Request *request, int status, const Headers *headers, MentionVisitor visit,
-                                    void *context);
+ * The request must outlive the scanner, and so must the changes, which only a batch needs. */
+MentionScanner *mention_scanner_new(const Request *request, const Changes *changes, int status, const Headers *headers,
+                                    MentionVisitor visit, void *context);
 /* Takes the body in pieces, and visits each object once its description is whole. Both accept NULL. */
 void mention_scan(MentionScanner *scanner, const char *body, size_t size);
 void mention_scanner_free(MentionScanner *scanner);

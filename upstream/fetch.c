@@ -81,14 +81,19 @@ static void on_long_silence(Timer *timer)
     start_try(CONTAINER_OF(timer, Fetch, timer), true);
 }
 
-static void start_round(Fetch *fetch)
+static void plan_rival(Fetch *fetch)
 {
-    fetch->round = ROUND_RUNNING;
-    start_try(fetch, fetch->distrusts_connections);
     if (fetch->options.is_slow)
         timer_start(fetch->upstream->loop, &fetch->timer, fetch->upstream->options.stall_timeout, on_long_silence);
     else
         plan_hedge(fetch);
+}
+
+static void start_round(Fetch *fetch)
+{
+    fetch->round = ROUND_RUNNING;
+    start_try(fetch, fetch->distrusts_connections);
+    plan_rival(fetch);
 }
 
 static void release_tries(Fetch *fetch)
@@ -160,7 +165,9 @@ static void fail_try(Try *try, const char *cause)
     try->transfer = transfer_release(try->transfer);
 
     if (has_rival) {
-        plan_hedge(fetch);
+        /* A slow request whose try has timed out is not raced again, or its tries would never run out. */
+        if (!fetch->options.is_slow || !cause)
+            plan_rival(fetch);
     } else if (goes_on) {
         log_warning_limited("reading gs://%s: %s; trying again", fetch->options.subject, cause ?: status);
         fetch->round = ROUND_NONE;

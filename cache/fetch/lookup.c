@@ -91,6 +91,8 @@ static void settle(Lookup *lookup, ReadError error)
 
     lookup->is_settled = true;
     cache->lookups->promised_blocks -= lookup->promised_blocks;
+    if (lookup->query.want != WANT_LISTING)
+        names_end_lookup(cache->names, lookup->query.key);
     lookup->result.error = error;
     if (lookup->range)
         revalidation_end_check(lookup->worker, lookup->range, error, lookup->call.kind != CALL_LISTING);
@@ -285,6 +287,8 @@ static Lookup *start(CacheWorker *worker, const Query *asked, const Need *need)
                                      need->kind == CALL_LISTING ? query->object_ttl : need->ttl, need->is_name_trusted);
 
     lookup->result = (LookupResult){need->kind, trust_now(worker->cache->trust), .priority = query->priority};
+    if (query->want != WANT_LISTING)
+        names_begin_lookup(worker->cache->names, query->key);
     metric_count(lookups_total);
     worker->operations++;
     worker->origin->start(worker->origin, &lookup->call);

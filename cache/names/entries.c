@@ -74,7 +74,8 @@ Lock *entries_lock(Entries *entries, const char *key)
 static bool is_in_use(const Entry *entry)
 {
     const Version *version = entry->version;
-    return version && (version->references > 1 || (version->content && version->content->references > 1));
+    return entry->lookups > 0 ||
+           (version && (version->references > 1 || (version->content && version->content->references > 1)));
 }
 
 static void make_room(Entries *entries, Shard *shard)

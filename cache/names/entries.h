@@ -18,6 +18,10 @@ typedef struct Entry {
     bool exists;        /* Whether the version is trusted to have existed at heard_at. */
     bool is_volatile;   /* The name has been seen to change. */
 
+    /* Not saved. While it has no version, what a client is told is kept to be compared with what the look-ups find. */
+    unsigned lookups; /* Under way. They keep the entry in RAM. */
+    PartialInfo *told;
+
     /* The table's own. */
     bool was_used;
     TAILQ_ENTRY(Entry) link;

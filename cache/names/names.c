@@ -129,6 +129,47 @@ static void expire(Names *names, Entry *entry, const Version *unused)
     entry_save(names->entries, entry);
 }
 
+static bool may_differ(const ObjectInfo *known, const PartialInfo *told)
+{
+    return told->is_vague || (told->generation != 0 && told->generation != known->generation) ||
+           (told->metageneration != 0 && told->metageneration != known->metageneration) ||
+           (told->has_size && told->size != known->size);
+}
+
+void names_begin_lookup(Names *names, const char *key)
+{
+    LOCK_SCOPE(entries_lock(names->entries, key));
+
+    entries_find_or_add(names->entries, key)->lookups++;
+}
+
+void names_end_lookup(Names *names, const char *key)
+{
+    LOCK_SCOPE(entries_lock(names->entries, key));
+    Entry *entry = entries_find(names->entries, key);
+
+    assert(entry && entry->lookups > 0);
+    if (--entry->lookups == 0)
+        free(TAKE_PTR(entry->told));
+}
+
+/* Two different accounts cannot both fit what a look-up finds. */
+static void tell_lookups(Entry *entry, const PartialInfo *told)
+{
+    if (entry->lookups == 0)
+        return;
+    if (!entry->told)
+        *(entry->told = xnew(PartialInfo)) = *told;
+    else if (told->is_vague || told->generation != entry->told->generation ||
+             told->metageneration != entry->told->metageneration || told->size != entry->told->size)
+        entry->told->is_vague = true;
+}
+
+static bool contradicts_what_was_told(const Entry *entry, const OriginResult *result)
+{
+    return entry->told && (!result->info || may_differ(result->info, entry->told));
+}
+
 /* Of two requests that were under way together, either may have been answered last. */
 static bool is_disputed(const Entry *entry, const OriginResult *result)
 {
@@ -157,7 +198,7 @@ static Version *update(Names *names, Entry *entry, const OriginResult *result, b
 {
     Version *version = result->info ? merge(names, entry->version, result) : NULL;
     bool is_unwritten = trust_is_unwritten(names->trust, result->key, result->ticket);
-    bool is_trusted = is_unwritten && !is_disputed(entry, result);
+    bool is_trusted = is_unwritten && !is_disputed(entry, result) && !contradicts_what_was_told(entry, result);
 
     if (version && result->prepare)
         result->prepare(version, result->context);
@@ -250,6 +291,8 @@ bool names_confirm(Names *names, const char *key, const ObjectInfo *live)
         return false;
 
     const Version *known = entry->version;
+    if (!known)
+        tell_lookups(entry, &(PartialInfo){live->generation, live->metageneration, live->size, .has_size = true});
     if (known && has_same_bytes(&known->info, live) && known->info.metageneration == live->metageneration)
         return true;
 
@@ -259,18 +302,13 @@ bool names_confirm(Names *names, const char *key, const ObjectInfo *live)
     return false;
 }
 
-static bool may_differ(const ObjectInfo *known, const PartialInfo *told)
-{
-    return told->is_vague || (told->generation != 0 && told->generation != known->generation) ||
-           (told->metageneration != 0 && told->metageneration != known->metageneration) ||
-           (told->has_size && told->size != known->size);
-}
-
 void names_expire_if_different(Names *names, const char *key, const PartialInfo *told)
 {
     LOCK_SCOPE(entries_lock(names->entries, key));
     Entry *entry = entries_find(names->entries, key);
 
+    if (entry && !entry->version)
+        tell_lookups(entry, told);
     if (entry && (entry->version ? may_differ(&entry->version->info, told) : entry->live_at != 0))
         expire(names, entry, NULL);
 }

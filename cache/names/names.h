@@ -38,6 +38,10 @@ void names_set_index(Names *names, Index *index);
 
 CachedName names_find(Names *names, const char *key, uint64_t generation, Ticket now);
 
+/* Bracket a look-up, so that what clients are told meanwhile can deny it trust. */
+void names_begin_lookup(Names *names, const char *key);
+void names_end_lookup(Names *names, const char *key);
+
 /* Returns a reference to the version found, if any, even if newer news keeps it out of the table. */
 Version *names_install(Names *names, const OriginResult *result);
 

@@ -10,8 +10,8 @@ typedef struct Version {
     Content *content;
     const char *key;
     const char *project; /* Who paid to read it, or NULL. */
-    Slice media;         /* The blob for readers of its bytes, or empty. */
-    Slice resource;      /* The blob for stats, or empty. */
+    Slice media;         /* For readers of its bytes, or empty. Opaque here: see protocol/object.h. */
+    Slice resource;      /* For stats, or empty. Likewise protocol/resource.h; a listing has its JSON. */
     size_t cost;
     char bytes[];
 } Version;

@@ -1,5 +1,7 @@
 /* A front end: one worker's server for one protocol. It owns its clients' sockets, and answers them by calling the
- * service. daemon/http/ is one. Another gets a folder beside it, and a place in WorkerThread. */
+ * service. daemon/http/ is one. Another gets a folder beside it, and a place in WorkerThread. The acceptor, which peeks
+ * at each connection's first bytes, chooses between them. What the cache cannot answer, each relays in its own
+ * protocol. */
 #pragma once
 
 #include "base/clock.h"

@@ -67,7 +67,7 @@ static void check_mention(void *context, const Mention *mention)
 static void find_mentions(const Message *message, const char *target)
 {
     _cleanup_(request_freep) Request *request = request_parse("GET", target, NULL, 0);
-    MentionScanner *scanner = mention_scanner_new(request, 200, &message->headers, check_mention, NULL);
+    MentionScanner *scanner = mention_scanner_new(request, NULL, 200, &message->headers, check_mention, NULL);
 
     mention_scan(scanner, message->body, message->body_size);
     mention_scanner_free(scanner);

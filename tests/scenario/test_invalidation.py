@@ -222,7 +222,9 @@ def gzipped(call):
 
 
 @pytest.mark.parametrize("write", ["multipart_upload", "compose", "compose_that_deletes_it", "resumable"])
-def test_gzipped_write_ends_trust_only_in_its_own_names(gcs, cache, write):
+@pytest.mark.parametrize("ttl", ["60s", "forever"])
+def test_gzipped_write_ends_trust_only_in_its_own_names(gcs, make_cache, write, ttl):
+    cache = make_cache(metadata_ttl=ttl)
     written, _, bystander = versions = [gcs.put(f"data/{name}", name.encode()) for name in ("a", "b", "c")]
     for version in versions:
         cache.verify(version)

@@ -2,10 +2,11 @@
 
 import contextlib
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.origin import Stall
+from tests.origin import Stall, Status
 from tests.support import HIT, KIB, MIB, sampling, wait_until
 from tests.support.buffers import all_buffers_taken
 
@@ -34,6 +35,34 @@ def test_listing_on_a_dead_connection_is_overtaken_by_a_second_try(gcs, make_cac
 
     with gcs.hold_next_response(operation="list"):
         assert cache.list("data").json()["items"][0]["name"] == "labels"
+
+
+def test_second_try_that_fails_is_followed_by_a_third(gcs, make_cache):
+    cache = make_cache(stall_timeout="500ms")
+    gcs.inject(Status(503), operation="list", times=2)
+
+    with gcs.hold_next_response(operation="list"):
+        assert cache.list("data").status == 200
+
+
+def test_other_forwarded_reads_are_repeated_after_stall_timeout(gcs, make_cache):
+    cache = make_cache(stall_timeout="500ms")
+
+    with gcs.hold_next_response("GET"):
+        assert cache.request("GET", "/storage/v1/b/data").status == 200
+
+
+@pytest.mark.slow
+@pytest.mark.unsanitized
+def test_256_clients_that_list_at_once_are_all_answered_within_the_budget(gcs, make_cache):
+    cache = make_cache(memory="256M")
+    names = put_large_page(gcs)
+
+    with sampling(cache.memory_usage) as samples, ThreadPoolExecutor(256) as clients:
+        pages = set(clients.map(lambda _: cache.list("data").body, range(256)))
+
+    assert [[item["name"] for item in json.loads(page)["items"]] for page in pages] == [names]
+    assert max(samples) < 256 * MIB
 
 
 def put_large_page(gcs):

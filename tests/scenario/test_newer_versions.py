@@ -8,8 +8,8 @@ PATH = "data/tables/part 0&1.parquet"
 SIGNED = {"X-Goog-Signature": "0f"}
 
 
-def stat_in_a_batch(cache):
-    call = f"GET {target(PATH, 'metadata')} HTTP/1.1\r\n\r\n"
+def in_a_batch(cache, call_target):
+    call = f"GET {call_target} HTTP/1.1\r\n\r\n"
     body = f"--b\r\nContent-Type: application/http\r\nContent-ID: <1>\r\n\r\n{call}\r\n--b--\r\n"
     return cache.request("POST", "/batch/storage/v1", body.encode(), {"Content-Type": "multipart/mixed; boundary=b"})
 
@@ -24,7 +24,8 @@ WAYS_TO_LEARN = {
     "signed stat of the size": lambda cache: cache.stat(PATH, fields="size", **SIGNED),
     "signed HEAD": lambda cache: cache.head(PATH, **SIGNED),
     "signed JSON read": lambda cache: cache.get(PATH, (0, 10), api="json", **SIGNED),
-    "stat in a batch": stat_in_a_batch,
+    "stat in a batch": lambda cache: in_a_batch(cache, target(PATH, "metadata")),
+    "trimmed listing in a batch": lambda cache: in_a_batch(cache, "/storage/v1/b/data/o?fields=items(name,size)"),
 }
 
 
@@ -41,6 +42,22 @@ def test_read_after_learning_of_an_overwrite_gets_the_new_bytes(gcs, make_cache,
     assert WAYS_TO_LEARN[way](cache).status in (200, 206)
 
     cache.verify(new, (0, new.size))
+
+
+@pytest.mark.concurrent
+@pytest.mark.parametrize("listing", ["/data?prefix=", "/storage/v1/b/data/o"])
+@pytest.mark.parametrize("is_overwritten", [True, False])
+def test_news_during_a_first_lookup_counts_too(gcs, cache, background, listing, is_overwritten):
+    version = gcs.put_synthetic(PATH, 3 * MIB)
+    with gcs.hold_next_response("GET", PATH) as gate:
+        early = background(cache.verify, version)
+        gate.wait_until_reached()
+        if is_overwritten:
+            version = gcs.put_synthetic(PATH, 2 * MIB)
+        assert cache.request("GET", listing).status == 200
+    early.result()
+
+    assert (cache.verify(version, (0, version.size)) == HIT) != is_overwritten
 
 
 def test_listing_of_times_cannot_be_compared_and_so_ends_the_trust(gcs, cache):

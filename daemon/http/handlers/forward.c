@@ -119,6 +119,14 @@ static void choose_headers(const Forward *forward, Headers *headers)
     }
 }
 
+/* GCS may be silent for minutes before a listing of a deep tree. */
+static bool may_be_listing(const Request *request)
+{
+    bool is_about_bucket = request->api == API_JSON && request->segment_count == 0;
+
+    return request->route == ROUTE_BATCH || (request->bucket && !request->key && !is_about_bucket);
+}
+
 static void start_try(Timer *timer)
 {
     Forward *forward = CONTAINER_OF(timer, Forward, backoff);
@@ -135,8 +143,7 @@ static void start_try(Timer *timer)
         .has_body = forward->body.size > 0 || is_one_of(request->method, "POST PUT PATCH"),
         .body_size = forward->body.size,
         .expected_bytes = forward->has_large_buffers ? TRANSFER_BUFFER_MAX : 0,
-        /* Only the read of one object is sure to be answered soon. A listing of a deep tree may take minutes. */
-        .has_long_timeout = !forward->changes.only_reads || !request->key,
+        .has_long_timeout = !forward->changes.only_reads || may_be_listing(request),
         .on_new_connection = forward->distrusts_connections,
     };
     forward->transfer = transfer_start(forward->exchange->worker->upstream, &transfer, &transfer_handler, forward);

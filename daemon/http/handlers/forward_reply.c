@@ -62,8 +62,8 @@ void forward_reply_open(ForwardReply *reply, Exchange *exchange, const TransferS
     };
     reply->rewriter = link_rewriter(reply->base_url);
     copy_headers(reply, &from->headers, changes);
-    reply->mentions =
-        mention_scanner_new(exchange->request, from->status, &from->headers, note_mention, exchange->worker->service);
+    reply->mentions = mention_scanner_new(exchange->request, changes, from->status, &from->headers, note_mention,
+                                          exchange->worker->service);
 
     if (reply->links == LINKS_IN_BATCH)
         reply->window = LIMIT_BATCH_BYTES;

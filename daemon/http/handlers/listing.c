@@ -75,7 +75,7 @@ static ssize_t read_piece(Exchange *exchange, char *buffer, size_t size)
 static void note_trimmed_items(const Exchange *exchange, Slice page)
 {
     MentionScanner *scanner =
-        mention_scanner_new(exchange->request, 200, &(Headers){0}, note_mention, exchange->worker->service);
+        mention_scanner_new(exchange->request, NULL, 200, &(Headers){0}, note_mention, exchange->worker->service);
 
     mention_scan(scanner, page.data, page.size);
     mention_scanner_free(scanner);
