@@ -105,10 +105,11 @@ typedef struct Call {
     void *handle;        /* The origin's. */
 } Call;
 
-/* How many bytes one call should ask for, just now. */
+/* How to ask for bytes that nobody waits for, just now. */
 typedef struct RunAdvice {
-    bool requests_are_scarce; /* As many as there is memory for. */
-    uint64_t bytes_max;       /* Otherwise at most these, unless this is 0. */
+    bool requests_are_scarce; /* Each call should ask for as much as there is memory for. */
+    uint64_t bytes_max;       /* Otherwise for at most this, unless it is 0. */
+    size_t streams;           /* How many calls can run at once. */
 } RunAdvice;
 
 typedef struct Origin {

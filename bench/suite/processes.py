@@ -154,6 +154,6 @@ class Daemon(Server):
                 "disk_write_queue_bytes",
                 "index_pending_changes",
             )
-            return not any(metrics[gauge] for gauge in gauges)
+            return not any(metrics.get(gauge) for gauge in gauges)  # An older binary lacks the first.
 
         self.wait_until(is_idle, "idle", poll_seconds=0.02)

@@ -337,7 +337,7 @@ uint64_t fill_run_length(CacheWorker *worker, uint64_t window_blocks, uint64_t r
     if (advice.requests_are_scarce)
         blocks = window_blocks;
     else if (advice.bytes_max > 0)
-        blocks = MIN(blocks, advice.bytes_max / BLOCK_BYTES);
+        blocks = MIN(blocks, MAX(advice.bytes_max / BLOCK_BYTES, 2));
     return CLAMP(blocks, 1, RUN_BLOCKS_MAX);
 }
 

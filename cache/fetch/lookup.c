@@ -229,7 +229,7 @@ static uint64_t promise_first_run(Lookup *lookup)
 
     if (!priority_is_awaited(lookup->query.priority) || lookup->query.length <= BLOCK_BYTES)
         return FIRST_RUN_BYTES;
-    if (promised > 0 && promised + extra > pool_share_left(cache->pool, SHARE_READ_AHEAD))
+    if (promised > 0 && promised + extra > pool_share_left(cache->pool, SHARE_READ_AHEAD) / 2)
         return BLOCK_BYTES;
     cache->lookups->promised_blocks += lookup->promised_blocks = extra;
     return FIRST_RUN_BYTES;

@@ -8,6 +8,9 @@
 #define TOUCHES_TO_FETCH 3
 _Static_assert((TOUCHES_TO_FETCH + 1) * CHUNKS_PER_BLOCK <= 256, "a count and a chunk fit in a byte");
 
+/* Once this share of an object's blocks has had that many, the rest is likely to be read too. */
+#define DENSE_SHARE_DIVISOR 8
+
 typedef struct SparseFetch {
     CacheWorker *worker;
     Version *version;
@@ -30,8 +33,11 @@ bool sparse_note_touch(Content *content, uint64_t offset, uint64_t length)
 
     /* The block was fetched before, and evicted. By these odds, doing so again costs about what the ranges do. */
     bool was_evicted = count == TOUCHES_TO_FETCH;
-    bool fetches = is_repeat || (was_evicted ? random_u64() % BLOCK_BYTES < length : count + 1 == TOUCHES_TO_FETCH);
+    bool is_dense = count + 1 == TOUCHES_TO_FETCH;
+    bool is_read_through = content->dense_blocks > 1 + content_block_count(content) / DENSE_SHARE_DIVISOR;
+    bool fetches = is_repeat || (was_evicted ? random_u64() % BLOCK_BYTES < length : is_dense || is_read_through);
 
+    content->dense_blocks += is_dense;
     *touches = (fetches || was_evicted ? TOUCHES_TO_FETCH : count + 1) * CHUNKS_PER_BLOCK + chunk;
     return fetches;
 }

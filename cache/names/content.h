@@ -28,6 +28,7 @@ typedef struct Content {
     struct Tally *tally;
     LIST_HEAD(, Fill) fills; /* Under way, and not demanded from the start. */
     uint8_t *touches;        /* Of each block, by sparse reads. */
+    uint32_t dense_blocks;   /* That sparse reads have touched in several places. */
     struct Cursors *cursors; /* Read-ahead's. One allocation. */
     uint8_t location[];      /* For an object of one block, as in the index. */
 } Content;

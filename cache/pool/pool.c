@@ -16,12 +16,16 @@
 #define CHANCES_UNREAD 2
 #define CHANCES_MAX 3
 
+/* A client that takes nothing for this long has stalled. */
+#define HALF_READ_GRACE (2 * SECOND)
+
 static const unsigned share_percent[SHARE_COUNT] = {
     [SHARE_READ_AHEAD] = 45, [SHARE_WRITES] = 25, [SHARE_RESPONSES] = 18};
 
 struct Page {
     _Alignas(64) _Atomic int pins;
     _Atomic unsigned chances;
+    _Atomic nsec_t spared_until; /* For a reader that is half way through its block; or 0. */
     uint32_t data_end;
     uint32_t headers_size;
     Block *blocks;
@@ -186,10 +190,36 @@ static bool evict(BlockPool *pool, Page *page)
     page->blocks = NULL;
     page->data_end = page->headers_size = 0;
     page->chances = 0;
+    page->spared_until = 0;
     page->pins = 0;
     if (pool->open_page == page)
         pool->open_page = NULL;
     return true;
+}
+
+/* A half-read block that is on no disk would have to be fetched again. Its page holds no other large block. */
+static bool is_spared(const Page *page)
+{
+    if (page->spared_until == 0 || clock_now() >= page->spared_until)
+        return false;
+    for (const Block *block = page->blocks; block; block = block->next_in_page)
+        if (block->size > BLOCK_BYTES / 2)
+            return block->segment == SEGMENT_NONE || block->segment == SEGMENT_PENDING;
+    return false;
+}
+
+void pool_stop_sparing_one(BlockPool *pool)
+{
+    LOCK_SCOPE(&pool->allocation_lock);
+
+    for (size_t step = 0; step < pool->page_count; step++) {
+        Page *page = &pool->pages[(pool->hand + step) % pool->page_count];
+
+        if (page->pins == 0 && is_spared(page)) {
+            page->spared_until = 0;
+            return;
+        }
+    }
 }
 
 /* Empties a page for reuse, by the clock algorithm. Returns NULL if every page is pinned. */
@@ -200,7 +230,7 @@ static Page *claim_page(BlockPool *pool)
         Page *page = &pool->pages[pool->hand++];
         bool last_turn = step >= (CHANCES_MAX + 1) * pool->page_count;
 
-        if (page->pins != 0)
+        if (page->pins != 0 || is_spared(page))
             continue;
         unsigned chances = page->chances;
         if (chances > 0 && !last_turn)
@@ -367,8 +397,10 @@ bool block_note_read(Block *block)
 
 void block_note_half_read(Block *block, bool is_half_read)
 {
-    if (block->size > BLOCK_BYTES / 2)
-        block->page->chances = is_half_read ? CHANCES_MAX : 0;
+    if (block->size <= BLOCK_BYTES / 2)
+        return;
+    block->page->chances = is_half_read ? CHANCES_MAX : 0;
+    block->page->spared_until = is_half_read ? clock_now() + HALF_READ_GRACE : 0;
 }
 
 static void wake(Block *block)

@@ -101,8 +101,10 @@ DEFINE_CLEANUP(Block *, block_unref)
 
 /* Counts a read towards keeping the block. Returns whether it is the first. */
 bool block_note_read(Block *block);
-/* Its reader has let go of it half way, and will be back; or has now finished it. */
+/* Its reader has let go of it half way, and will be back; or has now finished it. Meanwhile it is not evicted before it
+ * is on disk, unless the reader stalls or another, which has waited long for memory, ends that. */
 void block_note_half_read(Block *block, bool is_half_read);
+void pool_stop_sparing_one(BlockPool *pool);
 
 /* For whoever fills the block. The last byte is released by block_finish() alone, which takes 0 or an error. */
 void block_advance(BlockPool *pool, Block *block, uint32_t watermark);

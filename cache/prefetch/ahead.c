@@ -5,11 +5,14 @@
 #include "cache/fetch/fill.h"
 #include "cache/fetch/sparse.h"
 
-#define WINDOW_MIN (3 * MIB)
+#define WINDOW_MIN (4 * MIB)
+#define FIRST_WINDOW_MIN (3 * MIB)
 #define FIRST_WINDOW_MAX (48 * MIB)
 #define WINDOW_MAX (512 * MIB)
-#define WINDOW_DECAY (BLOCK_BYTES / 8) /* For each block that came in time. */
+#define SHORT_REQUEST_BYTES_MAX (16 * MIB) /* Fetched all at once, unless the last download was abandoned. */
+#define WINDOW_DECAY (BLOCK_BYTES / 8)     /* For each block that came in time. */
 #define RUNS_PER_WINDOW 32
+#define RUNS_PER_STREAM 4
 #define BLOCKS_LOADED_AHEAD 4
 
 #define STREAM_SLOTS 64
@@ -17,8 +20,9 @@
 
 struct Streams {
     _Atomic size_t active;       /* That have fetched lately, scans in many requests included. */
-    _Atomic size_t cold_readers; /* Long requests, however slow. */
+    _Atomic size_t cold_objects; /* Objects that are being streamed, however slowly. */
     _Atomic uint64_t first_window;
+    _Atomic bool was_abandoned; /* The last download. */
     _Alignas(64) _Atomic nsec_t fetched_at[STREAM_SLOTS];
 };
 
@@ -47,11 +51,16 @@ static void note_fetching(Streams *streams, uint64_t stream_hash)
     streams->active = active;
 }
 
+static size_t count_streams(const Cache *cache)
+{
+    size_t active = cache->streams->active, objects = cache->streams->cold_objects;
+
+    return MAX(MAX(active, objects), 1);
+}
+
 uint64_t ahead_allowance(const Cache *cache)
 {
-    size_t active = cache->streams->active, readers = cache->streams->cold_readers;
-
-    return pool_share_limit(cache->pool, SHARE_READ_AHEAD) / MAX(MAX(active, readers), 1) * BLOCK_BYTES;
+    return pool_share_limit(cache->pool, SHARE_READ_AHEAD) / count_streams(cache) * BLOCK_BYTES;
 }
 
 /* Returns whether anything was missing. */
@@ -103,25 +112,39 @@ static bool load_block(CacheWorker *worker, Version *version, uint64_t index)
     return r >= 0;
 }
 
+/* Runs that would only wait their turn are better made later, when more is known. So the readers together have a few
+ * times as many as can run, which leaves the scheduler enough to try more streams with. */
 static Span span_within(CacheWorker *worker, uint64_t from, uint64_t offset, uint64_t window, uint64_t limit,
                         Priority priority)
 {
-    uint64_t to = MIN((offset + window) / BLOCK_BYTES + 1, limit);
+    size_t share_of_runs =
+        RUNS_PER_STREAM * worker->origin->advise(worker->origin).streams / count_streams(worker->cache);
+    uint64_t runs = MAX(share_of_runs, 2),
+             run_length = fill_run_length(worker, window / BLOCK_BYTES, MIN(runs, RUNS_PER_WINDOW));
+    uint64_t reader = offset / BLOCK_BYTES, to = MIN(reader + MIN(window / BLOCK_BYTES, runs * run_length) + 1, limit);
 
-    return (Span){offset / BLOCK_BYTES, from,    to, fill_run_length(worker, window / BLOCK_BYTES, RUNS_PER_WINDOW),
-                  to == limit,          priority};
+    return (Span){reader, from, to, run_length, to == limit, priority};
+}
+
+static uint64_t first_window_for(const Streams *streams, const Ahead *ahead)
+{
+    uint64_t length = ahead->end - ahead->start, learnt = streams->first_window;
+
+    if (streams->was_abandoned)
+        return FIRST_WINDOW_MIN;
+    return MAX(MAX(learnt, FIRST_WINDOW_MIN), length <= SHORT_REQUEST_BYTES_MAX ? length : 0);
 }
 
 /* Moves the reader's window on by what it has found in this block. Returns how much of that it may use. */
 static uint64_t adapt_window(CacheWorker *worker, Ahead *ahead, uint64_t offset, const Block *block)
 {
-    uint64_t *window = &ahead->trail.window, first = worker->cache->streams->first_window;
-    uint64_t earned = MAX(offset - ahead->start, ahead->trail.streak) + MAX(first, WINDOW_MIN);
+    uint64_t *window = &ahead->trail.window, first = first_window_for(worker->cache->streams, ahead);
+    uint64_t earned = MAX(offset - ahead->start, ahead->trail.streak) + first;
 
     if (*window == 0)
         *window = MAX(first, WINDOW_MIN);
     else if (block->source == SOURCE_UPSTREAM && block->state == BLOCK_FILLING)
-        *window = MIN(MIN(2 * *window, earned), WINDOW_MAX);
+        *window = CLAMP(MIN(2 * *window, earned), WINDOW_MIN, WINDOW_MAX);
     else if (block->source == SOURCE_UPSTREAM && !block->was_read)
         *window = MAX(*window - WINDOW_DECAY, WINDOW_MIN);
 
@@ -168,8 +191,7 @@ void read_ahead(CacheWorker *worker, Version *version, Ahead *ahead, uint64_t of
     if (!ahead->is_cold && next < after_request && (is_cold || block->state == BLOCK_FILLING) &&
         block->source != SOURCE_DISK) {
         ahead->is_cold = true;
-        content->cold_readers++;
-        cache->streams->cold_readers++;
+        cache->streams->cold_objects += content->cold_readers++ == 0;
     }
 
     Span guessed = span_within(worker, after_request, offset, MIN(window, trail->streak), block_count, PRIORITY_GUESS);
@@ -192,9 +214,12 @@ void read_ahead_end(CacheWorker *worker, Version *version, Ahead *ahead, bool is
     if (!ahead->is_cold)
         return;
     ahead->is_cold = false;
-    streams->cold_readers--;
-    streams->first_window = is_complete ? MIN(ahead->trail.window, FIRST_WINDOW_MAX) : 0;
-    if (--version->content->cold_readers == 0 && !is_complete)
+    streams->was_abandoned = !is_complete;
+    streams->first_window = MIN(ahead->trail.window, FIRST_WINDOW_MAX);
+    if (--version->content->cold_readers > 0)
+        return;
+    streams->cold_objects--;
+    if (!is_complete)
         fill_cancel_read_ahead(version->content);
 }
 

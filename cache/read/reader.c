@@ -10,6 +10,7 @@
 #define COPY_BYTES_MAX (16 * KIB)
 #define FILE_BYTES_MIN (96 * KIB) /* Below this, sendfile() costs more than it saves. */
 #define FAILURES_MAX 4
+#define SPARING_WAIT_MAX (5 * SECOND)
 #define MEMORY_PATIENCE (30 * SECOND)
 #define SERIES_LEAD (16 * MIB) /* The next shard is asked for when this much is left. */
 
@@ -112,6 +113,8 @@ static int await_memory(Reader *reader, Task *waiter)
     }
     if (now - reader->starved_since > MEMORY_PATIENCE)
         return ERROR_NO_MEMORY;
+    if (now - reader->starved_since > SPARING_WAIT_MAX)
+        pool_stop_sparing_one(reader->worker->cache->pool);
     reader->waiter = waiter;
     timer_start(reader->worker->loop, &reader->memory_timer,
                 CLAMP((now - reader->starved_since) / 8, MILLISECOND, 20 * MILLISECOND), on_memory_timer);

@@ -125,4 +125,5 @@ def test_shuffled_ranges_of_eight_clients_fetch_each_block_once(gcs, cache, back
     for reader in [background(read_shuffled, seed) for seed in range(8)]:
         reader.result()
 
-    assert gcs.data_bytes_sent() <= 1.05 * version.size
+    # Up to two ranges of a block are fetched alone before all of it is.
+    assert gcs.data_bytes_sent() <= 1.25 * version.size

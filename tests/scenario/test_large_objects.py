@@ -29,7 +29,7 @@ def test_offsets_beyond_32_bits_are_exact_from_gcs_and_from_disk(gcs, cache):
     version = gcs.put_synthetic("data/huge", 5 * 1024 * GIB)
     spans = [(edge - KIB, edge + KIB) for edge in (2**31, 2**32, 2**40, version.size)]
 
-    for span in spans:
+    for span in spans * 2:  # a small range is kept once it is repeated
         cache.verify(version, span)
         cache.wait_for_disk()
     cache.restart()

@@ -68,7 +68,7 @@ def test_scan_that_arrives_slightly_out_of_order_is_read_ahead(gcs, cache):
     assert was_fetched(gcs, version, 14 * MIB)
 
 
-def test_scattered_small_reads_fetch_about_a_block_each(gcs, cache):
+def test_scattered_small_reads_fetch_little_but_their_first_block(gcs, cache):
     version = gcs.put_synthetic("data/table", 10 * GIB)
     pages = random.Random(1).sample(range(version.size // (4 * KIB)), 100)
 
@@ -77,7 +77,7 @@ def test_scattered_small_reads_fetch_about_a_block_each(gcs, cache):
             client.verify(version, (page * 4 * KIB, (page + 1) * 4 * KIB))
 
     cache.wait_for_upstream()
-    assert gcs.data_bytes_sent() <= 105 * MIB
+    assert gcs.data_bytes_sent() <= MIB + 100 * 4 * KIB
 
 
 @pytest.mark.concurrent

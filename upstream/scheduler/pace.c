@@ -76,7 +76,12 @@ void pace_note_throttled(Pace *pace, nsec_t started_at, nsec_t retry_after, nsec
     pace->paused_until = MAX(pace->paused_until, now + retry_after);
 
     /* A request from before the last slowdown says nothing about the present pace. */
-    if (started_at >= pace->slowed_at && ++pace->throttled >= THROTTLED_MIN && pace->throttled > pace->accepted / 9)
+    if (started_at < pace->slowed_at)
+        return;
+
+    /* It takes a moment to see how many the bucket accepts. */
+    bool is_measured = pace->rate == 0 || now - pace->period_began_at >= PERIOD / 5;
+    if (++pace->throttled >= THROTTLED_MIN && pace->throttled > pace->accepted / 9 && is_measured)
         slow_down(pace, now);
 }
 

@@ -15,7 +15,10 @@
 
 /* A request of this size counts as one stream. A smaller one mostly waits for its first byte, and counts as less. */
 #define STREAM_BYTES MIB
-#define LIMITED_REQUESTS_MAX 512
+
+/* Small requests hardly load the link, but they do load the bucket, whose limit other nodes share. */
+#define REQUESTS_MAX 256 /* Of each priority but demands. */
+#define BACKGROUND_REQUESTS_BESIDE_DEMAND_MAX 64
 
 #define DEMAND_DELAY_MAX (2 * SECOND)
 #define BACKGROUND_DELAY_MAX (250 * MILLISECOND)
@@ -40,7 +43,7 @@ struct Scheduler {
     Timer tick;
     Task start_ticking;
 
-    _Atomic uint64_t period_bytes, stream_rate;
+    _Atomic uint64_t period_bytes, stream_rate, streams;
     _Atomic nsec_t paced_at;
 
     Lock lock; /* Guards the rest. */
@@ -50,7 +53,7 @@ struct Scheduler {
 
     /* Of the running turns. Those that a client waits for are not limited. */
     uint64_t load[PRIORITY_COUNT]; /* In bytes, up to STREAM_BYTES for each. */
-    size_t limited_requests;
+    size_t requests[PRIORITY_COUNT];
     nsec_t background_started_at;
 
     StreamLimit limit;
@@ -58,6 +61,13 @@ struct Scheduler {
     Period period;
     nsec_t latency;
 };
+
+static void publish_limit(Scheduler *scheduler)
+{
+    uint64_t streams = (uint64_t)scheduler->limit.streams;
+
+    metric_add(upstream_stream_limit, streams - atomic_exchange(&scheduler->streams, streams));
+}
 
 Scheduler *scheduler_new(Loop *loop)
 {
@@ -68,7 +78,7 @@ Scheduler *scheduler_new(Loop *loop)
     scheduler->latency = 30 * MILLISECOND;
     for (size_t i = 0; i < PRIORITY_COUNT; i++)
         TAILQ_INIT(&scheduler->queues[i]);
-    metric_add(upstream_stream_limit, scheduler->limit.streams);
+    publish_limit(scheduler);
     return scheduler;
 }
 
@@ -76,7 +86,8 @@ void scheduler_free(Scheduler *scheduler)
 {
     if (!scheduler)
         return;
-    assert(scheduler->limited_requests == 0);
+    for (size_t i = 0; i < PRIORITY_COUNT; i++)
+        assert(scheduler->requests[i] == 0 && TAILQ_EMPTY(&scheduler->queues[i]));
     timer_stop(scheduler->loop, &scheduler->tick);
     free(scheduler);
 }
@@ -91,14 +102,13 @@ static double limited_streams(const Scheduler *scheduler)
 static void end_period(Scheduler *scheduler, nsec_t duration)
 {
     const Period *period = &scheduler->period;
-    int64_t limit_before = (int64_t)scheduler->limit.streams;
     LinkSample sample = {.rate = (double)atomic_exchange(&scheduler->period_bytes, 0) * SECOND / (double)duration,
                          .streams = period->stream_time / (double)duration,
                          .limited_streams = limited_streams(scheduler),
                          .was_limiting = period->limiting_time > duration / 2};
 
     stream_limit_update(&scheduler->limit, &sample);
-    metric_add(upstream_stream_limit, (int64_t)scheduler->limit.streams - limit_before);
+    publish_limit(scheduler);
     if (sample.streams >= 0.5 && sample.rate > 0) {
         uint64_t rate = (uint64_t)(sample.rate / sample.streams);
 
@@ -127,7 +137,7 @@ static nsec_t observe(Scheduler *scheduler)
 static void count_running(Scheduler *scheduler, const Turn *turn, int sign)
 {
     scheduler->load[turn->priority] += (uint64_t)sign * MIN(turn->expected_bytes, STREAM_BYTES);
-    scheduler->limited_requests += turn->priority == PRIORITY_DEMAND ? 0 : (size_t)sign;
+    scheduler->requests[turn->priority] += (size_t)sign;
 }
 
 static void begin_running(Scheduler *scheduler, Turn *turn, nsec_t now)
@@ -167,7 +177,7 @@ static bool has_waited_enough(const Scheduler *scheduler, const Turn *turn, nsec
 {
     if (turn->priority == PRIORITY_DEMAND)
         return now - turn->due_at >= DEMAND_DELAY_MAX;
-    return turn->priority == PRIORITY_BACKGROUND && scheduler->load[PRIORITY_BACKGROUND] == 0 &&
+    return turn->priority == PRIORITY_BACKGROUND && scheduler->requests[PRIORITY_BACKGROUND] == 0 &&
            now - scheduler->background_started_at >= BACKGROUND_DELAY_MAX;
 }
 
@@ -179,7 +189,9 @@ static bool may_start(Scheduler *scheduler, const Turn *turn, nsec_t now)
         return false;
     if (turn->priority == PRIORITY_DEMAND || turn->expected_bytes == 0)
         return true;
-    if (scheduler->limited_requests >= LIMITED_REQUESTS_MAX)
+
+    bool yields = turn->priority == PRIORITY_BACKGROUND && scheduler->requests[PRIORITY_DEMAND] > 0;
+    if (scheduler->requests[turn->priority] >= (yields ? BACKGROUND_REQUESTS_BESIDE_DEMAND_MAX : REQUESTS_MAX))
         return false;
 
     bool has_room = limited_streams(scheduler) < scheduler->limit.streams;
@@ -334,5 +346,6 @@ RunAdvice scheduler_advise(const Scheduler *scheduler)
     nsec_t paced_at = scheduler->paced_at;
 
     return (RunAdvice){.requests_are_scarce = paced_at != 0 && clock_now() - paced_at < RUNS_LONG_FOR,
-                       .bytes_max = scheduler->stream_rate * (RUN_TIME_MAX / MILLISECOND) / 1000};
+                       .bytes_max = scheduler->stream_rate * (RUN_TIME_MAX / MILLISECOND) / 1000,
+                       .streams = scheduler->streams};
 }

@@ -157,7 +157,7 @@ static void promote(Origin *origin, Call *call)
 
 static RunAdvice advise(Origin *origin)
 {
-    return (RunAdvice){0};
+    return (RunAdvice){.streams = 32};
 }
 
 static void cancel(Origin *origin, Call *call)
