@@ -26,7 +26,7 @@ typedef struct TransferRequest {
     bool has_body;
     uint64_t body_size;      /* Or TRANSFER_SIZE_UNKNOWN. */
     uint64_t expected_bytes; /* Sizes the buffer of the body if there is one, else that of the reply. */
-    bool has_long_timeout;   /* It will not be repeated, so its reply is awaited for minutes. */
+    bool has_long_timeout;   /* Its reply is awaited for minutes, and not for stall-timeout. */
     bool on_new_connection;
 } TransferRequest;
 

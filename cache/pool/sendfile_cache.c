@@ -138,7 +138,7 @@ static bool retire_idlest(SendfileCache *cache, nsec_t least_idle)
 
 static Memfd *add_memfd(SendfileCache *cache, uint64_t size)
 {
-    int fd = memfd_create("gcscache-shelf", MFD_CLOEXEC);
+    int fd = memfd_create("gcscache-sendfile", MFD_CLOEXEC);
     if (fd < 0 || ftruncate(fd, (off_t)size) < 0) {
         log_once(LOG_INFO, "sending by copy: cannot make a memfd: %s", strerror(errno));
         closep(&fd);
