@@ -5,6 +5,7 @@
 #include "cli/installed.h"
 #include "cli/remote.h"
 #include "cli/variables.h"
+#include "cli/warm/with_job.h"
 #include "daemon/settings/spelling.h"
 
 typedef enum Format {
@@ -18,6 +19,7 @@ typedef struct Options {
     nsec_t wait;
     bool require;
     Libraries except;
+    Buffer warm_sources;
     Arguments arguments;
 } Options;
 
@@ -44,10 +46,11 @@ static char *parse_format(Value value, void *field)
 static void options_clear(Options *options)
 {
     free(options->daemon);
+    buffer_clear(&options->warm_sources);
     arguments_clear(&options->arguments);
 }
 
-/* Each of the two commands has one flag of its own. */
+/* Each of the two commands has a flag of its own, and only `run` has --warm. */
 static int parse_options(const Command *command, CommandFlag own, char **arguments, Options *options)
 {
     const CommandFlag flags[] = {
@@ -56,6 +59,7 @@ static int parse_options(const Command *command, CommandFlag own, char **argumen
         {"--wait", &kind_wait, &options->wait},
         {"--require", &kind_boolean, &options->require},
         {"--except", &kind_libraries, &options->except},
+        {command == &command_run ? "--warm" : NULL, &kind_warm_url, &options->warm_sources},
         {0},
     };
 
@@ -72,6 +76,7 @@ static int plan(const Options *options, bool expire, Variables *changes)
 
     RemoteState state = remote_wait(url, options->wait, expire, &reason);
     if (state == REMOTE_UP) {
+        warm_with_job(url, &options->warm_sources);
         variables_plan(url, options->except, changes);
     } else if (options->require) {
         log_error("%s" REMOTE_ADVICE, reason);
@@ -94,7 +99,8 @@ static void describe_run(Buffer *out)
                             "returns the job's exit status. The job sees all that was written to GCS before\n"
                             "it started, except where metadata-ttl is forever.\n\n"
                             "  --serve           Start a daemon that lives as long as the job. The flags of\n"
-                            "                    gcscache serve, such as --cache-dir, are passed on to it\n");
+                            "                    gcscache serve, such as --cache-dir, are passed on to it\n"
+                            "  --warm URL        Warm gs://BUCKET/PREFIX while the job starts. May be repeated\n");
     buffer_append_text(out, common_help);
     buffer_append_text(out, "\nThese fail under those variables, and need a change:\n"
                             "  litdata's StreamingRawDataset, optimize and map\n"
@@ -128,6 +134,7 @@ static int run_with_own_daemon(const Options *options)
         log_warning("the daemon did not start; the job runs without it");
         return job_execute(options->arguments.words.items);
     }
+    warm_with_job(daemon.url, &options->warm_sources);
     variables_plan(daemon.url, options->except, &changes);
     status = apply(&changes, options->arguments.words.items[0]);
     return status == PROCEED ? child_daemon_run_job(&daemon, options->arguments.words.items) : status;

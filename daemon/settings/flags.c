@@ -59,12 +59,19 @@ static int take_setting(const char *name, char *const **cursor, Arguments *parse
     return 0;
 }
 
+/* A command's flag that is named like a setting, as --warm is, takes only URLs. */
+static bool is_for_setting(const char *name, char *const *cursor, Syntax syntax)
+{
+    return syntax == SYNTAX_JOB && setting_find(name + strspn(name, "-")) &&
+           !strstr(take_value(&cursor, false, syntax), "://");
+}
+
 static int take_flag(const CommandFlag *flags, char *const **cursor, Arguments *parsed, char **ret_error)
 {
     _cleanup_free_ char *name = flag_name(**cursor);
     const CommandFlag *flag = find_flag(flags, name);
 
-    if (!flag)
+    if (!flag || is_for_setting(name, *cursor, parsed->syntax))
         return take_setting(name, cursor, parsed);
 
     Value value = {.text = take_value(cursor, flag->kind == &kind_boolean, parsed->syntax)};
