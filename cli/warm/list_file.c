@@ -1,11 +1,11 @@
 #include "cli/warm/list_file.h"
 
-#include "base/file.h"
 #include "base/log.h"
 #include "daemon/service/warm/source.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define BLANKS " \t"
+#define LINE_BYTES_MAX MIB
 
 /* Takes away the blanks around a line, and the quotes that a spreadsheet puts around a cell. */
 static char *unwrap(char *line)
@@ -35,7 +35,7 @@ static bool is_heading(const char *line)
     return length > 2 && streq(line + length - 2, "/:");
 }
 
-static bool add_line(const char *path, size_t number, const char *line, Buffer *sources)
+static bool add_line(ListFile *file, const char *line, Buffer *sources)
 {
     _cleanup_(source_clear) WarmSource source = {0};
 
@@ -44,36 +44,71 @@ static bool add_line(const char *path, size_t number, const char *line, Buffer *
 
     const char *problem = source_from_list(line, &source);
     if (problem)
-        log_error("%s:%zu: \"%.200s\": %s; write one gs://BUCKET/NAME on each line", path, number, line, problem);
+        log_error("%s:%zu: \"%.200s\": %s; write one gs://BUCKET/NAME on each line", file->path, file->line_number,
+                  line, problem);
     else
         source_append_line(sources, &source);
+    file->has_sources = true;
     return !problem;
 }
 
-bool list_file_read(const char *path, Buffer *sources)
+bool list_file_open(ListFile *file, const char *path)
 {
-    _cleanup_(buffer_clear) Buffer text = {0};
-    size_t size_before = sources->size, number = 0;
+    *file = (ListFile){.path = path, .stream = streq(path, "-") ? stdin : fopen(path, "re")};
+    if (!file->stream)
+        log_error("cannot read %s: %s", path, strerror(errno));
+    else
+        buffer_extend(&file->line, LINE_BYTES_MAX);
+    return file->stream;
+}
 
-    int r = streq(path, "-") ? file_read_descriptor(0, &text) : file_read(path, &text);
-    if (r < 0) {
-        log_error("cannot read %s: %s", path, strerror(-r));
-        return false;
+void list_file_close(ListFile *file)
+{
+    if (file->stream)
+        fclose(TAKE_PTR(file->stream));
+    buffer_clear(&file->line);
+}
+
+/* Reads up to an LF, a CR or both. Returns the character that it stopped at, which may also be a NUL or EOF. */
+static int read_line(ListFile *file)
+{
+    size_t length = 0;
+    int c;
+
+    while ((c = getc_unlocked(file->stream)) > 0 && c != '\n' && c != '\r' && length < LINE_BYTES_MAX)
+        file->line.data[length++] = (char)c;
+    file->line.data[length] = '\0';
+    file->line_number++;
+    if (c == '\r') {
+        int next = getc_unlocked(file->stream);
+
+        if (next != '\n')
+            ungetc(next, file->stream);
     }
-    if (text.size > 0 && memchr(text.data, '\0', text.size)) {
-        log_error("%s is not UTF-8 text; if it is UTF-16, save it as UTF-8", path);
-        return false;
-    }
+    return c;
+}
 
-    for (char *line = text.data, *next; line && *line; line = next) {
-        char *end = line + strcspn(line, "\r\n");
+bool list_file_read(ListFile *file, Buffer *sources, size_t size)
+{
+    while (file->stream && sources->size < size) {
+        int end = read_line(file);
 
-        next = end + (startswith(end, "\r\n") ? 2 : *end != '\0');
-        *end = '\0';
-        if (!add_line(path, ++number, unwrap(line), sources))
+        if (ferror_unlocked(file->stream)) {
+            log_error("cannot read %s: %s", file->path, strerror(errno));
             return false;
+        }
+        if (end == '\0') {
+            log_error("%s is not UTF-8 text; if it is UTF-16, save it as UTF-8", file->path);
+            return false;
+        }
+        if (!add_line(file, unwrap(file->line.data), sources))
+            return false;
+        if (end == EOF && !file->has_sources) {
+            log_error("%s names no objects; write one gs://BUCKET/NAME on each line", file->path);
+            return false;
+        }
+        if (end == EOF)
+            list_file_close(file);
     }
-    if (sources->size == size_before)
-        log_error("%s names no objects; write one gs://BUCKET/NAME on each line", path);
-    return sources->size > size_before;
+    return true;
 }

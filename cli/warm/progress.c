@@ -42,7 +42,9 @@ static void sample(Progress *progress, double bytes, nsec_t now)
 
 static double goal_of(const json_t *job)
 {
-    return MIN(number_in(job, "bytes"), number_in(job, "room_bytes"));
+    double bytes = number_in(job, "bytes");
+
+    return streq(text_in(job, "kind"), "follow") ? bytes : MIN(bytes, number_in(job, "room_bytes"));
 }
 
 static bool is_counted(const json_t *job)
@@ -50,10 +52,27 @@ static bool is_counted(const json_t *job)
     return json_is_true(json_object_get(job, "counted"));
 }
 
+/* How much is done, from 0 to 1. For a warm that follows, that is where its readers are in the list. */
+static double share_of(const json_t *job)
+{
+    const json_t *follow = json_object_get(job, "follow");
+
+    return follow ? number_in(follow, "position") : MIN(number_in(job, "cached_bytes") / MAX(goal_of(job), 1), 1);
+}
+
 void progress_append_amounts(Buffer *out, const json_t *job)
 {
     const char *more = is_counted(job) ? "" : "+";
+    const json_t *follow = json_object_get(job, "follow");
 
+    if (json_is_true(json_object_get(job, "waiting")))
+        buffer_append_text(out, "waiting for GCS, ");
+    if (follow) {
+        buffer_printf(out, "%s ahead of the readers, at %d%% of %s%s objects",
+                      figure_bytes(number_in(follow, "ahead_bytes")).text, (int)(100 * share_of(job)),
+                      figure_count(number_in(job, "objects")).text, more);
+        return;
+    }
     buffer_printf(out, "%s of %s%s, %s of %s%s objects", figure_bytes(number_in(job, "cached_bytes")).text,
                   figure_bytes(goal_of(job)).text, more, figure_count(number_in(job, "cached_objects")).text,
                   figure_count(number_in(job, "objects")).text, more);
@@ -63,15 +82,17 @@ static void append_pace(Buffer *out, const Progress *progress, const json_t *job
 {
     double left = goal_of(job) - number_in(job, "cached_bytes");
 
+    if (json_is_true(json_object_get(job, "waiting")))
+        return;
     buffer_printf(out, ", %s/s", figure_bytes(MAX(progress->rate, 0)).text);
-    if (is_counted(job) && left > 0 && progress->rate >= 1)
+    if (is_counted(job) && !json_object_get(job, "follow") && left > 0 && progress->rate >= 1)
         buffer_printf(out, ", %s left", figure_seconds(MAX(left / progress->rate, 1)).text);
 }
 
 static void draw_bar(Progress *progress, const json_t *job)
 {
     _cleanup_(buffer_clear) Buffer line = {0};
-    double share = MIN(number_in(job, "cached_bytes") / MAX(goal_of(job), 1), 1);
+    double share = share_of(job);
     size_t columns = terminal_columns(STDERR_FILENO, USUAL_COLUMNS), bar = MIN(columns / 4, BAR_COLUMNS);
 
     buffer_append_char(&line, '[');

@@ -1,4 +1,4 @@
-/* `warm`: has the daemon fetch objects, and follows how it gets on. */
+/* `warm`: has the daemon fetch objects, and shows how it gets on. */
 #include <signal.h>
 
 #include "base/log.h"
@@ -15,19 +15,22 @@
 /* --detach waits this long for the count, so that it can still warn. */
 #define COUNT_WAIT_MAX (3 * SECOND)
 
+/* A longer list is sent in parts of this size, which a daemon with the least memory still takes. */
+#define PART_BYTES (256 * KIB)
+
 typedef struct Options {
     char *daemon, *from_file, *cancel;
     nsec_t wait;
-    bool pin, detach, list;
+    bool pin, follow, detach, list;
 } Options;
 
-typedef struct Follower {
+typedef struct Watcher {
     const char *url;
     char *route;
     Progress progress;
-    bool has_warned_of_room, has_warned_of_pins;
+    bool has_warned_of_room, has_warned_of_pins, is_waiting;
     size_t failures_shown;
-} Follower;
+} Watcher;
 
 static volatile sig_atomic_t interruption;
 
@@ -47,6 +50,8 @@ static void describe(Buffer *out)
                        "jobs. What is there already is not fetched again. A URL with * ? [ or { in it is a\n"
                        "glob: quote it.\n\n"
                        "  --from-file FILE  One gs:// URL on each line, in reading order; - is standard input\n"
+                       "  --follow          Stay just ahead of the job that reads the list, which may then be\n"
+                       "                    far larger than the cache\n"
                        "  --pin             Keep the data from eviction, and refill it after a restart\n"
                        "  --detach          Print the warm's id and leave it running\n"
                        "  --list            Show the daemon's warms and pins\n"
@@ -54,53 +59,66 @@ static void describe(Buffer *out)
                        "  --wait DURATION   Wait this long for the daemon to come up, such as 60s\n" DAEMON_FLAG_HELP);
 }
 
-static void warn_once_if_too_large(Follower *follower, const json_t *job)
+static void warn_once_if_too_large(Watcher *watcher, const json_t *job)
 {
     double bytes = number_in(job, "bytes"), room = number_in(job, "room_bytes");
     double pin_room = number_in(job, "pin_room_bytes");
     const char *about = json_is_true(json_object_get(job, "counted")) ? "" : "at least ";
 
-    if (!follower->has_warned_of_room &&
+    if (!watcher->has_warned_of_room && !streq(text_in(job, "kind"), "follow") &&
         ((room > 0 && bytes > room) || json_is_true(json_object_get(job, "cut_short")))) {
-        follower->has_warned_of_room = true;
-        progress_erase(&follower->progress);
+        watcher->has_warned_of_room = true;
+        progress_erase(&watcher->progress);
         log_warning("the data is %s%s and the cache has room for %s, so only its beginning is warmed; raise "
                     "cache-size, or warm less",
                     about, figure_bytes(bytes).text, figure_bytes(room).text);
     }
-    if (!follower->has_warned_of_pins && streq(text_in(job, "kind"), "pin") &&
+    if (!watcher->has_warned_of_pins && streq(text_in(job, "kind"), "pin") &&
         MAX(bytes, number_in(job, "pinned_bytes")) >= pin_room) {
-        follower->has_warned_of_pins = true;
-        progress_erase(&follower->progress);
+        watcher->has_warned_of_pins = true;
+        progress_erase(&watcher->progress);
         log_warning("all pins together may hold %s, and what is beyond that can be evicted; raise pin-share, or "
                     "release others with gcscache evict",
                     figure_bytes(pin_room).text);
     }
 }
 
-static void show_new_failures(Follower *follower, const json_t *job)
+static void warn_if_waiting(Watcher *watcher, const json_t *job)
+{
+    bool is_waiting = json_is_true(json_object_get(job, "waiting"));
+
+    if (is_waiting && !watcher->is_waiting) {
+        progress_erase(&watcher->progress);
+        log_warning("waiting for GCS, which is unreachable, failing or throttling; the daemon's log has the cause");
+    }
+    watcher->is_waiting = is_waiting;
+}
+
+static void show_new_failures(Watcher *watcher, const json_t *job)
 {
     const json_t *failure;
 
-    for (; (failure = json_array_get(json_object_get(job, "failures"), follower->failures_shown));
-         follower->failures_shown++) {
-        progress_erase(&follower->progress);
+    for (; (failure = json_array_get(json_object_get(job, "failures"), watcher->failures_shown));
+         watcher->failures_shown++) {
+        progress_erase(&watcher->progress);
         log_error("%s: %s", text_in(failure, "url"), text_in(failure, "reason"));
     }
 }
 
-static int conclude(const Follower *follower, const json_t *job)
+static int conclude(const Watcher *watcher, const json_t *job)
 {
     _cleanup_(buffer_clear) Buffer out = {0};
-    double seconds = (double)(clock_now() - follower->progress.started_at) / SECOND;
+    double seconds = (double)(clock_now() - watcher->progress.started_at) / SECOND;
     double objects = number_in(job, "cached_objects"), fetched = number_in(job, "fetched_bytes");
-    double failed = number_in(job, "failed"), unnamed = failed - (double)follower->failures_shown;
+    double failed = number_in(job, "failed"), unnamed = failed - (double)watcher->failures_shown;
     const char *state = text_in(job, "state");
 
     if (unnamed > 0)
         log_error("and %s more failure%s", figure_count(unnamed).text, plural_of(unnamed));
     if (streq(state, "cancelled"))
         log_error("the warm was cancelled, or the daemon is stopping");
+    else if (json_is_true(json_object_get(job, "deserted")))
+        log_error("nobody has read on in the list for an hour, so the daemon has stopped following it");
     else if (streq(state, "abandoned"))
         log_error("the daemon gave up on the rest");
 
@@ -116,11 +134,11 @@ static int conclude(const Follower *follower, const json_t *job)
     return failed > 0 || !streq(state, "done") ? EXIT_FAILURE : status;
 }
 
-static int detach(const Follower *follower, const json_t *job)
+static int detach(const Watcher *watcher, const json_t *job)
 {
     _cleanup_(buffer_clear) Buffer out = {0};
 
-    if (follower->progress.is_terminal && streq(text_in(job, "state"), "running"))
+    if (watcher->progress.is_terminal && streq(text_in(job, "state"), "running"))
         log_info("the warm goes on in the daemon, and gcscache top shows it; its id, for --cancel, is:");
     buffer_printf(&out, "%.0f\n", number_in(job, "id"));
 
@@ -134,10 +152,10 @@ static void on_interruption(int number)
 }
 
 /* Ends by the signal, so that a shell's loop stops too. */
-static int cancel_and_die(Follower *follower)
+static int cancel_and_die(Watcher *watcher)
 {
-    progress_erase(&follower->progress);
-    json_auto_t *job = ask(follower->url, "DELETE", follower->route, NULL);
+    progress_erase(&watcher->progress);
+    json_auto_t *job = ask(watcher->url, "DELETE", watcher->route, NULL);
 
     if (job)
         log_info("cancelled; what has been fetched stays cached");
@@ -145,52 +163,79 @@ static int cancel_and_die(Follower *follower)
     return EXIT_FAILURE;
 }
 
-static int follow(Follower *follower, bool detaches)
+static int watch(Watcher *watcher, bool detaches)
 {
     for (;;) {
-        nsec_t elapsed = clock_now() - follower->progress.started_at;
+        nsec_t elapsed = clock_now() - watcher->progress.started_at;
 
         if (interruption)
-            return cancel_and_die(follower);
+            return cancel_and_die(watcher);
 
-        json_auto_t *job = ask(follower->url, "GET", follower->route, NULL);
+        json_auto_t *job = ask(watcher->url, "GET", watcher->route, NULL);
         if (!job)
             return EXIT_FAILURE;
-        warn_once_if_too_large(follower, job);
-        show_new_failures(follower, job);
+        warn_once_if_too_large(watcher, job);
+        warn_if_waiting(watcher, job);
+        show_new_failures(watcher, job);
         if (detaches && (json_is_true(json_object_get(job, "counted")) || elapsed > COUNT_WAIT_MAX))
-            return detach(follower, job);
+            return detach(watcher, job);
         if (!streq(text_in(job, "state"), "running")) {
-            progress_erase(&follower->progress);
-            return conclude(follower, job);
+            progress_erase(&watcher->progress);
+            return conclude(watcher, job);
         }
         if (!detaches)
-            progress_show(&follower->progress, job);
+            progress_show(&watcher->progress, job);
         nanosleep(&(struct timespec){.tv_nsec = (long)CLAMP(elapsed / 20, POLL_MIN, POLL_MAX)}, NULL);
     }
 }
 
-static int start(const char *url, const Options *options, const Buffer *sources)
+/* Sends the sources, and then the rest of the file, as the parts of one list. Returns PROCEED and the list's route, or
+ * an exit status. The caller frees *route either way. */
+static int send_parts(const char *url, ListFile *file, Buffer *sources, char **route)
+{
+    while (sources->size > 0) {
+        json_auto_t *draft = ask(url, "POST", *route ?: "list", sources);
+
+        if (draft && !*route)
+            *route = xasprintf("list/%.0f", number_in(draft, "id"));
+        sources->size = 0;
+        if (!draft || !list_file_read(file, sources, PART_BYTES)) {
+            if (*route)
+                json_decref(ask(url, "DELETE", *route, NULL));
+            return draft ? EXIT_USAGE : EXIT_FAILURE;
+        }
+    }
+    return PROCEED;
+}
+
+static int start(const char *url, const Options *options, ListFile *file, Buffer *sources)
 {
     struct sigaction action = {.sa_handler = on_interruption, .sa_flags = SA_RESETHAND};
-    Follower follower = {.url = url};
+    const char *kind = options->pin ? "pin" : options->follow ? "follow" : "warm";
+    Watcher watcher = {.url = url};
+    _cleanup_free_ char *draft = NULL;
 
-    progress_begin(&follower.progress);
+    int status = file->stream ? send_parts(url, file, sources, &draft) : PROCEED;
+    if (status != PROCEED)
+        return status;
+
+    progress_begin(&watcher.progress);
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
 
-    json_auto_t *job = ask(url, "POST", options->pin ? "pin" : "warm", sources);
+    _cleanup_free_ char *start_route = draft ? xasprintf("%s/%s", draft, kind) : xstrdup(kind);
+    json_auto_t *job = ask(url, "POST", start_route, sources);
     if (!job)
         return EXIT_FAILURE;
 
     _cleanup_free_ char *route = xasprintf("warm/%.0f", number_in(job, "id"));
-    follower.route = route;
-    return follow(&follower, options->detach);
+    watcher.route = route;
+    return watch(&watcher, options->detach);
 }
 
 static void append_job(Buffer *out, const json_t *job)
 {
-    buffer_printf(out, "%-10.0f %-5s %-9s ", number_in(job, "id"), text_in(job, "kind"), text_in(job, "state"));
+    buffer_printf(out, "%-10.0f %-6s %-9s ", number_in(job, "id"), text_in(job, "kind"), text_in(job, "state"));
     buffer_append_escaped(out, text_in(job, "first_url"));
     buffer_append_text(out, "  ");
     progress_append_amounts(out, job);
@@ -208,7 +253,7 @@ static int list(const char *url)
 
     if (!all)
         return EXIT_FAILURE;
-    buffer_append_text(&out, json_array_size(jobs) > 0 ? "ID         KIND  STATE     BEGINS WITH\n" : "No warms.\n");
+    buffer_append_text(&out, json_array_size(jobs) > 0 ? "ID         KIND   STATE     BEGINS WITH\n" : "No warms.\n");
     for (size_t i = 0; i < json_array_size(jobs); i++)
         append_job(&out, json_array_get(jobs, i));
     buffer_append_text(&out, json_array_size(pins) > 0 ? "\nPINNED\n" : "");
@@ -229,7 +274,8 @@ static int cancel(const char *url, const char *id)
     return job ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-static bool gather_sources(const Options *options, const TextList *urls, Buffer *sources)
+/* Of a long file it reads only the first part, except for pins, which the daemon takes all at once. */
+static bool gather_sources(const Options *options, const TextList *urls, ListFile *file, Buffer *sources)
 {
     for (size_t i = 0; i < urls->count; i++) {
         _cleanup_(source_clear) WarmSource source = {0};
@@ -242,7 +288,8 @@ static bool gather_sources(const Options *options, const TextList *urls, Buffer 
         }
         source_append_line(sources, &source);
     }
-    return !options->from_file || list_file_read(options->from_file, sources);
+    return !options->from_file || (list_file_open(file, options->from_file) &&
+                                   list_file_read(file, sources, options->pin ? SIZE_MAX : PART_BYTES));
 }
 
 static const char *find_misuse(const Options *options, const TextList *urls)
@@ -250,10 +297,14 @@ static const char *find_misuse(const Options *options, const TextList *urls)
     bool warms = urls->count > 0 || options->from_file;
     uint64_t id;
 
-    if (options->list + !!options->cancel + (warms || options->pin || options->detach) > 1)
+    if (options->list + !!options->cancel + (warms || options->pin || options->follow || options->detach) > 1)
         return "--list and --cancel each go alone";
     if (options->cancel && (!parse_u64(options->cancel, &id) || id == 0))
         return "--cancel takes an id from gcscache warm --list";
+    if (options->follow && options->pin)
+        return "--follow lets go of what has been read and --pin keeps it; give one of them";
+    if (options->follow && !options->from_file)
+        return "--follow needs the order of reading: name a list with --from-file";
     if (!warms && !options->list && !options->cancel)
         return "what to warm is missing: write gcscache warm gs://BUCKET/PREFIX";
     return NULL;
@@ -264,12 +315,17 @@ static int run(char **arguments)
     _cleanup_(options_clear) Options options = {0};
     _cleanup_(arguments_clear) Arguments parsed = {0};
     _cleanup_(buffer_clear) Buffer sources = {0};
+    _cleanup_(list_file_close) ListFile file = {0};
     _cleanup_free_ char *url = NULL;
-    const CommandFlag flags[] = {
-        {"--from-file", &kind_text, &options.from_file}, {"--pin", &kind_boolean, &options.pin},
-        {"--detach", &kind_boolean, &options.detach},    {"--list", &kind_boolean, &options.list},
-        {"--cancel", &kind_text, &options.cancel},       {"--wait", &kind_wait, &options.wait},
-        {"--daemon", &kind_text, &options.daemon},       {0}};
+    const CommandFlag flags[] = {{"--from-file", &kind_text, &options.from_file},
+                                 {"--pin", &kind_boolean, &options.pin},
+                                 {"--detach", &kind_boolean, &options.detach},
+                                 {"--list", &kind_boolean, &options.list},
+                                 {"--cancel", &kind_text, &options.cancel},
+                                 {"--wait", &kind_wait, &options.wait},
+                                 {"--daemon", &kind_text, &options.daemon},
+                                 {"--follow", &kind_boolean, &options.follow},
+                                 {0}};
 
     int status = command_parse(&command_warm, flags, arguments, &parsed);
     if (status != PROCEED)
@@ -278,7 +334,7 @@ static int run(char **arguments)
     const char *misuse = find_misuse(&options, &parsed.words);
     if (misuse)
         log_error("%s", misuse);
-    if (misuse || !gather_sources(&options, &parsed.words, &sources))
+    if (misuse || !gather_sources(&options, &parsed.words, &file, &sources))
         return EXIT_USAGE;
 
     status = ask_find_daemon(options.daemon, options.wait, &url);
@@ -286,7 +342,7 @@ static int run(char **arguments)
         return status;
     if (options.list)
         return list(url);
-    return options.cancel ? cancel(url, options.cancel) : start(url, &options, &sources);
+    return options.cancel ? cancel(url, options.cancel) : start(url, &options, &file, &sources);
 }
 
 const Command command_warm = {"warm", "Fetch objects into the cache, and pin them if asked", describe, run};

@@ -4,6 +4,7 @@
 #include "base/metrics.h"
 #include "cache/read/reader.h"
 #include "daemon/service/policy.h"
+#include "daemon/service/read_feed.h"
 
 #define RESTARTS_MAX 3
 
@@ -136,6 +137,8 @@ Read *read_start(Worker *worker, const ReadRequest *request, const ReadClient *c
         read->refusal = READ_DENIED;
     else if (!policy->cache)
         read->refusal = READ_NOT_CACHEABLE;
+    else if (request->kind == READ_BYTES)
+        read_feed_put(request->key);
 
     Query query =
         request->kind == READ_LISTING ? describe_listing(read, request, policy) : describe_object(request, policy);

@@ -16,6 +16,15 @@ def warm(cache: Daemon, *arguments: object, status: int = 0, stdin: str = "") ->
     return result
 
 
+def start_warm(cache: Daemon, *arguments: object, stdin: str = "") -> int:
+    """Detaches, and returns the id."""
+    return int(warm(cache, "--detach", *arguments, stdin=stdin).stdout)
+
+
+def describe_warm(cache: Daemon, job: object) -> Any:
+    return cache.request("GET", f"/_gcscache/warm/{job}").json()
+
+
 def wait_for_warms(cache: Daemon) -> Any:
     """Until there are some and all have ended. Returns their descriptions."""
 

@@ -2,9 +2,6 @@
 
 #include "daemon/service/warm/warmer.h"
 
-/* Of the daemon's buffers. The text is copied once on its way, and then kept for as long as its warm runs. */
-#define BODY_DIVISOR 3
-
 typedef enum Stage {
     RECEIVING,
     TOO_LARGE,
@@ -25,7 +22,7 @@ static size_t take(Exchange *exchange, const char *data, size_t size)
     WarmRequest *asked = exchange->state;
     Budget *buffers = asked->buffers;
 
-    if (asked->stage == RECEIVING && asked->charge + size <= buffers->limit / BODY_DIVISOR &&
+    if (asked->stage == RECEIVING && asked->charge + size <= buffers->limit / LIST_BUDGET_DIVISOR &&
         budget_take(buffers, size)) {
         asked->charge += size;
         buffer_append(&asked->order.body, data, size);
@@ -74,7 +71,7 @@ static void respond(Exchange *exchange)
     WarmRequest *asked = exchange->state;
 
     if (asked->stage == TOO_LARGE)
-        exchange_send_error(exchange, 413, "The list is too long for the daemon's memory setting. Warm it in parts.");
+        exchange_send_error(exchange, 413, "The list is too long for the daemon's memory setting. Send it in parts.");
     else if (asked->stage == ANSWERED)
         send_answer(exchange, &asked->order);
     else if (asked->stage == RECEIVING) {
@@ -93,19 +90,39 @@ static void finish(Exchange *exchange)
         warm_request_free(asked);
 }
 
+/* A # in the pattern stands for an id, which is not 0. */
+static bool path_matches(const char *path, const char *pattern, uint64_t *ret_id)
+{
+    *ret_id = 0;
+    for (; *pattern; pattern++)
+        if (*pattern == '#' ? !scan_u64(&path, ret_id) || *ret_id == 0 : *path++ != *pattern)
+            return false;
+    return !*path;
+}
+
 static bool find_order(const Request *request, Order *order)
 {
     static const struct {
         const char *method, *path;
         OrderKind kind;
-    } routes[] = {{"POST", "warm", ORDER_WARM}, {"POST", "pin", ORDER_PIN},   {"POST", "evict", ORDER_EVICT},
-                  {"GET", "warm", ORDER_SHOW},  {"GET", "warm/", ORDER_SHOW}, {"DELETE", "warm/", ORDER_CANCEL}};
-    const char *id = startswith(request->own_path, "warm/");
+    } routes[] = {
+        {"POST", "warm", ORDER_WARM},
+        {"POST", "follow", ORDER_FOLLOW},
+        {"POST", "pin", ORDER_PIN},
+        {"POST", "evict", ORDER_EVICT},
+        {"GET", "warm", ORDER_SHOW},
+        {"GET", "warm/0", ORDER_SHOW},
+        {"GET", "warm/#", ORDER_SHOW},
+        {"DELETE", "warm/#", ORDER_CANCEL},
+        {"POST", "list", ORDER_APPEND},
+        {"POST", "list/#", ORDER_APPEND},
+        {"DELETE", "list/#", ORDER_DISCARD},
+        {"POST", "list/#/warm", ORDER_WARM},
+        {"POST", "list/#/follow", ORDER_FOLLOW},
+    };
 
-    if (id && !parse_u64(id, &order->id))
-        return false;
     for (size_t i = 0; i < ELEMENTSOF(routes); i++)
-        if (streq(request->method, routes[i].method) && streq(id ? "warm/" : request->own_path, routes[i].path)) {
+        if (streq(request->method, routes[i].method) && path_matches(request->own_path, routes[i].path, &order->id)) {
             order->kind = routes[i].kind;
             return true;
         }

@@ -4,12 +4,17 @@
 
 #include "base/log.h"
 #include "cache/disk/pins.h"
+#include "daemon/service/read_feed.h"
+#include "daemon/service/warm/follow.h"
 #include "daemon/service/warm/walk.h"
 
 #define NAMES_HELD 2000
 #define FAILURES_NAMED 100
 #define FAILURES_TO_GIVE_UP 1000 /* In a row. */
 #define ID_LIMIT 1000000000
+
+/* A job that follows may start this many named objects, and two more for each whose size it has learned. */
+#define FIRST_UNSIZED_MAX 4
 
 /* Of the disks' capacity. The rest goes to the index and to the unfilled ends of segments. */
 #define USABLE_PERCENT 90
@@ -18,8 +23,11 @@
 typedef struct Item {
     Preload preload;
     Job *job;
-    bool is_named;
+    Retriable retriable;
+    bool is_named, has_been_sized;
     uint64_t reserved; /* Of the job's room. */
+    uint64_t offset;   /* Of its source in the list. */
+    uint64_t number;   /* In the window, if the job follows. */
     TAILQ_ENTRY(Item) link;
     char key[];
 } Item;
@@ -34,11 +42,14 @@ struct Job {
     JobOptions options;
     uint64_t id;
     char *first_source;
-    Buffer lines;
+    SourceList *list;
+    Retrier *retrier;
+    Follow *follow; /* NULL unless it follows its readers, and is running. */
     Walk feeder, counter;
     bool has_counter;
     ItemList waiting, started;
-    size_t waiting_count;
+    ItemList retries; /* They have their room already, and go first. */
+    size_t waiting_count, started_count;
     TextList left_out;
 
     ObjectCount listed;      /* By either walk. */
@@ -51,7 +62,7 @@ struct Job {
     PreloadTotals totals;
     uint64_t failed, failed_in_a_row;
     json_t *failures;
-    bool is_cancelled, is_cut_short, has_given_up, is_worth_repeating, is_retired;
+    bool is_cancelled, is_cut_short, has_given_up, is_deserted, is_worth_repeating, is_retired;
 };
 
 static const Policy *policy_of(const Job *job, const char *key)
@@ -136,8 +147,13 @@ static uint64_t on_sized(Preload *preload)
     Item *item = CONTAINER_OF(preload, Item, preload);
     Job *job = item->job;
 
-    job->named_sized.objects += item->is_named;
-    job->named_sized.bytes += item->is_named ? preload->size : 0;
+    if (item->is_named && !item->has_been_sized) {
+        job->named_sized.objects++;
+        job->named_sized.bytes += preload->size;
+    }
+    item->has_been_sized = true;
+    if (job->follow)
+        return follow_resize(job->follow, item->number, preload->size + INDEX_BYTES_PER_OBJECT);
 
     uint64_t left = item->reserved + room_left(job);
     reserve(item, MIN(preload->size + INDEX_BYTES_PER_OBJECT, left));
@@ -145,20 +161,59 @@ static uint64_t on_sized(Preload *preload)
     return left;
 }
 
+static void end_item(Item *item, ReadError error)
+{
+    Job *job = item->job;
+
+    if (!item->has_been_sized)
+        reserve(item, 0);
+    if (error == 0) {
+        job->stored_objects += item->preload.size <= item->preload.bytes_max;
+        job->failed_in_a_row = 0;
+        retrier_note_success(job->retrier, &item->retriable);
+    } else if (error != ERROR_CANCELLED)
+        note_failure(job, item->key, describe_error(error), error == ERROR_UNAVAILABLE || error == ERROR_DISK);
+    free(item);
+}
+
 static void on_preloaded(Preload *preload, ReadError error)
 {
-    _cleanup_free_ Item *item = CONTAINER_OF(preload, Item, preload);
+    Item *item = CONTAINER_OF(preload, Item, preload);
     Job *job = item->job;
 
     TAILQ_REMOVE(&job->started, item, link);
-    if (!preload->is_sized)
-        reserve(item, 0);
-    if (error == 0) {
-        job->stored_objects += preload->size <= preload->bytes_max;
-        job->failed_in_a_row = 0;
-    } else if (error != ERROR_CANCELLED)
-        note_failure(job, item->key, describe_error(error), error == ERROR_UNAVAILABLE || error == ERROR_DISK);
+    job->started_count--;
+    if (error != ERROR_UNAVAILABLE || !retrier_hold(job->retrier, &item->retriable))
+        end_item(item, error);
     job->options.changed(job->options.context);
+}
+
+static void prepare_preload(Item *item, uint64_t generation, uint64_t size)
+{
+    item->preload = (Preload){.key = item->key,
+                              .ttl = policy_of(item->job, item->key)->metadata_ttl,
+                              .priority = PRIORITY_BACKGROUND,
+                              .generation = generation,
+                              .size = size,
+                              .totals = &item->job->totals,
+                              .sized = on_sized,
+                              .done = on_preloaded};
+}
+
+static void retry_item(Retriable *retriable)
+{
+    Item *item = CONTAINER_OF(retriable, Item, retriable);
+    const Preload *preload = &item->preload;
+
+    /* The next preload counts the blocks on disk again. */
+    item->job->totals.stored_bytes -= MIN(preload->stored * BLOCK_BYTES, preload->size);
+    prepare_preload(item, preload->generation, preload->size);
+    TAILQ_INSERT_TAIL(&item->job->retries, item, link);
+}
+
+static void give_up_item(Retriable *retriable)
+{
+    end_item(CONTAINER_OF(retriable, Item, retriable), ERROR_UNAVAILABLE);
 }
 
 static bool wants(const Job *job, const char *key)
@@ -200,14 +255,9 @@ static void on_found(Walk *walk, const char *key, uint64_t generation, uint64_t 
     memcpy(item->key, key, strlen(key) + 1);
     item->job = job;
     item->is_named = generation == 0;
-    item->preload = (Preload){.key = item->key,
-                              .ttl = policy_of(job, key)->metadata_ttl,
-                              .priority = PRIORITY_BACKGROUND,
-                              .generation = generation,
-                              .size = size,
-                              .totals = &job->totals,
-                              .sized = on_sized,
-                              .done = on_preloaded};
+    item->offset = walk->source_offset;
+    item->retriable = (Retriable){.key = item->key, .retry = retry_item, .give_up = give_up_item};
+    prepare_preload(item, generation, size);
     TAILQ_INSERT_TAIL(&job->waiting, item, link);
     job->waiting_count++;
 }
@@ -222,14 +272,14 @@ static void on_counter_failed(Walk *walk, const char *text, const char *reason, 
 {
 }
 
-static void on_feeder_listed(Walk *walk)
+static void on_feeder_ready(Walk *walk)
 {
     const JobOptions *options = &CONTAINER_OF(walk, Job, feeder)->options;
 
     options->changed(options->context);
 }
 
-static void on_counter_listed(Walk *walk)
+static void on_counter_ready(Walk *walk)
 {
     const JobOptions *options = &CONTAINER_OF(walk, Job, counter)->options;
 
@@ -245,29 +295,79 @@ static void update_capacity(Job *job)
     job->capacity = MAX(job->capacity, capacity);
 }
 
-Job *job_new(const JobOptions *options, Buffer *lines)
+static uint64_t hash_of(const Item *item)
+{
+    return read_feed_hash(item->key, strlen(item->key));
+}
+
+static Item *pop_waiting(Job *job)
+{
+    Item *item = TAILQ_FIRST(&job->waiting);
+
+    TAILQ_REMOVE(&job->waiting, item, link);
+    job->waiting_count--;
+    return item;
+}
+
+static void free_items(ItemList *items)
+{
+    for (Item *item = TAILQ_FIRST(items), *next; item; item = next) {
+        next = TAILQ_NEXT(item, link);
+        free(item);
+    }
+    TAILQ_INIT(items);
+}
+
+static bool search_listed(void *context, Search *search)
+{
+    Job *job = context;
+    uint64_t count = 0;
+    Item *item;
+
+    TAILQ_FOREACH (item, &job->waiting, link) {
+        count++;
+        if (!item->is_named)
+            search_take(search, hash_of(item), count);
+    }
+    for (count = search->resume; count > 0; count--)
+        free(pop_waiting(job));
+    return search->score > 0;
+}
+
+static void on_follow_changed(void *context)
+{
+    const JobOptions *options = &((Job *)context)->options;
+
+    options->changed(options->context);
+}
+
+Job *job_new(const JobOptions *options, SourceList *list)
 {
     Job *job = xnew(Job);
-    _cleanup_(source_clear) WarmSource first = {0};
 
     job->options = *options;
     job->id = random_u64() % ID_LIMIT + 1;
-    job->lines = *lines;
-    *lines = (Buffer){0};
-    source_read_line(&job->lines, &(size_t){0}, &first);
-    job->first_source = TAKE_PTR(first.text);
-    job->feeder = (Walk){.worker = options->worker,
-                         .lines = &job->lines,
-                         .found = on_found,
-                         .failed = on_feeder_failed,
-                         .listed = on_feeder_listed};
-    job->counter = (Walk){.worker = options->worker,
-                          .lines = &job->lines,
-                          .found = on_counted,
-                          .failed = on_counter_failed,
-                          .listed = on_counter_listed};
+    job->list = list;
+    job->first_source = xstrdup(list->first_source);
+    job->retrier = retrier_new(options->worker, options->changed, options->context);
+
+    /* A refill does not wait for GCS: the warmer repeats it as a whole, without end. */
+    if (job_is_refill(job))
+        retrier_stop(job->retrier);
+    job->feeder = (Walk){options->worker,         list, job->retrier, .found = on_found, .failed = on_feeder_failed,
+                         .ready = on_feeder_ready};
+    job->counter =
+        (Walk){options->worker,          list, job->retrier, .found = on_counted, .failed = on_counter_failed,
+               .ready = on_counter_ready};
+
+    /* The feeder of a job that follows may skip or go back, so it cannot count. */
+    if (options->kind == JOB_FOLLOWING) {
+        job->follow = follow_new(&(FollowOptions){options->worker, list, search_listed, on_follow_changed, job});
+        job->has_counter = true;
+    }
     TAILQ_INIT(&job->waiting);
     TAILQ_INIT(&job->started);
+    TAILQ_INIT(&job->retries);
     job->failures = json_array();
     update_capacity(job);
     if (job->capacity == 0) {
@@ -277,24 +377,54 @@ Job *job_new(const JobOptions *options, Buffer *lines)
     return job;
 }
 
+static bool is_stopping(const Job *job)
+{
+    return job->is_cancelled || job->has_given_up;
+}
+
 static bool is_feeding(const Job *job)
 {
-    return !job->is_cancelled && !job->is_cut_short && !job->has_given_up;
+    return !is_stopping(job) && !job->is_cut_short;
 }
 
 /* Whether objects are still being counted. That goes on when the cache is full, to tell by how much it is too small. */
 static bool is_counting(const Job *job)
 {
-    return !job->is_cancelled && !job->has_given_up && !walk_has_ended(job->has_counter ? &job->counter : &job->feeder);
+    return !is_stopping(job) && !walk_has_ended(job->has_counter ? &job->counter : &job->feeder);
+}
+
+static void keep_following(Job *job)
+{
+    uint64_t offset;
+
+    follow_check(job->follow);
+    if (!job->feeder.is_busy && follow_take_move(job->follow, &offset)) {
+        free_items(&job->waiting);
+        job->waiting_count = 0;
+        walk_seek(&job->feeder, offset);
+    }
+    job->is_deserted |= follow_is_deserted(job->follow);
+}
+
+static void stop_waiting(Job *job)
+{
+    retrier_stop(job->retrier);
+    if (job->follow)
+        follow_stop(job->follow);
 }
 
 static void keep_walking(Job *job)
 {
     Walk *feeder = &job->feeder;
 
-    while (is_feeding(job) && job->waiting_count < NAMES_HELD && !feeder->is_listing && !walk_has_ended(feeder))
+    if (job->follow)
+        keep_following(job);
+    job->has_given_up |= job->is_deserted || retrier_has_timed_out(job->retrier);
+    if (job->has_given_up)
+        stop_waiting(job);
+    while (is_feeding(job) && job->waiting_count < NAMES_HELD && !feeder->is_busy && !walk_has_ended(feeder))
         walk_step(feeder);
-    if (!job->has_counter && !feeder->is_listing && is_counting(job)) {
+    if (!job->has_counter && !feeder->is_busy && is_counting(job)) {
         walk_fork(&job->counter, feeder);
         job->has_counter = true;
     }
@@ -303,7 +433,7 @@ static void keep_walking(Job *job)
 bool job_count_some(Job *job)
 {
     keep_walking(job);
-    for (size_t steps = 0; job->has_counter && is_counting(job) && !job->counter.is_listing; steps++) {
+    for (size_t steps = 0; job->has_counter && is_counting(job) && !job->counter.is_busy; steps++) {
         if (steps == SOURCES_PER_TURN)
             return true;
         walk_step(&job->counter);
@@ -311,32 +441,68 @@ bool job_count_some(Job *job)
     return false;
 }
 
+/* Takes room in the cache for the item. An object whose first fetch does not fit gets none: it would evict the
+ * beginning of the data, which is read first. */
+static bool take_room(Job *job, Item *item, uint64_t size)
+{
+    if (room_left(job) < MIN(size, FIRST_RUN_BYTES)) {
+        job->is_cut_short = TAILQ_EMPTY(&job->started) && retrier_is_idle(job->retrier);
+        return false;
+    }
+    reserve(item, MIN(size, room_left(job)));
+    return true;
+}
+
+static bool take_place_in_window(Job *job, Item *item, uint64_t size)
+{
+    if ((item->is_named && job->started_count >= FIRST_UNSIZED_MAX + 2 * job->named_sized.objects) ||
+        !follow_admits(job->follow, size, room_of(job)))
+        return false;
+    item->number = follow_add(job->follow, hash_of(item), item->offset, size);
+    return true;
+}
+
+static Item *take_next_item(Job *job)
+{
+    Item *item = TAILQ_FIRST(&job->retries);
+
+    if (item) {
+        TAILQ_REMOVE(&job->retries, item, link);
+        return item;
+    }
+    if (!is_feeding(job) || job->waiting_count == 0 || !retrier_admits_more(job->retrier))
+        return NULL;
+
+    update_capacity(job);
+    item = TAILQ_FIRST(&job->waiting);
+
+    uint64_t size = (item->is_named ? usual_named_size(job) : item->preload.size) + INDEX_BYTES_PER_OBJECT;
+    return (job->follow ? take_place_in_window : take_room)(job, item, size) ? pop_waiting(job) : NULL;
+}
+
 bool job_advance(Job *job)
 {
     keep_walking(job);
-    if (!is_feeding(job) || job->waiting_count == 0 || !preloader_has_room(job->options.preloader))
+    if (is_stopping(job) || retrier_is_waiting(job->retrier) || !preloader_has_room(job->options.preloader))
         return false;
 
-    update_capacity(job);
-
-    Item *item = TAILQ_FIRST(&job->waiting);
-    uint64_t size = (item->is_named ? usual_named_size(job) : item->preload.size) + INDEX_BYTES_PER_OBJECT;
-
-    /* Start no object whose first fetch does not fit: it would evict the beginning of the data, which is read first. */
-    if (room_left(job) < MIN(size, FIRST_RUN_BYTES)) {
-        job->is_cut_short = TAILQ_EMPTY(&job->started);
+    Item *item = take_next_item(job);
+    if (!item)
         return false;
-    }
-    TAILQ_REMOVE(&job->waiting, item, link);
-    job->waiting_count--;
     if (is_left_out(job, item->key))
-        free(item);
+        end_item(item, ERROR_CANCELLED);
     else {
-        reserve(item, MIN(size, room_left(job)));
         TAILQ_INSERT_TAIL(&job->started, item, link);
+        job->started_count++;
         preload_start(job->options.preloader, &item->preload);
     }
     return true;
+}
+
+void job_note_read(Job *job, uint64_t hash)
+{
+    if (job->follow)
+        follow_note_read(job->follow, hash);
 }
 
 static bool cancel_started(Job *job, const char *prefix)
@@ -352,7 +518,10 @@ static bool cancel_started(Job *job, const char *prefix)
 
 void job_cancel(Job *job)
 {
-    job->is_cancelled |= !job->is_retired;
+    if (job->is_retired)
+        return;
+    job->is_cancelled = true;
+    stop_waiting(job);
     cancel_started(job, "");
     walk_cancel(&job->feeder);
     walk_cancel(&job->counter);
@@ -369,11 +538,21 @@ bool job_leave_out(Job *job, const char *prefix)
     return cancel_started(job, prefix);
 }
 
+static bool is_busy(const Job *job)
+{
+    return !TAILQ_EMPTY(&job->started) || job->feeder.is_busy || job->counter.is_busy ||
+           !retrier_is_idle(job->retrier) || (job->follow && !follow_is_idle(job->follow));
+}
+
+static bool has_more_to_start(const Job *job)
+{
+    return (!is_stopping(job) && !TAILQ_EMPTY(&job->retries)) ||
+           (is_feeding(job) && (job->waiting_count > 0 || !walk_has_ended(&job->feeder)));
+}
+
 bool job_has_ended(const Job *job)
 {
-    return job->is_retired ||
-           (TAILQ_EMPTY(&job->started) && !job->feeder.is_listing && !job->counter.is_listing && !is_counting(job) &&
-            (!is_feeding(job) || (job->waiting_count == 0 && walk_has_ended(&job->feeder))));
+    return job->is_retired || (!is_busy(job) && !is_counting(job) && !has_more_to_start(job));
 }
 
 static void log_outcome(const Job *job)
@@ -398,11 +577,12 @@ void job_retire(Job *job)
     job->is_retired = true;
     walk_clear(&job->feeder);
     walk_clear(&job->counter);
-    buffer_clear(&job->lines);
-    for (Item *item = TAILQ_FIRST(&job->waiting), *next; item; item = next) {
-        next = TAILQ_NEXT(item, link);
-        free(item);
-    }
+    if (job->follow)
+        follow_free(TAKE_PTR(job->follow));
+    retrier_free(TAKE_PTR(job->retrier));
+    source_list_free(TAKE_PTR(job->list));
+    free_items(&job->waiting);
+    free_items(&job->retries);
     for (size_t i = 0; i < job->left_out.count; i++)
         free(job->left_out.items[i]);
     free(job->left_out.items);
@@ -422,9 +602,9 @@ uint64_t job_id(const Job *job)
     return job->id;
 }
 
-JobKind job_kind(const Job *job)
+bool job_is_refill(const Job *job)
 {
-    return job->options.kind;
+    return job->options.kind == JOB_PINS || job->options.kind == JOB_RULES;
 }
 
 bool job_is_worth_repeating(const Job *job)
@@ -435,6 +615,10 @@ bool job_is_worth_repeating(const Job *job)
 static uint64_t estimate_bytes(const Job *job)
 {
     const ObjectCount *sized = &job->named_sized;
+
+    if (job->options.kind == JOB_FOLLOWING)
+        return job->listed.bytes + job->named * usual_named_size(job);
+
     uint64_t unseen = job->is_retired && !job->is_cut_short ? 0 : job->named - MIN(sized->objects, job->named);
 
     return job->listed.bytes + sized->bytes + unseen * usual_named_size(job);
@@ -447,8 +631,11 @@ static void set_number(json_t *object, const char *name, uint64_t value)
 
 json_t *job_describe(const Job *job)
 {
-    static const char *const kinds[] = {
-        [JOB_ASKED] = "warm", [JOB_PINNING] = "pin", [JOB_PINS] = "pins", [JOB_RULES] = "rules"};
+    static const char *const kinds[] = {[JOB_ASKED] = "warm",
+                                        [JOB_FOLLOWING] = "follow",
+                                        [JOB_PINNING] = "pin",
+                                        [JOB_PINS] = "pins",
+                                        [JOB_RULES] = "rules"};
     const char *ending = job->is_cancelled ? "cancelled" : job->has_given_up ? "abandoned" : "done";
     json_t *out =
         json_pack("{s:I, s:s, s:s, s:s+, s:b, s:o}", "id", (json_int_t)job->id, "kind", kinds[job->options.kind],
@@ -456,6 +643,10 @@ json_t *job_describe(const Job *job)
                   job->is_retired || !is_counting(job), "failures", json_deep_copy(job->failures));
 
     json_object_set_new(out, "cut_short", json_boolean(job->is_cut_short));
+    json_object_set_new(out, "waiting", json_boolean(!job->is_retired && retrier_is_waiting(job->retrier)));
+    json_object_set_new(out, "deserted", json_boolean(job->is_deserted));
+    if (job->follow)
+        json_object_set_new(out, "follow", follow_describe(job->follow));
     set_number(out, "objects", job->listed.objects + job->named);
     set_number(out, "bytes", estimate_bytes(job));
     set_number(out, "cached_objects", job->stored_objects);

@@ -6,6 +6,7 @@
 
 #include "cache/prefetch/preload.h"
 #include "daemon/service/service.h"
+#include "daemon/service/warm/source_list.h"
 
 /* A list can have millions of lines, and the worker has clients too. */
 #define SOURCES_PER_TURN 2000
@@ -14,6 +15,7 @@ typedef struct Job Job;
 
 typedef enum JobKind {
     JOB_ASKED,
+    JOB_FOLLOWING,
     JOB_PINNING,
     JOB_PINS,  /* Started by the daemon, to refill what is pinned. */
     JOB_RULES, /* The same for the rules with `warm`. */
@@ -27,8 +29,8 @@ typedef struct JobOptions {
     void *context;
 } JobOptions;
 
-/* Takes the lines over. They must be valid sources. */
-Job *job_new(const JobOptions *options, Buffer *lines);
+/* Takes the list over, which must not be empty. */
+Job *job_new(const JobOptions *options, SourceList *list);
 void job_free(Job *job); /* Must have ended. */
 
 /* Keeps its listings going, and starts one object if the preloader has room. Returns whether it did. */
@@ -36,6 +38,9 @@ bool job_advance(Job *job);
 
 /* Returns whether there is more that it could count at once. */
 bool job_count_some(Job *job);
+
+/* Tells a job that follows its readers of a read. Others ignore it. */
+void job_note_read(Job *job, uint64_t hash);
 
 /* Starts nothing more, and ends once what is under way has. */
 void job_cancel(Job *job);
@@ -49,6 +54,6 @@ bool job_has_ended(const Job *job);
 void job_retire(Job *job);
 
 uint64_t job_id(const Job *job);
-JobKind job_kind(const Job *job);
+bool job_is_refill(const Job *job);
 bool job_is_worth_repeating(const Job *job); /* Something failed that may work later. */
 json_t *job_describe(const Job *job);

@@ -69,5 +69,16 @@ const char *source_read_line(const Buffer *lines, size_t *position, WarmSource *
 
 void source_append_line(Buffer *out, const WarmSource *source)
 {
-    buffer_printf(out, "%s%s\n", kind_words[source->kind], source->text);
+    buffer_append_text(out, kind_words[source->kind]);
+    buffer_append_text(out, source->text);
+    buffer_append_char(out, '\n');
+}
+
+Slice source_skim_line(const Buffer *lines, size_t *position)
+{
+    const char *start = lines->data + *position, *end = memchr(start, '\n', lines->size - *position);
+    const char *text = startswith(start, kind_words[SOURCE_OBJECT]);
+
+    *position = (size_t)(end + 1 - lines->data);
+    return text ? (Slice){text, (size_t)(end - text)} : (Slice){0};
 }

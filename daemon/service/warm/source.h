@@ -26,3 +26,6 @@ const char *source_from_list(const char *url, WarmSource *ret);
 /* Reads the line at *position, and moves that to the next. Returns NULL, or else what is wrong. */
 const char *source_read_line(const Buffer *lines, size_t *position, WarmSource *ret);
 void source_append_line(Buffer *out, const WarmSource *source);
+
+/* Moves past a line of source_append_line() without checking it. Returns its text if it names an object. */
+Slice source_skim_line(const Buffer *lines, size_t *position);

@@ -5,6 +5,8 @@
 
 #include "base/metrics.h"
 #include "daemon/service/policy.h"
+#include "daemon/service/read_feed.h"
+#include "daemon/service/warm/follow.h"
 #include "daemon/service/warm/job.h"
 #include "daemon/service/warm/pin_list.h"
 
@@ -13,6 +15,10 @@
 #define PINS_SHOWN 1000
 #define FIRST_REFILL_PAUSE (2 * SECOND)
 #define REFILL_PAUSE_MAX (10 * MINUTE)
+
+/* Reads wake nobody, so the feed is polled: less often while it is empty. */
+#define FEED_PAUSE_MIN (2 * MILLISECOND)
+#define FEED_PAUSE_MAX (50 * MILLISECOND)
 
 /* Of the daemon's buffers. The cache's copy of the pins takes several times as much as their text. */
 #define PIN_TEXT_DIVISOR 8
@@ -27,13 +33,14 @@ struct Warmer {
     Worker *worker;
     Preloader *preloader;
     PinList pins;
+    Drafts drafts;
     TaskList pin_changes; /* Orders to pin or evict. They take turns, and the first may be saving the pins. */
     TaskList evictions;   /* Orders that wait for the warms to let go of their names. */
     Slot slots[JOBS_MAX]; /* Oldest first. */
     size_t slot_count, running;
     size_t turn;
-    Timer advance_timer, refill_timer;
-    nsec_t refill_pause;
+    Timer advance_timer, refill_timer, feed_timer;
+    nsec_t refill_pause, feed_pause;
     Task begin, refill, drain;
     _Atomic bool is_refill_posted;
     bool is_draining;
@@ -47,15 +54,10 @@ static void on_refill_timer(Timer *timer)
     refill(CONTAINER_OF(timer, Warmer, refill_timer));
 }
 
-static bool is_refill(const Job *job)
-{
-    return job_kind(job) == JOB_PINS || job_kind(job) == JOB_RULES;
-}
-
 static void retire(Warmer *warmer, Slot *slot)
 {
     /* Repeat a refill that failed, after a growing pause: a VM may be up before its network or its credentials are. */
-    if (is_refill(slot->job) && job_is_worth_repeating(slot->job) && !timer_is_running(&warmer->refill_timer)) {
+    if (job_is_refill(slot->job) && job_is_worth_repeating(slot->job) && !timer_is_running(&warmer->refill_timer)) {
         timer_start(warmer->worker->loop, &warmer->refill_timer, warmer->refill_pause, on_refill_timer);
         warmer->refill_pause = MIN(2 * warmer->refill_pause, REFILL_PAUSE_MAX);
     }
@@ -98,6 +100,25 @@ static void schedule_advance(void *context)
         timer_start(warmer->worker->loop, &warmer->advance_timer, 0, advance_jobs);
 }
 
+static void on_read(void *context, uint64_t hash)
+{
+    Warmer *warmer = context;
+
+    for (size_t i = 0; i < warmer->slot_count; i++)
+        job_note_read(warmer->slots[i].job, hash);
+}
+
+static void poll_feed(Timer *timer)
+{
+    Warmer *warmer = CONTAINER_OF(timer, Warmer, feed_timer);
+    size_t count = read_feed_take(on_read, warmer);
+
+    warmer->feed_pause = CLAMP(count > 0 ? 0 : warmer->feed_pause / 4 * 5, FEED_PAUSE_MIN, FEED_PAUSE_MAX);
+    if (read_feed_listeners() > 0)
+        timer_start(warmer->worker->loop, timer, warmer->feed_pause, poll_feed);
+    schedule_advance(warmer);
+}
+
 static void forget_oldest_ended(Warmer *warmer)
 {
     Slot *slot = warmer->slots;
@@ -109,10 +130,12 @@ static void forget_oldest_ended(Warmer *warmer)
     memmove(slot, slot + 1, (size_t)(warmer->slots + warmer->slot_count - slot) * sizeof(Slot));
 }
 
-static Job *start_job(Warmer *warmer, JobKind kind, Buffer *lines, uint64_t charge)
+static Job *start_job(Warmer *warmer, JobKind kind, SourceList *list, uint64_t charge)
 {
-    Job *job = job_new(&(JobOptions){warmer->worker, warmer->preloader, kind, schedule_advance, warmer}, lines);
+    Job *job = job_new(&(JobOptions){warmer->worker, warmer->preloader, kind, schedule_advance, warmer}, list);
 
+    if (kind == JOB_FOLLOWING)
+        timer_start(warmer->worker->loop, &warmer->feed_timer, 0, poll_feed);
     if (warmer->slot_count == JOBS_MAX)
         forget_oldest_ended(warmer);
     warmer->slots[warmer->slot_count++] = (Slot){job, true, charge};
@@ -142,7 +165,7 @@ static void start_refill(Warmer *warmer, JobKind kind, const Buffer *lines)
             source_append_line(&allowed, &source);
     }
     if (allowed.size > 0 && warmer->running < JOBS_MAX)
-        start_job(warmer, kind, &allowed, 0);
+        start_job(warmer, kind, source_list_new(NULL, &allowed), 0);
     buffer_clear(&allowed);
 }
 
@@ -167,7 +190,7 @@ static void refill(Warmer *warmer)
     if (warmer->is_draining)
         return;
     for (Slot *slot = warmer->slots; slot < warmer->slots + warmer->slot_count; slot++)
-        if (is_refill(slot->job))
+        if (job_is_refill(slot->job))
             job_cancel(slot->job);
     for (const Rule *rule = settings->rules.items; rule < settings->rules.items + settings->rules.count; rule++)
         if (is_warm(rule) && !lies_in_warm_rule(rule))
@@ -219,23 +242,69 @@ static bool check_source(Order *order)
     return false;
 }
 
+static void refuse_unknown_draft(Order *order)
+{
+    refuse(order, 404, "The daemon is not waiting for more of that list. It may have restarted.");
+}
+
 static void start_ordered_job(Order *order)
 {
+    static const JobKind kinds[] = {
+        [ORDER_WARM] = JOB_ASKED, [ORDER_FOLLOW] = JOB_FOLLOWING, [ORDER_PIN] = JOB_PINNING};
     Warmer *warmer = order->warmer;
     Service *service = warmer->worker->service;
-    uint64_t charge = order->body.size;
+    uint64_t charge = order->kind == ORDER_FOLLOW ? follow_memory(service) : 0;
+    SourceList *list =
+        order->id ? drafts_take(&warmer->drafts, order->id) : source_list_new(&service->buffers, &order->body);
 
-    if (warmer->is_draining)
+    if (!list && order->id)
+        refuse_unknown_draft(order);
+    else if (warmer->is_draining)
         refuse(order, 503, "gcscache is stopping.");
     else if (warmer->running >= RUNNING_MAX)
         refuse(order, 429, "The daemon is running %d warms already. Wait for one, or cancel it.", RUNNING_MAX);
-    else if (!budget_take(&service->buffers, charge))
+    else if (!list || !budget_take(&service->buffers, charge))
         refuse(order, 503, "The daemon has no memory free for this list. Try again, or raise its memory setting.");
-    else {
-        JobKind kind = order->kind == ORDER_PIN ? JOB_PINNING : JOB_ASKED;
+    else
+        answer(order, job_describe(start_job(warmer, kinds[order->kind], TAKE_PTR(list), charge)));
+    source_list_free(list);
+}
 
-        answer(order, job_describe(start_job(warmer, kind, &order->body, charge)));
-    }
+static void on_appended(DraftPart *part, int error)
+{
+    Order *order = CONTAINER_OF(part, Order, part);
+    Warmer *warmer = order->warmer;
+
+    if (error == -E2BIG)
+        refuse(order, 413, "The list is too long for the daemon's memory setting, and it has no state-dir for it.");
+    else if (error < 0)
+        refuse(order, 500, "The daemon cannot keep the list in its state-dir: %s.", strerror(-error));
+    else
+        answer(order, json_pack("{s:I}", "id", (json_int_t)part->id));
+    warmer->work--;
+}
+
+static void append_to_draft(Order *order)
+{
+    Warmer *warmer = order->warmer;
+
+    order->part = (DraftPart){.id = order->id, .lines = &order->body, .done = on_appended};
+
+    int r = warmer->is_draining ? -ESHUTDOWN : drafts_append(&warmer->drafts, &order->part);
+    if (r == 0)
+        warmer->work++;
+    else if (r == -ENOENT)
+        refuse_unknown_draft(order);
+    else if (r == -EBUSY)
+        refuse(order, 429, "The daemon is receiving %d lists already. Try again later.", DRAFTS_MAX);
+    else
+        refuse(order, 503, "gcscache is stopping.");
+}
+
+static void discard_draft(Order *order)
+{
+    source_list_free(drafts_take(&order->warmer->drafts, order->id));
+    answer(order, json_object());
 }
 
 static void on_pinned(CacheScan *scan)
@@ -420,6 +489,8 @@ static void check_and_carry_out(Task *task)
         queue_pin_change(order);
     else if (order->kind == ORDER_EVICT)
         evict(order);
+    else if (order->kind == ORDER_APPEND)
+        append_to_draft(order);
     else
         start_ordered_job(order);
 }
@@ -432,6 +503,10 @@ static void carry_out(Task *task)
         answer(order, describe_all(order->warmer));
     else if (order->kind == ORDER_SHOW || order->kind == ORDER_CANCEL)
         show_or_cancel(order);
+    else if (order->kind == ORDER_DISCARD)
+        discard_draft(order);
+    else if (order->kind != ORDER_APPEND && order->id != 0)
+        start_ordered_job(order);
     else
         check_and_carry_out(task);
 }
@@ -463,7 +538,7 @@ Warmer *warmer_new(Worker *worker)
 {
     Warmer *warmer = xnew(Warmer);
 
-    warmer->worker = worker;
+    warmer->worker = warmer->drafts.worker = worker;
     STAILQ_INIT(&warmer->pin_changes);
     STAILQ_INIT(&warmer->evictions);
     warmer->preloader = preloader_new(worker->cache_worker, schedule_advance, warmer);
@@ -482,6 +557,8 @@ void warmer_free(Warmer *warmer)
         job_free(warmer->slots[i].job);
     timer_stop(warmer->worker->loop, &warmer->advance_timer);
     timer_stop(warmer->worker->loop, &warmer->refill_timer);
+    timer_stop(warmer->worker->loop, &warmer->feed_timer);
+    drafts_clear(&warmer->drafts);
     preloader_free(warmer->preloader);
     pin_list_clear(&warmer->pins);
     free(warmer);

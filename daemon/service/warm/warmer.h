@@ -3,15 +3,18 @@
 #include <jansson.h>
 
 #include "cache/disk/pins.h"
-#include "daemon/service/service.h"
+#include "daemon/service/warm/drafts.h"
 
 typedef struct Warmer Warmer;
 
 typedef enum OrderKind {
-    ORDER_WARM,  /* The body has sources. */
-    ORDER_PIN,   /* The same. */
-    ORDER_EVICT, /* The body has one, a prefix. */
-    ORDER_SHOW,  /* One job, or with an id of 0 all of them and the pins. */
+    ORDER_WARM,    /* The body has sources, or else the id is a draft's. */
+    ORDER_FOLLOW,  /* The same. */
+    ORDER_PIN,     /* The body has sources. */
+    ORDER_APPEND,  /* The same, for the draft with that id, or with 0 for a new one. */
+    ORDER_DISCARD, /* A draft. */
+    ORDER_EVICT,   /* The body has one, a prefix. */
+    ORDER_SHOW,    /* One job, or with an id of 0 all of them and the pins. */
     ORDER_CANCEL,
 } OrderKind;
 
@@ -31,6 +34,7 @@ typedef struct Order {
     Task task;
     Buffer checked; /* The body up to `position`. */
     size_t position, source_count;
+    DraftPart part;
     CacheScan scan;
     char *prefix;
     uint64_t pins_removed;
