@@ -1,5 +1,5 @@
 /* The service: all that the daemon does for its clients, whichever protocol they speak. A front end calls it through
- * read.h, policy.h, mentions.h, upload/ and warm/, with the Worker on whose loop it runs. */
+ * read.h, policy.h, mentions.h, write_bracket.h, upload/ and warm/, with the Worker on whose loop it runs. */
 #pragma once
 
 #include "base/budget.h"

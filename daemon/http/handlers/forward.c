@@ -11,6 +11,7 @@
 #include "daemon/service/policy.h"
 #include "daemon/service/service.h"
 #include "daemon/service/upload/tap.h"
+#include "daemon/service/write_bracket.h"
 #include "protocol/links.h"
 #include "protocol/object.h"
 #include "protocol/text.h"
@@ -32,7 +33,7 @@ typedef struct Forward {
     Phase phase;
     Refusal failure;
     Changes changes;
-    bool is_writing; /* Between cache_write_begin() and cache_write_end(). */
+    WriteBracket bracket;
 
     ForwardBody body;
     Tap *tap;
@@ -49,35 +50,22 @@ typedef struct Forward {
 
 static const TransferHandler transfer_handler;
 
-static void begin_writes(Forward *forward)
+/* Only the last try counts, since a write is repeated only if the earlier ones had no effect. */
+static WriteResult judge_write(const Forward *forward)
 {
-    const Changes *changes = &forward->changes;
+    const TransferState *state = forward->transfer ? transfer_state(forward->transfer) : NULL;
 
-    forward->is_writing = true;
-    for (size_t i = 0; i < changes->count; i++)
-        cache_write_begin(forward->service->cache, changes->items[i].key, changes->items[i].is_prefix);
+    if (!state || !state->was_sent || state->status == 401)
+        return WRITE_UNSEEN;
+    if (forward_reply_leaves_doubt(&forward->reply))
+        return WRITE_IN_DOUBT;
+    return forward->reply.status < 300 ? WRITE_DONE : WRITE_REFUSED;
 }
 
-/* Only the last try counts, since a write is repeated only if the earlier ones had no effect. */
 static void end_writes(Forward *forward)
 {
-    const Changes *changes = &forward->changes;
-
-    if (!forward->is_writing)
-        return;
-    forward->is_writing = false;
-
-    const TransferState *state = forward->transfer ? transfer_state(forward->transfer) : NULL;
-    bool had_no_effect = !state || !state->was_sent || state->status == 401;
-    bool is_settled = !had_no_effect && !forward_reply_leaves_doubt(&forward->reply);
-    for (size_t i = 0; i < changes->count; i++) {
-        const Change *change = &changes->items[i];
-
-        if (change->removes && is_settled && forward->reply.status < 300)
-            cache_note_removal(forward->service->cache, change->key);
-        cache_write_end(forward->service->cache, change->key, change->is_prefix,
-                        had_no_effect || (is_settled && !change->outlasts_reply));
-    }
+    if (write_bracket_is_open(&forward->bracket))
+        write_bracket_close(&forward->bracket, judge_write(forward));
 }
 
 static void drop_try(Forward *forward)
@@ -326,7 +314,7 @@ static void ask(Forward *forward)
     if (forward->body.is_complete)
         forward->body.size = forward->body.window.size;
     take_buffers(forward);
-    begin_writes(forward);
+    write_bracket_open(&forward->bracket, forward->service->cache, forward->changes.items, forward->changes.count);
     forward->tap = tap_new(forward->exchange->worker, request, &forward->changes);
     tap_add(forward->tap, forward->body.window.data, forward->body.window.size);
     start_try(&forward->backoff);

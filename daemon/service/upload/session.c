@@ -32,7 +32,7 @@ static void unref(UploadSession *session)
 {
     if (--session->references > 0)
         return;
-    assert(!session->is_writing && !session->parallel);
+    assert(!write_bracket_is_open(&session->bracket) && !session->parallel);
     drop_bytes(session);
     plan_clear(&session->plan);
     free(session->parts);
@@ -213,20 +213,21 @@ bool session_publish(UploadSession *session, CacheWorker *cache_worker)
 void session_begin_write(UploadSession *session, Cache *cache)
 {
     session_assert_locked(session);
-    if (!session->is_writing)
-        cache_write_begin(cache, session->key, false);
-    session->is_writing = true;
+    session->change = (Change){.key = session->key};
+    if (!write_bracket_is_open(&session->bracket))
+        write_bracket_open(&session->bracket, cache, &session->change, 1);
 }
 
-void session_end_write(UploadSession *session, Cache *cache, CacheWorker *cache_worker)
+void session_end_write(UploadSession *session, CacheWorker *cache_worker)
 {
     bool is_committed = session->committed.generation != 0;
 
     session_assert_locked(session);
-    if (!session->is_writing)
+    if (!write_bracket_is_open(&session->bracket))
         return;
     if (is_committed)
         session_publish(session, cache_worker);
-    cache_write_end(cache, session->key, false, is_committed || !session->is_in_doubt);
-    session->is_writing = false;
+    write_bracket_close(&session->bracket, is_committed           ? WRITE_DONE
+                                           : session->is_in_doubt ? WRITE_IN_DOUBT
+                                                                  : WRITE_REFUSED);
 }

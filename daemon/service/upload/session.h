@@ -13,6 +13,7 @@
 #include "base/loop.h"
 #include "cache/capture/capture.h"
 #include "daemon/service/upload/plan.h"
+#include "daemon/service/write_bracket.h"
 
 #define SESSION_IDLE_MAX (10 * MINUTE)
 
@@ -39,7 +40,8 @@ typedef struct UploadSession {
     UploadCapture *capture;
     struct NumberedPart *parts; /* Of a client's own XML multipart upload, in order. */
     size_t part_count;
-    bool is_writing;       /* Between cache_write_begin() and cache_write_end(). */
+    Change change; /* Of its key, for the bracket. */
+    WriteBracket bracket;
     bool is_in_doubt;      /* A commit whose reply never came may have taken effect. */
     ObjectFacts committed; /* Has a generation once GCS has described the new object. */
 } UploadSession;
@@ -76,7 +78,7 @@ void session_set_part(UploadSession *session, uint32_t number, UploadCapture *pa
  * cache worker it drops them. Either way it keeps no more. */
 bool session_publish(UploadSession *session, CacheWorker *cache_worker);
 
-/* Bracket a commit that the daemon sends itself; forwarding has its own bracket. Both may be repeated. The second
- * publishes a committed object. */
+/* Bracket a commit that the daemon sends itself. A relayed request opens one of its own. Both may be repeated. The
+ * second publishes a committed object. */
 void session_begin_write(UploadSession *session, Cache *cache);
-void session_end_write(UploadSession *session, Cache *cache, CacheWorker *cache_worker);
+void session_end_write(UploadSession *session, CacheWorker *cache_worker);

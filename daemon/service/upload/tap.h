@@ -15,5 +15,5 @@ Tap *tap_free(Tap *tap); /* Returns NULL. */
 /* Takes each byte of the request's body once, in order. */
 void tap_add(Tap *tap, const char *data, size_t size);
 
-/* GCS's whole reply. Call it at most once, and before cache_write_end(). */
+/* GCS's whole reply. Call it at most once, and before the write bracket is closed. */
 void tap_settle(Tap *tap, int status, const Headers *headers, const char *body, size_t size);

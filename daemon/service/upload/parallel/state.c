@@ -57,5 +57,5 @@ void upload_wake_handle(ParallelUpload *upload)
 
 void upload_end_write(ParallelUpload *upload, CacheWorker *cache_worker)
 {
-    session_end_write(upload->session, upload->uploader->service->cache, cache_worker);
+    session_end_write(upload->session, cache_worker);
 }

@@ -33,7 +33,7 @@ static bool park(ParallelUpload *upload)
     if (!upload->plan.is_resumable || upload_group(upload) == GROUP_OPENING || upload_has_ended(upload) ||
         upload->cancellation.status != 0)
         return false;
-    if (upload->session->is_writing) {
+    if (write_bracket_is_open(&upload->session->bracket)) {
         upload->session->is_in_doubt = true;
         upload_end_write(upload, NULL);
     }
