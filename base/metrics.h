@@ -29,6 +29,12 @@
     X(read_ahead_unused_bytes_total, COUNTER, "Bytes fetched ahead that left RAM before any client read them")       \
     X(read_ahead_cancelled_total, COUNTER, "Fetches cancelled because their reader had left")                        \
     X(read_ahead_objects_total, COUNTER, "Objects fetched because their names came next in a series")                \
+    X(prefetch_objects_total, COUNTER, "Objects asked of GCS because a job was reading through their dataset")       \
+    X(prefetch_bytes_total, COUNTER, "Bytes of those objects")                                                       \
+    X(prefetch_used_objects_total, COUNTER, "Prefetched objects that a client then read")                            \
+    X(prefetch_used_bytes_total, COUNTER, "Bytes of the prefetched objects that a client then read")                 \
+    X(prefetch_listings_total, COUNTER, "Listing pages fetched to find and follow datasets")                         \
+    X(prefetch_work_active, GAUGE, "Above 0 while datasets are being judged, listed or fetched")                     \
     X(answered_gets_total, COUNTER, "Reads and stats answered through the cache, hit or miss")                       \
     X(answered_listings_total, COUNTER, "Listing pages answered through the cache, hit or miss")                     \
     X(fetched_gets_total, COUNTER, "Reads and stats that the cache asked of GCS, without retries and hedges")        \
@@ -55,6 +61,7 @@
     X(disk_bytes, GAUGE, "Disk space in segments that hold data")                                                    \
     X(disk_pinned_bytes, GAUGE, "Disk space in pinned segments")                                                     \
     X(disk_unread_bytes, GAUGE, "Disk space in segments of uploads that nobody has read")                            \
+    X(disk_prefetched_bytes, GAUGE, "Disk space in segments with prefetched objects that nobody has read")           \
     X(disk_read_bytes_total, COUNTER, "Bytes read from the cache disks")                                             \
     X(uploads_kept_total, COUNTER, "Forwarded uploads whose bytes were kept for later reads")                        \
     X(disk_written_bytes_total, COUNTER, "Bytes written to the cache disks")                                         \

@@ -158,6 +158,13 @@ void evictor_visit(Evictor *evictor, uint64_t block_hash, uint32_t block_size, u
         visit_sample(evictor, block_hash, block_size, slot, now);
 }
 
+void evictor_visit_prefetched(Evictor *evictor, uint64_t block_hash, uint32_t block_size, uint32_t slot_number)
+{
+    if (slot_number < evictor->slot_count)
+        credit_use(evictor, &evictor->slots[slot_number], block_hash, block_size, load(&evictor->now));
+    evictor_visit(evictor, block_hash, block_size, EVICTOR_MISS);
+}
+
 void evictor_fill(Evictor *evictor, uint32_t slot_number)
 {
     assert(slot_number < evictor->slot_count);
@@ -186,17 +193,34 @@ static uint64_t nearly_largest(const Evictor *evictor, const History history, si
     return values[count / 8];
 }
 
+/* When no block comes back any more, a new dataset has begun, and the older gaps say nothing about it. */
+static bool shows_new_dataset(uint64_t latest_gap)
+{
+    return latest_gap < 4 * BURST_TICKS;
+}
+
+uint64_t evictor_horizon(const Evictor *evictor)
+{
+    uint64_t latest = nearly_largest(evictor, evictor->gaps, LATEST_LENGTH);
+    uint64_t older = shows_new_dataset(latest) ? 0 : nearly_largest(evictor, evictor->gaps, HISTORY_LENGTH);
+
+    return MAX(latest, older) * 5 / 4;
+}
+
+uint64_t evictor_idle_time(const Evictor *evictor, uint32_t slot_number)
+{
+    assert(slot_number < evictor->slot_count);
+    return elapsed(load(&evictor->slots[slot_number].used_at), load(&evictor->now));
+}
+
 static uint64_t update_horizon(Evictor *evictor)
 {
     uint64_t end = load(&evictor->history_end);
-    uint64_t latest = nearly_largest(evictor, evictor->gaps, LATEST_LENGTH);
 
-    /* Forget the older gaps when no block comes back any more: a new dataset has begun, and they say nothing about
-     * it. */
-    if (latest < 4 * BURST_TICKS)
+    if (shows_new_dataset(nearly_largest(evictor, evictor->gaps, LATEST_LENGTH)))
         for (size_t i = 0; i < HISTORY_LENGTH - LATEST_LENGTH; i++)
             store(&evictor->gaps[(end + i) % HISTORY_LENGTH], 0);
-    return MAX(latest, nearly_largest(evictor, evictor->gaps, HISTORY_LENGTH)) * 5 / 4;
+    return evictor_horizon(evictor);
 }
 
 /* The best slot so far by some order: lowest key first, then oldest. */

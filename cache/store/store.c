@@ -11,6 +11,13 @@
 /* An upload that is still unread after the cache has turned over this many times is no longer spared. */
 #define UNREAD_TURNOVERS 4
 
+/* A segment counts as prefetched while at least this part of it is unread. */
+#define PREFETCHED_DIVISOR 32
+/* Prefetching leaves this part of a disk to misses. */
+#define PREFETCH_RESERVE_DIVISOR 10
+/* It may take this part even if nothing is overdue, since the evictor is slow to see that a new dataset has begun. */
+#define PREFETCH_FLOOR_DIVISOR 32
+
 typedef struct Slot {
     _Atomic SegmentId segment;
     _Atomic Standing standing;
@@ -18,6 +25,8 @@ typedef struct Slot {
     uint64_t sequence;
     uint32_t filled;
     uint32_t writes_in_flight;
+    uint32_t prefetched_bytes; /* That have not been read. */
+    nsec_t prefetched_at;
 } Slot;
 
 typedef struct Disk {
@@ -40,6 +49,7 @@ struct Store {
     uint32_t slot_total;
     double percents[STANDING_COUNT];
     _Atomic uint64_t pinned_bytes;
+    _Atomic nsec_t spares_prefetched_since;
     Evictor *_Atomic evictor;                  /* NULL until a disk is attached. */
     Evictor *former_evictors[STORE_DISKS_MAX]; /* A visit may still be using one. */
     size_t former_count;
@@ -57,7 +67,7 @@ Store *store_new(size_t disk_count, SegmentSaver save, void *context)
     Store *store = xnew(Store);
 
     assert(disk_count <= STORE_DISKS_MAX);
-    *store = (Store){.disk_count = disk_count, .save = save, .context = context};
+    *store = (Store){.disk_count = disk_count, .spares_prefetched_since = FOREVER, .save = save, .context = context};
     metric_add(disks_degraded, disk_count);
     return store;
 }
@@ -89,13 +99,16 @@ static uint32_t share_of(const Store *store, const Disk *disk, Standing standing
 
 static void count_standing(Store *store, Disk *disk, Standing standing, int change)
 {
+    static const Metric gauges[] = {[STANDING_UNREAD] = METRIC_disk_unread_bytes,
+                                    [STANDING_PINNED] = METRIC_disk_pinned_bytes,
+                                    [STANDING_PREFETCHED] = METRIC_disk_prefetched_bytes};
+
     if (standing == STANDING_ORDINARY)
         return;
     disk->standing_counts[standing] += change;
     if (standing == STANDING_PINNED)
         store->pinned_bytes += change * (int64_t)store->segment_size;
-    metric_add_to(standing == STANDING_PINNED ? METRIC_disk_pinned_bytes : METRIC_disk_unread_bytes,
-                  change * (int64_t)store->segment_size);
+    metric_add_to(gauges[standing], change * (int64_t)store->segment_size);
 }
 
 static void set_standing(Store *store, Disk *disk, Slot *slot, Standing standing)
@@ -147,7 +160,8 @@ static void occupy(Store *store, SegmentId segment, uint64_t sequence, Standing 
         metric_add(disk_bytes, store->segment_size);
     slot->segment = segment;
     slot->sequence = store->last_sequence = sequence;
-    slot->filled = 0;
+    slot->filled = slot->prefetched_bytes = 0;
+    slot->prefetched_at = 0;
     evictor_fill(store->evictor, disk->first_slot + position_of(segment));
 }
 
@@ -226,8 +240,8 @@ void store_restore(Store *store, SegmentRecord *records, size_t count)
         qsort(records, count, sizeof(*records), compare_sequences);
     for (const SegmentRecord *record = records; count > 0; record++, count--) {
         const Disk *disk = disk_of(store, record->id);
-        bool keeps_standing =
-            record->standing == STANDING_UNREAD || (record->standing == STANDING_PINNED && may_pin_more(store, disk));
+        bool keeps_standing = record->standing == STANDING_UNREAD || record->standing == STANDING_PREFETCHED ||
+                              (record->standing == STANDING_PINNED && may_pin_more(store, disk));
 
         if (slot_of(store, record->id) && disk->directory->state.id == record->directory_id)
             occupy(store, record->id, record->sequence,
@@ -289,6 +303,14 @@ static bool is_open(const Disk *disk, const Slot *slot)
     return false;
 }
 
+static bool is_spared(const Store *store, const Slot *slot)
+{
+    if (slot->standing == STANDING_PREFETCHED)
+        return slot->prefetched_at >= store->spares_prefetched_since;
+    return slot->standing == STANDING_UNREAD &&
+           store->last_sequence - slot->sequence < (uint64_t)UNREAD_TURNOVERS * store->slot_total;
+}
+
 static bool is_evictable(uint32_t evictor_slot, void *context)
 {
     const Search *search = context;
@@ -299,10 +321,8 @@ static bool is_evictable(uint32_t evictor_slot, void *context)
         return false;
 
     const Slot *slot = &search->disk->slots[position];
-    bool is_spared = slot->standing == STANDING_UNREAD &&
-                     store->last_sequence - slot->sequence < (uint64_t)UNREAD_TURNOVERS * store->slot_total;
     return slot->writes_in_flight == 0 && slot->standing != STANDING_PINNED &&
-           (search->is_last_resort || (!is_spared && !is_open(search->disk, slot)));
+           (search->is_last_resort || (!is_spared(store, slot) && !is_open(search->disk, slot)));
 }
 
 static Slot *oldest_unread(const Disk *disk)
@@ -316,7 +336,20 @@ static Slot *oldest_unread(const Disk *disk)
     return oldest;
 }
 
-/* Chooses the slot to reuse: the oldest unread upload while those exceed their share, and else the evictor's choice. */
+/* Of the prefetched segments that are no longer spared, the one with the most unread bytes. */
+static Slot *most_wasted(const Store *store, const Disk *disk)
+{
+    Slot *most = NULL;
+
+    for (Slot *slot = disk->slots; slot < disk->slots + disk->usable_slots; slot++)
+        if (slot->standing == STANDING_PREFETCHED && !is_spared(store, slot) && slot->writes_in_flight == 0 &&
+            !is_open(disk, slot) && (!most || slot->prefetched_bytes > most->prefetched_bytes))
+            most = slot;
+    return most;
+}
+
+/* Chooses the slot to reuse: the oldest unread upload while those exceed their share, then an overdue segment, then one
+ * that was prefetched in vain, and else the evictor's choice. */
 static Slot *choose_victim(Store *store, const Disk *disk, Standing newcomer)
 {
     if (disk->standing_counts[STANDING_UNREAD] + (newcomer == STANDING_UNREAD) >
@@ -327,10 +360,14 @@ static Slot *choose_victim(Store *store, const Disk *disk, Standing newcomer)
     }
 
     uint32_t chosen;
-    if (evictor_choose(store->evictor, is_evictable, &(Search){store, disk, false}, &chosen) ||
-        evictor_choose(store->evictor, is_evictable, &(Search){store, disk, true}, &chosen))
-        return &disk->slots[chosen - disk->first_slot];
-    return NULL;
+    if (!evictor_choose(store->evictor, is_evictable, &(Search){store, disk, false}, &chosen) &&
+        !evictor_choose(store->evictor, is_evictable, &(Search){store, disk, true}, &chosen))
+        return NULL;
+
+    bool prefers_waste = disk->standing_counts[STANDING_PREFETCHED] > 0 &&
+                         evictor_idle_time(store->evictor, chosen) < evictor_horizon(store->evictor);
+    Slot *wasted = prefers_waste ? most_wasted(store, disk) : NULL;
+    return wasted ?: &disk->slots[chosen - disk->first_slot];
 }
 
 static Slot *open_segment(Store *store, Disk *disk, SegmentClass class)
@@ -470,6 +507,74 @@ size_t store_end_pinning(Store *store)
     return released;
 }
 
+static void count_prefetched(Store *store, SegmentId segment, uint32_t bytes)
+{
+    Slot *slot = slot_of(store, segment);
+    Standing due = bytes >= store->segment_size / PREFETCHED_DIVISOR ? STANDING_PREFETCHED : STANDING_ORDINARY;
+
+    slot->prefetched_bytes = bytes;
+    if (slot->standing == (due == STANDING_ORDINARY ? STANDING_PREFETCHED : STANDING_ORDINARY))
+        change_standing(store, disk_of(store, segment), slot, due);
+}
+
+void store_note_prefetched(Store *store, SegmentId segment, uint32_t size, nsec_t now)
+{
+    LOCK_SCOPE(&store->lock);
+    Slot *slot = slot_of(store, segment);
+
+    if (!slot || slot->segment != segment)
+        return;
+    slot->prefetched_at = now;
+    count_prefetched(store, segment, MIN(slot->prefetched_bytes + size, store->segment_size));
+}
+
+void store_note_prefetched_read(Store *store, SegmentId segment, uint32_t size)
+{
+    LOCK_SCOPE(&store->lock);
+    const Slot *slot = slot_of(store, segment);
+
+    if (slot && slot->segment == segment)
+        count_prefetched(store, segment, slot->prefetched_bytes - MIN(size, slot->prefetched_bytes));
+}
+
+void store_spare_prefetched(Store *store, nsec_t since)
+{
+    if (store->spares_prefetched_since != since)
+        store->spares_prefetched_since = since;
+}
+
+/* In slots: those that are empty, overdue or prefetched in vain, within the floor and the reserve. */
+static uint32_t prefetch_room_on(const Store *store, const Disk *disk, uint64_t horizon)
+{
+    uint32_t unused = 0, held = 0, prefetched = 0;
+
+    for (uint32_t i = 0; i < disk->usable_slots; i++) {
+        const Slot *slot = &disk->slots[i];
+
+        if (slot->standing == STANDING_PINNED || is_spared(store, slot)) {
+            held++;
+            prefetched += slot->standing == STANDING_PREFETCHED;
+        } else
+            unused += slot->segment == SEGMENT_NONE || slot->standing == STANDING_PREFETCHED ||
+                      evictor_idle_time(store->evictor, disk->first_slot + i) >= horizon;
+    }
+
+    uint32_t floor = disk->usable_slots / PREFETCH_FLOOR_DIVISOR;
+    uint32_t barred = held + MAX(disk->usable_slots / PREFETCH_RESERVE_DIVISOR, SLOTS_MIN);
+    return MIN(MAX(unused, floor - MIN(prefetched, floor)), disk->usable_slots - MIN(barred, disk->usable_slots));
+}
+
+uint64_t store_prefetch_room(Store *store)
+{
+    LOCK_SCOPE(&store->lock);
+    uint64_t slots = 0, horizon = store->evictor ? evictor_horizon(store->evictor) : 0;
+
+    for (size_t i = 0; i < store->disk_count; i++)
+        if (!store_is_degraded(store, i))
+            slots += prefetch_room_on(store, &store->disks[i], horizon);
+    return slots * store->segment_size;
+}
+
 bool store_is_live(const Store *store, SegmentId segment)
 {
     const Slot *slot = slot_of(store, segment);
@@ -535,6 +640,10 @@ void store_note_visit(Store *store, uint64_t block_hash, uint32_t block_size, Se
     bool is_live = slot && slot->segment == segment;
     if (is_live && slot->standing == STANDING_UNREAD)
         end_unread(store, segment);
-    evictor_visit(store->evictor, block_hash, block_size,
-                  is_live ? disk_of(store, segment)->first_slot + position_of(segment) : EVICTOR_MISS);
+
+    uint32_t number = is_live ? disk_of(store, segment)->first_slot + position_of(segment) : EVICTOR_MISS;
+    if (is_live && slot->standing == STANDING_PREFETCHED)
+        evictor_visit_prefetched(store->evictor, block_hash, block_size, number);
+    else
+        evictor_visit(store->evictor, block_hash, block_size, number);
 }

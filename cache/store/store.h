@@ -4,6 +4,7 @@
  * Readers hold nothing. They check that the segment is live before and after reading, so that eviction is one store.
  * A segment with writes in flight is not reused. Thread-safe; reading takes no lock. */
 #pragma once
+#include "base/clock.h"
 #include "cache/key.h"
 #include "cache/store/directory.h"
 #include "cache/store/health.h"
@@ -20,9 +21,10 @@ typedef enum SegmentClass {
 
 /* Unread segments and pinned ones each have a share of every disk. */
 typedef enum Standing {
-    STANDING_ORDINARY, /* The evictor decides. */
-    STANDING_UNREAD,   /* Uploads: the first to go beyond their share, and spared within it. Ends with a visit. */
-    STANDING_PINNED,   /* Never evicted. */
+    STANDING_ORDINARY,   /* The evictor decides. */
+    STANDING_UNREAD,     /* Uploads: the first to go beyond their share, and spared within it. Ends with a visit. */
+    STANDING_PINNED,     /* Never evicted. */
+    STANDING_PREFETCHED, /* Part of it was prefetched and has not been read: see store_spare_prefetched(). */
     STANDING_COUNT,
 } Standing;
 
@@ -81,6 +83,17 @@ uint64_t store_pin_capacity(Store *store);
 /* The end releases the segments that have not been pinned again since the beginning, and returns how many. */
 void store_begin_pinning(Store *store);
 size_t store_end_pinning(Store *store);
+
+/* Count the bytes of a segment that were prefetched for a dataset, and those of them that have been read. */
+void store_note_prefetched(Store *store, SegmentId segment, uint32_t size, nsec_t now);
+void store_note_prefetched_read(Store *store, SegmentId segment, uint32_t size);
+
+/* Spares the prefetched segments that were written since then. The others go before any that is not overdue, however
+ * often their other bytes are read. FOREVER, as at the start, spares none. */
+void store_spare_prefetched(Store *store, nsec_t since);
+
+/* The bytes that prefetching may add. */
+uint64_t store_prefetch_room(Store *store);
 
 bool store_is_live(const Store *store, SegmentId segment);
 

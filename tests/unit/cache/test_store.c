@@ -197,6 +197,38 @@ static void an_upload_that_is_read_leaves_the_share(void **state)
     assert_int_equal(saved[0].standing, STANDING_ORDINARY);
 }
 
+static void a_prefetched_segment_is_spared_until_its_job_is_given_up(void **state)
+{
+    open_store(1, SLOTS);
+    SegmentId prefetched = write_as(SEGMENT_ALIGNED);
+
+    store_spare_prefetched(store, SECOND);
+    store_note_prefetched(store, prefetched, MIB / 2, SECOND);
+    for (size_t i = 0; i < 4 * SLOTS; i++)
+        write_as(SEGMENT_ALIGNED);
+    assert_true(store_is_live(store, prefetched));
+
+    store_spare_prefetched(store, 2 * SECOND);
+    write_as(SEGMENT_ALIGNED);
+    assert_false(store_is_live(store, prefetched));
+}
+
+static void a_prefetched_segment_takes_room_until_it_is_read(void **state)
+{
+    open_store(1, SLOTS);
+    SegmentId segment = write_as(SEGMENT_ALIGNED);
+
+    store_spare_prefetched(store, SECOND);
+    store_note_prefetched(store, segment, MIB, SECOND);
+    store_note_prefetched_read(store, segment, MIB / 2);
+    assert_int_equal(saved[0].standing, STANDING_PREFETCHED);
+    assert_int_equal(store_prefetch_room(store), MIB);
+
+    store_note_prefetched_read(store, segment, MIB / 2);
+    assert_int_equal(saved[0].standing, STANDING_ORDINARY);
+    assert_int_equal(store_prefetch_room(store), 2 * MIB);
+}
+
 static void open_segments_of_every_class_cannot_block_a_tiny_disk(void **state)
 {
     open_store(1, 3);
@@ -288,6 +320,8 @@ int main(void)
         store_test(a_slot_is_surrendered_once_its_write_ends),
         store_test(unread_uploads_take_free_space_but_only_their_share_of_a_full_disk),
         store_test(an_upload_that_is_read_leaves_the_share),
+        store_test(a_prefetched_segment_is_spared_until_its_job_is_given_up),
+        store_test(a_prefetched_segment_takes_room_until_it_is_read),
         store_test(open_segments_of_every_class_cannot_block_a_tiny_disk),
         store_test(a_disk_that_cannot_be_written_is_still_read_and_is_taken_back),
         store_test(a_hung_disk_gets_no_work_while_the_other_does),
