@@ -215,14 +215,39 @@ static void format_warms(const View *view)
     buffer_append_char(view->out, '\n');
 }
 
+/* Two lines at most, and none until something has been prefetched. */
+static void format_prefetching(const View *view)
+{
+    const json_t *folders = json_object_get(view->now, "prefetching"), *first = json_array_get(folders, 0);
+    double bytes = gauge(view, "prefetch_bytes_total"), used = gauge(view, "prefetch_used_bytes_total");
+
+    if (bytes == 0)
+        return;
+    buffer_printf(view->out, "Prefetched  %s; %s not read yet\n",
+                  flow(view, figure_bytes, counted(view, "prefetch_bytes_total")).text,
+                  figure_bytes(MAX(bytes - used, 0)).text);
+    if (!first)
+        return;
+    buffer_append_text(view->out, "Dataset     ");
+    buffer_append_escaped(view->out, text_in(first, "url"));
+    if (json_is_true(json_object_get(first, "capped")))
+        buffer_append_text(view->out, ", at most 1 GiB ahead");
+    if (json_array_size(folders) > 1)
+        buffer_printf(view->out, "; and %zu more", json_array_size(folders) - 1);
+    buffer_append_char(view->out, '\n');
+}
+
 static void format_savings(const View *view)
 {
     const json_t *saved = json_object_get(view->now, "saved");
     double dollars = number_in(saved, "dollars"), size = dollars < 0 ? -dollars : dollars;
 
     if (number_in(saved, "bytes") < 0) {
-        buffer_printf(view->out, "Saved       nothing yet: %s more fetched than clients have read\n",
+        buffer_printf(view->out, "Saved       nothing yet: %s more fetched than clients have read",
                       figure_bytes(-number_in(saved, "bytes")).text);
+        if (dollars <= -0.005 && gauge(view, "prefetch_bytes_total") > 0)
+            buffer_printf(view->out, "; spent $%.2f", size);
+        buffer_append_char(view->out, '\n');
         return;
     }
     buffer_printf(view->out, "Saved       %s reads, %s listings and %s: about %s$%.2f\n",
@@ -317,6 +342,7 @@ void report_format(const char *url, const json_t *status, const json_t *earlier,
     format_traffic(&view);
     format_room(&view);
     format_warms(&view);
+    format_prefetching(&view);
     format_savings(&view);
     format_table(&view, "bucket", "BUCKET", most_rows);
     format_table(&view, "rule", "RULE", most_rows);

@@ -13,7 +13,7 @@
 #define STATUS_TARGET "/_gcscache/status"
 #define FIRST_INTERVAL (250 * MILLISECOND)
 #define PLAIN_TABLE_ROWS 10
-#define LINES_BESIDE_TABLE_ROWS 20
+#define LINES_BESIDE_TABLE_ROWS 22
 
 /* The alternate screen, no cursor, and no wrapping of long lines. */
 #define ENTER_SCREEN "\033[?1049h\033[?25l\033[?7l"

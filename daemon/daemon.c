@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "daemon/acceptor.h"
 #include "daemon/sd_notify.h"
+#include "daemon/service/dataset/prefetcher.h"
 #include "daemon/service/upload/parallel/uploader.h"
 #include "daemon/service/upload/session.h"
 #include "daemon/service/usage/access_log.h"
@@ -173,8 +174,10 @@ static int prepare(Daemon *daemon)
         r = open_cache(service);
     for (size_t i = 0; i < daemon->worker_count && r == 0; i++)
         r = worker_prepare(&daemon->workers[i], service, i);
-    if (r == 0)
+    if (r == 0) {
         service->warmer = warmer_new(&daemon->workers[0].worker);
+        service->prefetcher = prefetcher_new(&daemon->workers[0].worker);
+    }
     return r;
 }
 
@@ -182,6 +185,7 @@ static void release(Daemon *daemon)
 {
     acceptor_close(daemon->acceptor);
     warmer_free(daemon->service.warmer);
+    prefetcher_free(daemon->service.prefetcher);
     for (size_t i = 0; i < daemon->worker_count; i++)
         worker_release(&daemon->workers[i]);
     sessions_free(daemon->service.upload_sessions);
@@ -218,7 +222,8 @@ static bool is_idle(const Daemon *daemon)
     for (size_t i = 0; i < daemon->worker_count; i++)
         if (daemon->workers[i].http->connections > 0)
             return false;
-    return warmer_is_idle(daemon->service.warmer) && cache_is_idle(daemon->service.cache);
+    return warmer_is_idle(daemon->service.warmer) && prefetcher_is_idle(daemon->service.prefetcher) &&
+           cache_is_idle(daemon->service.cache);
 }
 
 static bool wait_until(Daemon *daemon, bool (*holds)(const Daemon *daemon), nsec_t longest)
@@ -237,6 +242,7 @@ static void stop(Daemon *daemon)
 
     acceptor_close(TAKE_PTR(daemon->acceptor));
     warmer_drain(service->warmer);
+    prefetcher_drain(service->prefetcher);
     cache_drain(service->cache);
     for_all_workers(daemon, worker_drain);
     log_info("stopping");

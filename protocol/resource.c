@@ -193,8 +193,10 @@ static bool read_number(const json_t *resource, const char *key, uint64_t *ret)
 int resource_from_json(json_t *resource, bool full_projection, ResourceFacts *ret, Buffer *blob)
 {
     const char *crc32c = json_member_text(resource, "crc32c");
+    const char *class = json_member_text(resource, "storageClass") ?: "";
     ResourceFacts facts = {
-        .object.is_rapid = streq(json_member_text(resource, "storageClass") ?: "", "RAPID"),
+        .object.is_rapid = streq(class, "RAPID"),
+        .has_retrieval_fee = is_one_of(class, "NEARLINE COLDLINE ARCHIVE"),
         .is_finalized = !isempty(json_member_text(resource, "timeFinalized")),
         .has_customer_encryption = json_is_object(json_object_get(resource, "customerEncryption")),
     };

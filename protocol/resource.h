@@ -9,6 +9,7 @@ typedef struct ResourceFacts {
     ObjectFacts object;
     bool is_finalized; /* Has timeFinalized. */
     bool has_customer_encryption;
+    bool has_retrieval_fee; /* By its storage class. */
 } ResourceFacts;
 
 /* Reads the reply to a stat, and appends its blob unless blob is NULL. Ask for a blob only if the stat had no

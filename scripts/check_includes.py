@@ -37,7 +37,7 @@ VISIBLE = {
     "cache": {
         "upstream": "origin.h",
         "daemon": "cache.h capture/capture.h capture/scratch.h disk/pins.h disk/scan.h names/version.h "
-        "prefetch/preload.h read/plan.h read/reader.h",
+        "prefetch/dataset_space.h prefetch/preload.h read/plan.h read/reader.h",
     },
     "protocol": {"cache": ""},
     "upstream": {"cache": ""},

@@ -11,6 +11,8 @@
 struct Scanner {
     Cache *cache;
     void (*upkeep)(Scanner *scanner, Cache *cache);
+    EvictionGuard guard; /* Or NULL. */
+    void *guard_context;
     pthread_t thread;
     _Atomic bool is_stopping;
 
@@ -186,7 +188,27 @@ void cache_measure(CacheWorker *worker, CacheScan *scan)
     scanner_submit(worker, scan, measure);
 }
 
+void cache_guard_evictions(Cache *cache, EvictionGuard guard, void *context)
+{
+    cache->scanner->guard = guard;
+    cache->scanner->guard_context = context;
+}
+
+static void evict_unless_held(Task *task)
+{
+    CacheScan *scan = CONTAINER_OF(task, CacheScan, task);
+    const Scanner *scanner = scan->worker->cache->scanner;
+
+    if (scanner->guard && scanner->guard(scanner->guard_context, scan->selection.key, task))
+        return;
+    scanner_submit(scan->worker, scan, evict);
+    scan->worker->operations--;
+}
+
 void cache_evict(CacheWorker *worker, CacheScan *scan)
 {
-    scanner_submit(worker, scan, evict);
+    scan->worker = worker;
+    scan->task = (Task){.run = evict_unless_held, .loop = worker->loop};
+    worker->operations++;
+    evict_unless_held(&scan->task);
 }

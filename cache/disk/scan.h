@@ -33,6 +33,11 @@ void cache_measure(CacheWorker *worker, CacheScan *scan);
 /* Forgets the names and their bytes, and counts what there was. It leaves the pins themselves to cache_set_pins(). */
 void cache_evict(CacheWorker *worker, CacheScan *scan);
 
+/* Lets whoever fetches unasked hold an eviction back, since a fetch under way would bring its name back. The guard runs
+ * on the evicting worker, and returns whether it will post the retry. Set it before the workers start. */
+typedef bool (*EvictionGuard)(void *context, const char *prefix, Task *retry);
+void cache_guard_evictions(Cache *cache, EvictionGuard guard, void *context);
+
 /* For cache/ only. The thread calls upkeep() before every scan, after scanner_wake(), and at least once a minute. */
 Scanner *scanner_new(Cache *cache, void (*upkeep)(Scanner *scanner, Cache *cache));
 void scanner_free(Scanner *scanner);

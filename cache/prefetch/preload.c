@@ -121,17 +121,18 @@ static void finish(Preload *preload, ReadError error)
     preloader->worker->operations--;
 }
 
-/* Counts a fetched block, and tells the evictor of it under a hash that it has never seen: it makes room only for what
- * looks like a new dataset. */
+/* Counts a fetched block. If it was ordered, tells the evictor of it under a hash that it has never seen: it makes room
+ * only for what looks like a new dataset. A guess must not displace what is in use. */
 static void count_fetched(Preload *preload, uint64_t index)
 {
     Preloader *preloader = preload->owner;
     uint32_t size = content_block_size(preload->version->content, index);
 
-    store_note_visit(preloader->worker->cache->store, hash64(&index, sizeof(index), ++preloader->salt), size,
-                     SEGMENT_NONE);
-    if (preload->priority == PRIORITY_BACKGROUND)
+    if (preload->priority == PRIORITY_BACKGROUND) {
+        store_note_visit(preloader->worker->cache->store, hash64(&index, sizeof(index), ++preloader->salt), size,
+                         SEGMENT_NONE);
         metric_add(warm_fetched_bytes_total, size);
+    }
     preload->totals->fetched_bytes += size;
     preload->fetched_to = index + 1;
 }

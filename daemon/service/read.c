@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "cache/read/reader.h"
+#include "daemon/service/dataset/prefetcher.h"
 #include "daemon/service/policy.h"
 #include "daemon/service/read_feed.h"
 
@@ -20,7 +21,7 @@ struct Read {
     ReadStatus refusal; /* READ_WAIT unless the settings keep the read out of the cache. */
     Task waiter;
     bool is_waiting; /* The cache holds the waiter, and will post it. */
-    bool is_counted, sends_page;
+    bool is_counted, sends_page, may_prefetch;
     unsigned restarts;
     char *probed_key;
     ByteSpan span;
@@ -130,6 +131,7 @@ Read *read_start(Worker *worker, const ReadRequest *request, const ReadClient *c
     read->reader.version = NULL;
     read->worker = worker;
     read->kind = request->kind;
+    read->may_prefetch = policy_prefetches_datasets(policy) && !request->project;
     read->client = client;
     read->owner = owner;
     read->waiter = (Task){.run = on_wake, .loop = worker->loop};
@@ -241,6 +243,9 @@ static ReadStatus advance(Read *read, Plan *ret_plan)
 
 static Outcome count_bytes_found(Read *read, BlockSource source)
 {
+    if (!read->is_counted && read->may_prefetch)
+        prefetcher_note_read(read->worker->service->prefetcher, read->resolve.version, read->span.length,
+                             source == SOURCE_UPSTREAM);
     if (!read->is_counted)
         metric_add_to(source == SOURCE_UPSTREAM ? METRIC_read_misses_total : METRIC_read_hits_total, 1);
     read->is_counted = true;

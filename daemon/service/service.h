@@ -16,6 +16,7 @@ typedef struct Service {
     Cache *cache;
     struct Uploader *uploader;
     struct Warmer *warmer;
+    struct Prefetcher *prefetcher;
     Budget buffers; /* For every buffer whose size or number clients decide. */
     struct UploadSessions *upload_sessions;
     struct Usage *usage;

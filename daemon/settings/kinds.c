@@ -54,6 +54,17 @@ static char *parse_engine(Value value, void *field)
     return fault(value, "is not an engine; write auto, io_uring or threads");
 }
 
+static char *parse_prefetch(Value value, void *field)
+{
+    bool is_on = false;
+    _cleanup_free_ char *problem = parse_boolean(value, &is_on);
+
+    if (problem && !strcaseeq(value.text, "auto"))
+        return fault(value, "is not a choice; write auto, yes or no");
+    *(PrefetchChoice *)field = problem ? PREFETCH_AUTO : is_on ? PREFETCH_YES : PREFETCH_NO;
+    return NULL;
+}
+
 static char *parse_workers(Value value, void *field)
 {
     uint64_t count;
@@ -389,6 +400,7 @@ const Kind kind_memory = {"SIZE", NULL, parse_memory, NULL};
 const Kind kind_networks = {"NETWORK", WORD_SEPARATORS, parse_networks, clear_networks};
 const Kind kind_output = {"FILE", NULL, parse_output, clear_text};
 const Kind kind_price = {"DOLLARS", NULL, parse_price, NULL};
+const Kind kind_prefetch = {"auto|yes|no", NULL, parse_prefetch, NULL};
 const Kind kind_prefix = {"PREFIX", NULL, parse_prefix, clear_text};
 const Kind kind_timeout = {"DURATION", NULL, parse_timeout, NULL};
 const Kind kind_ttl = {"DURATION", NULL, parse_ttl, NULL};

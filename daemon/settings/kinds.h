@@ -24,7 +24,7 @@ typedef struct Kind {
 
 extern const Kind kind_amount, kind_share, kind_boolean, kind_buckets, kind_credentials, kind_directories,
     kind_directory, kind_engine, kind_file, kind_hosts, kind_listen, kind_memory, kind_networks, kind_output,
-    kind_prefix, kind_price, kind_timeout, kind_ttl, kind_url, kind_users, kind_wait, kind_workers;
+    kind_prefetch, kind_prefix, kind_price, kind_timeout, kind_ttl, kind_url, kind_users, kind_wait, kind_workers;
 
 /* Like parse, but takes any text, and all the items of a list. */
 char *kind_read(const Kind *kind, Value value, void *field);

@@ -41,6 +41,12 @@ typedef enum EngineChoice {
     ENGINE_THREADS,
 } EngineChoice;
 
+typedef enum PrefetchChoice {
+    PREFETCH_NO,
+    PREFETCH_AUTO,
+    PREFETCH_YES,
+} PrefetchChoice;
+
 /* field, C type, kind, default, the default in words, help: yields the struct, flags, variables, INI keys, --help and
  * docs/settings.md. A default of NULL is either "not set" or worked out in resolve.c. */
 #define SETTINGS(X)                                                                                                    \
@@ -87,15 +93,18 @@ typedef enum EngineChoice {
       "The Unix users on this machine who may connect, besides root and the daemon's own; `*` is everyone")
 
 /* The same for the settings that a rule can change by prefix. */
-#define POLICY_SETTINGS(X)                                                                                           \
-    X(metadata_ttl, nsec_t, ttl, "60s", NULL,                                                                        \
-      "The longest that a name is trusted without asking GCS: `0s` asks every time, `forever` suits immutable data") \
-    X(negative_ttl, nsec_t, ttl, "0s", NULL, "The same for the answer that an object does not exist")                \
-    X(list_ttl, nsec_t, ttl, "0s", NULL, "The same for listings")                                                    \
-    X(parallel_upload, bool, boolean, "no", NULL,                                                                    \
-      "Send large uploads to GCS as parallel parts; such objects have no MD5")                                       \
-    X(read_ahead, bool, boolean, "yes", NULL, "Whether to fetch what clients are likely to ask for next")            \
-    X(warm, bool, boolean, "no", NULL, "Whether a rule's prefix is fetched when the daemon starts or reloads")       \
+#define POLICY_SETTINGS(X)                                                                                            \
+    X(metadata_ttl, nsec_t, ttl, "60s", NULL,                                                                         \
+      "The longest that a name is trusted without asking GCS: `0s` asks every time, `forever` suits immutable data")  \
+    X(negative_ttl, nsec_t, ttl, "0s", NULL, "The same for the answer that an object does not exist")                 \
+    X(list_ttl, nsec_t, ttl, "0s", NULL, "The same for listings")                                                     \
+    X(parallel_upload, bool, boolean, "no", NULL,                                                                     \
+      "Send large uploads to GCS as parallel parts; such objects have no MD5")                                        \
+    X(read_ahead, bool, boolean, "yes", NULL, "Whether to fetch what clients are likely to ask for next")             \
+    X(dataset_prefetch, PrefetchChoice, prefetch, "auto", NULL,                                                       \
+      "Whether to fetch the rest of a dataset that a job is reading through: `yes`, `no`, or `auto` to stay at most " \
+      "1 GiB ahead unless the bucket is in the VM's region")                                                          \
+    X(warm, bool, boolean, "no", NULL, "Whether a rule's prefix is fetched when the daemon starts or reloads")        \
     X(cache, bool, boolean, "yes", NULL, "Whether objects are cached; with `no`, reads are only forwarded")
 
 #define SETTING_FIELD(field, type, kind, fallback, fallback_words, help) type field;
@@ -104,6 +113,11 @@ typedef enum EngineChoice {
 typedef struct Policy {
     POLICY_SETTINGS(SETTING_FIELD)
 } Policy;
+
+static inline bool policy_prefetches_datasets(const Policy *policy)
+{
+    return policy->dataset_prefetch != PREFETCH_NO && policy->read_ahead && policy->cache;
+}
 
 typedef struct Rule {
     char *name;    /* Has no character that needs escaping. */

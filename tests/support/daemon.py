@@ -53,6 +53,8 @@ class Daemon(Client):
             "hedge": False,
             "disk_timeout": "60s",
             "stall_timeout": "60s",
+            # So would this, in a test that reads many small objects.
+            "dataset_prefetch": "no",
         } | settings
         if config is not None:
             self.settings["config"] = directory / "gcscache.conf"

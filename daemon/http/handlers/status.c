@@ -4,6 +4,7 @@
 
 #include "base/metrics.h"
 #include "cache/disk/pins.h"
+#include "daemon/service/dataset/prefetcher.h"
 #include "daemon/service/policy.h"
 #include "daemon/service/service.h"
 #include "daemon/service/usage/usage.h"
@@ -92,7 +93,8 @@ static json_t *describe_latencies(const Usage *usage)
     return all;
 }
 
-/* What clients would have asked of GCS, less what the cache asked. After warming, that is below 0. */
+/* What clients would have asked of GCS, less what the cache asked. After warming or prefetching, that may be below 0.
+ */
 static json_t *describe_savings(const Settings *settings)
 {
     int64_t gets = metric_read(METRIC_answered_gets_total) - metric_read(METRIC_fetched_gets_total);
@@ -121,6 +123,7 @@ static json_t *describe(const Service *service)
     json_object_set_new(status, "metrics", describe_metrics());
     json_object_set_new(status, "usage", describe_usage(service->usage));
     json_object_set_new(status, "first_byte", describe_latencies(service->usage));
+    json_object_set_new(status, "prefetching", prefetcher_describe(service->prefetcher));
     json_object_set_new(status, "saved", describe_savings(service->settings));
     return status;
 }
