@@ -97,6 +97,7 @@ def open_lists(cache):
 
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("count", [300_000, pytest.param(10_000_000, marks=pytest.mark.slow)])
+@pytest.mark.timeout(600)
 def test_long_list_takes_little_memory(gcs, make_cache, gcscache, tmp_path, count):
     cache = make_cache(memory="16M")
     path = write_long_list(tmp_path / "list", count)

@@ -116,6 +116,7 @@ def test_request_limit_loses_no_object(gcs, cache):
 
 @pytest.mark.slow
 @pytest.mark.unsanitized
+@pytest.mark.timeout(300)
 def test_outage_of_minutes_costs_few_requests_and_no_object(gcs, cache):
     names = "".join(f"gs://{version.path}\n" for version in put_unnumbered(gcs, 1500, KIB))
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/log.h"
+#include "base/metrics.h"
 #include "cache/disk/pins.h"
 #include "daemon/service/read_feed.h"
 #include "daemon/service/warm/follow.h"
@@ -12,6 +13,10 @@
 #define FAILURES_NAMED 100
 #define FAILURES_TO_GIVE_UP 1000 /* In a row. */
 #define ID_LIMIT 1000000000
+
+/* A job is stalled when more than a few objects are under way, and none has got on for this long. */
+#define STALL_TIME (500 * MILLISECOND)
+#define STALL_OBJECTS_MIN 4
 
 /* A job that follows may start this many named objects, and two more for each whose size it has learned. */
 #define FIRST_UNSIZED_MAX 4
@@ -62,6 +67,12 @@ struct Job {
     PreloadTotals totals;
     uint64_t failed, failed_in_a_row;
     json_t *failures;
+
+    uint64_t progress; /* A sum that changes whenever an object gets on. */
+    nsec_t progressed_at;
+    bool is_stalled;
+    int64_t throttled_before_stall;
+
     bool is_cancelled, is_cut_short, has_given_up, is_deserted, is_worth_repeating, is_retired;
 };
 
@@ -430,8 +441,33 @@ static void keep_walking(Job *job)
     }
 }
 
+static void watch_for_stall(Job *job)
+{
+    uint64_t progress = job->totals.stored_bytes + job->stored_objects + job->failed;
+    nsec_t now = clock_now();
+
+    if (progress != job->progress || job->started_count < STALL_OBJECTS_MIN) {
+        job->progress = progress;
+        job->progressed_at = now;
+        job->is_stalled = false;
+    } else if (!job->is_stalled && now - job->progressed_at > STALL_TIME) {
+        job->is_stalled = true;
+        job->throttled_before_stall = metric_read(METRIC_upstream_throttled_total);
+    }
+}
+
+/* The scheduler spaces out the tries at a bucket that throttles, so many objects can wait there for minutes before the
+ * retrier hears of one. */
+static bool is_waiting_for_gcs(const Job *job)
+{
+    return !job->is_retired &&
+           (retrier_is_waiting(job->retrier) ||
+            (job->is_stalled && metric_read(METRIC_upstream_throttled_total) > job->throttled_before_stall));
+}
+
 bool job_count_some(Job *job)
 {
+    watch_for_stall(job);
     keep_walking(job);
     for (size_t steps = 0; job->has_counter && is_counting(job) && !job->counter.is_busy; steps++) {
         if (steps == SOURCES_PER_TURN)
@@ -643,7 +679,7 @@ json_t *job_describe(const Job *job)
                   job->is_retired || !is_counting(job), "failures", json_deep_copy(job->failures));
 
     json_object_set_new(out, "cut_short", json_boolean(job->is_cut_short));
-    json_object_set_new(out, "waiting", json_boolean(!job->is_retired && retrier_is_waiting(job->retrier)));
+    json_object_set_new(out, "waiting", json_boolean(is_waiting_for_gcs(job)));
     json_object_set_new(out, "deserted", json_boolean(job->is_deserted));
     if (job->follow)
         json_object_set_new(out, "follow", follow_describe(job->follow));

@@ -29,7 +29,7 @@ static const char *make(SourceKind kind, const char *text, WarmSource *ret)
     if (kind == SOURCE_OBJECT && !object_name_is_valid(name))
         return "no object can have that name";
 
-    *ret = (WarmSource){kind, xasprintf("%s/%s", bucket, name), name_start,
+    *ret = (WarmSource){kind, text[name_start - 1] ? xstrdup(text) : xasprintf("%s/", bucket), name_start,
                         name_start + (kind == SOURCE_GLOB ? strcspn(name, WILDCARDS "\\") : strlen(name))};
     return NULL;
 }
