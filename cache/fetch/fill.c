@@ -184,7 +184,7 @@ static void on_notice(Task *task)
         fill_free(fill);
     } else if (cancels) {
         fill->is_cancelled = true;
-        metric_count(read_ahead_cancelled_total);
+        metric_add(read_ahead_cancelled_total, fill->call.priority == PRIORITY_AHEAD);
         origin->cancel(origin, &fill->call);
     } else if (promotes) {
         fill->is_promoted = true;
@@ -214,13 +214,14 @@ void fill_promote(Content *content, Block *block)
         }
 }
 
-void fill_cancel_read_ahead(Content *content)
+void fill_cancel(Content *content, Priority priority)
 {
     LOCK_SCOPE(&content->lock);
     Fill *fill;
 
+    /* Read-ahead is cancelled when no reader is left. A warm may be cancelled while one waits for its bytes. */
     LIST_FOREACH (fill, &content->fills, link)
-        if (fill->call.priority == PRIORITY_AHEAD) {
+        if (fill->call.priority == priority && (priority == PRIORITY_AHEAD || !fill->wants_promotion)) {
             fill->wants_cancelling = true;
             notify(fill);
         }

@@ -46,8 +46,8 @@ void fill_block(CacheWorker *worker, Version *version, Block *block, bool holds_
 uint64_t fill_run_length(CacheWorker *worker, uint64_t window_blocks, uint64_t runs_per_window);
 
 /* Both from any thread. */
-void fill_promote(Content *content, Block *block); /* A reader waits for that block. */
-void fill_cancel_read_ahead(Content *content);     /* The last reader has left before its end. */
+void fill_promote(Content *content, Block *block);     /* A reader waits for that block. */
+void fill_cancel(Content *content, Priority priority); /* What was fetched at that priority is no longer wanted. */
 
 /* For any fetch of a known version: whether the answer brings the bytes that were asked for, and what its error means
  * to readers. An error that shows the version to be gone, or no longer readable, also ends the trust in it. */

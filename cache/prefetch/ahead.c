@@ -220,7 +220,7 @@ void read_ahead_end(CacheWorker *worker, Version *version, Ahead *ahead, bool is
         return;
     streams->cold_objects--;
     if (!is_complete)
-        fill_cancel_read_ahead(version->content);
+        fill_cancel(version->content, PRIORITY_AHEAD);
 }
 
 void read_ahead_guess(CacheWorker *worker, Version *version, uint64_t bytes)

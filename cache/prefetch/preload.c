@@ -319,6 +319,7 @@ static void advance(Preload *preload)
     int r = 1;
 
     if (preload->is_cancelled || preloader->worker->cache->is_draining) {
+        fill_cancel(preload->version->content, preload->priority);
         finish(preload, ERROR_CANCELLED);
         return;
     }

@@ -99,6 +99,19 @@ def test_read_ahead_is_cancelled_when_its_reader_leaves(gcs, make_cache):
     cache.verify(version, (0, 40 * MIB))
 
 
+def test_fetches_of_a_cancelled_warm_end_with_it(gcs, make_cache):
+    cache = make_cache(memory="512M")
+    version = gcs.put_synthetic("data/shard", 200 * MIB)
+
+    with gcs.hold_next_response("GET", times=None, where=lambda request: first_byte(request) >= 20 * MIB) as gate:
+        job = cache.command("warm", "--detach", "gs://data/shard").stdout.strip()
+        gate.wait_until_reached()
+        assert cache.command("warm", "--cancel", job).returncode == 0
+        cache.wait_for_upstream()
+
+    cache.verify(version, (0, 40 * MIB))
+
+
 def test_client_that_hangs_up_at_once_costs_little_more_than_the_first_request(gcs, make_cache):
     cache = make_cache(memory="2G")
     version = gcs.put_synthetic("data/shard", GIB)
