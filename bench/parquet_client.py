@@ -73,7 +73,8 @@ def main(command: str, *arguments: str) -> None:
     url, *paths = arguments
     query = {"duckdb": open_duckdb, "pyarrow": open_pyarrow, "gcsfs": open_gcsfs}[command](url)
     started = time.monotonic()
-    print(json.dumps({"sum": query(paths), "seconds": time.monotonic() - started}))
+    print(json.dumps({"sum": query(paths), "seconds": time.monotonic() - started}), flush=True)
+    os._exit(0)  # pyarrow's threads can abort the interpreter's shutdown if they still hold Python files.
 
 
 if __name__ == "__main__":
