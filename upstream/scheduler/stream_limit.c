@@ -16,7 +16,7 @@ StreamLimit stream_limit_new(void)
 
 nsec_t stream_limit_period(const StreamLimit *limit, nsec_t latency)
 {
-    return limit->phase == LIMIT_SETTLING ? latency : MAX(2 * latency, PERIOD_MIN);
+    return limit->phase == LIMIT_UNREACHED || limit->phase == LIMIT_SETTLING ? latency : MAX(2 * latency, PERIOD_MIN);
 }
 
 /* The step is a share of all streams, those of clients too, or its effect would be lost among them. */
@@ -62,14 +62,18 @@ void stream_limit_update(StreamLimit *limit, const LinkSample *sample)
     bool has_surplus = sample->limited_streams > limit->streams + 1;
 
     if (limit->phase == LIMIT_SETTLING) {
-        if (!has_surplus)
+        if (!has_surplus || sample->rate == 0)
             limit->phase = LIMIT_TRYING;
     } else if (limit->phase == LIMIT_TRYING) {
         end_experiment(limit, sample);
-    } else if (sample->was_limiting && sample->rate == 0) {
+    } else if (limit->phase == LIMIT_UNREACHED || !sample->was_limiting) {
+        limit->phase = sample->was_limiting ? LIMIT_HOLDING : LIMIT_UNREACHED;
+    } else if (sample->rate == 0) {
+        /* Streams that have all stalled must not keep others from starting. */
+        limit->streams = MAX(limit->streams, sample->limited_streams);
         limit->tries_more = true;
         begin_experiment(limit, sample);
-    } else if (sample->was_limiting && !has_surplus) {
+    } else if (!has_surplus) {
         if (limit->holds_left > 0)
             limit->holds_left--;
         else

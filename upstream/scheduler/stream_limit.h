@@ -4,8 +4,8 @@
  * It experiments. From time to time it tries more streams, or fewer, and keeps the change if the total rate followed
  * the rise, or did not follow the fall. A change that is kept is repeated at once. Pure.
  *
- *     HOLDING --> SETTLING --> TRYING --> HOLDING
- *                    ^------------'
+ *     UNREACHED <--> HOLDING --> SETTLING --> TRYING --> HOLDING
+ *                                   ^------------'
  */
 #pragma once
 
@@ -24,6 +24,7 @@ typedef struct StreamLimit {
     double streams;
 
     enum {
+        LIMIT_UNREACHED, /* Streams that have just begun carry nothing yet, and would make any change look good. */
         LIMIT_HOLDING,
         LIMIT_SETTLING, /* New streams await their first bytes, or surplus ones their last. */
         LIMIT_TRYING,

@@ -75,6 +75,30 @@ static void a_limit_that_does_not_bind_stays_as_it_is(void **state)
     assert_true(limit.streams == stream_limit_new().streams);
 }
 
+static void streams_that_have_stalled_do_not_hold_the_limit_down(void **state)
+{
+    for (unsigned periods = 1; periods < 30; periods++) {
+        StreamLimit limit = stream_limit_new();
+
+        simulate(&limit, (Link){100 * MB, 50 * MB, 0, 0}, periods);
+        double stalled = limit.streams + 4;
+        for (int i = 0; i < 12; i++) {
+            stream_limit_update(&limit, &(LinkSample){0, stalled, stalled, true});
+            stalled = MAX(stalled, limit.streams);
+        }
+        assert_true(stalled > 32);
+    }
+}
+
+static void the_wait_for_first_bytes_is_not_taken_for_room_on_the_link(void **state)
+{
+    StreamLimit limit = stream_limit_new();
+
+    stream_limit_update(&limit, &(LinkSample){7 * MB, 2.5, 4, true});
+    for (int i = 0; i < 20; i++)
+        assert_true(simulate(&limit, (Link){30 * MB, 50 * MB, 0, 0}, 1).streams <= 12);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -83,6 +107,8 @@ int main(void)
         cmocka_unit_test(the_limit_follows_a_link_that_changes),
         cmocka_unit_test(many_demands_do_not_hide_room_on_the_link),
         cmocka_unit_test(a_limit_that_does_not_bind_stays_as_it_is),
+        cmocka_unit_test(streams_that_have_stalled_do_not_hold_the_limit_down),
+        cmocka_unit_test(the_wait_for_first_bytes_is_not_taken_for_room_on_the_link),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
