@@ -7,6 +7,9 @@
 #include "cache/fetch/pages.h"
 #include "cache/fetch/revalidation.h"
 
+#define WHOLE_BLOCK_LOOKUPS_MIN 32
+#define SHORTEST_LOOKUP_BYTES (256 * KIB)
+
 struct Lookup {
     _Atomic unsigned references;
     CacheWorker *worker;
@@ -17,6 +20,7 @@ struct Lookup {
     bool is_settled;
     bool is_second_try;
     size_t promised_blocks;
+    bool is_shortened;
     NameRange *range;
 
     /* Under the shard's lock. */
@@ -35,11 +39,17 @@ typedef struct Shard {
 struct Lookups {
     Shard shards[SHARD_COUNT];
     _Atomic size_t promised_blocks; /* Of read-ahead's share, to clients' look-ups that await their answers. */
+    _Atomic size_t shortened;
 };
 
 Lookups *lookups_new(void)
 {
     return memset(xaligned_alloc(64, sizeof(Lookups)), 0, sizeof(Lookups));
+}
+
+size_t lookups_shortened(const Lookups *lookups)
+{
+    return lookups->shortened;
 }
 
 static Shard *shard_for(Lookups *lookups, const Query *query)
@@ -91,6 +101,7 @@ static void settle(Lookup *lookup, ReadError error)
 
     lookup->is_settled = true;
     cache->lookups->promised_blocks -= lookup->promised_blocks;
+    cache->lookups->shortened -= lookup->is_shortened;
     if (lookup->query.want != WANT_LISTING)
         names_end_lookup(cache->names, lookup->query.key);
     lookup->result.error = error;
@@ -220,7 +231,8 @@ static void on_done(Call *call, ReadError error)
     worker->operations--;
 }
 
-/* Bytes that find no memory when they arrive are thrown away. So among many clients, a look-up asks for one block. */
+/* Bytes that find no memory when they arrive are thrown away. So among many clients a look-up asks for one block, and
+ * among more than the pool can take, only for enough to bring a small object whole. */
 static uint64_t promise_first_run(Lookup *lookup)
 {
     const size_t extra = FIRST_RUN_BYTES / BLOCK_BYTES - 1;
@@ -229,10 +241,14 @@ static uint64_t promise_first_run(Lookup *lookup)
 
     if (!priority_is_awaited(lookup->query.priority) || lookup->query.length <= BLOCK_BYTES)
         return FIRST_RUN_BYTES;
-    if (promised > 0 && promised + extra > pool_share_left(cache->pool, SHARE_READ_AHEAD) / 2)
-        return BLOCK_BYTES;
-    cache->lookups->promised_blocks += lookup->promised_blocks = extra;
-    return FIRST_RUN_BYTES;
+    if (promised == 0 || promised + extra <= pool_share_left(cache->pool, SHARE_READ_AHEAD) / 2) {
+        cache->lookups->promised_blocks += lookup->promised_blocks = extra;
+        return FIRST_RUN_BYTES;
+    }
+
+    size_t whole_blocks = MAX(pool_share_limit(cache->pool, SHARE_READ_AHEAD), WHOLE_BLOCK_LOOKUPS_MIN);
+    lookup->is_shortened = true;
+    return ++cache->lookups->shortened <= whole_blocks ? BLOCK_BYTES : SHORTEST_LOOKUP_BYTES;
 }
 
 static void choose_range(Call *call, const Query *query, uint64_t bytes_max)
@@ -245,7 +261,7 @@ static void choose_range(Call *call, const Query *query, uint64_t bytes_max)
         call->length = length + BLOCK_BYTES - 1;
     } else {
         call->offset = query->offset - lead;
-        call->length = CLAMP(ROUND_UP(lead + length, BLOCK_BYTES), BLOCK_BYTES, bytes_max);
+        call->length = MIN(MAX(ROUND_UP(lead + length, BLOCK_BYTES), BLOCK_BYTES), bytes_max);
     }
     if (call->offset > INT64_MAX - FIRST_RUN_BYTES || (query->is_suffix && query->length > FIRST_RUN_BYTES))
         call->kind = CALL_HEAD;

@@ -25,6 +25,8 @@ typedef struct LookupResult {
 } LookupResult;
 
 Lookups *lookups_new(void); /* One allocation. */
+/* How many of those under way asked for less for lack of memory. Their clients will soon want read-ahead. */
+size_t lookups_shortened(const Lookups *lookups);
 Lock *lookups_lock(Lookups *lookups, const Query *query);
 
 /* With that lock held: stores a reference to a look-up that will post the waiter. Returns whether it is a new one.

@@ -3,6 +3,7 @@
 #include "cache/disk/disk_read.h"
 #include "cache/disk/locations.h"
 #include "cache/fetch/fill.h"
+#include "cache/fetch/lookup.h"
 #include "cache/fetch/sparse.h"
 
 #define WINDOW_MIN (4 * MIB)
@@ -55,7 +56,7 @@ static size_t count_streams(const Cache *cache)
 {
     size_t active = cache->streams->active, objects = cache->streams->cold_objects;
 
-    return MAX(MAX(active, objects), 1);
+    return MAX(MAX(active, objects + lookups_shortened(cache->lookups)), 1);
 }
 
 uint64_t ahead_allowance(const Cache *cache)

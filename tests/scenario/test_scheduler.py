@@ -136,3 +136,19 @@ def test_more_slow_readers_than_blocks_of_memory_fetch_each_byte_about_once(gcs,
                 download.expect(version, start, start + 256 * KIB)
 
     assert gcs.data_bytes_sent() <= 1.5 * sum(version.size for version in versions)
+
+
+@pytest.mark.parametrize("size", [100 * KIB, 600 * KIB, 2 * MIB])
+def test_first_requests_are_short_among_more_misses_than_memory_can_take(gcs, make_cache, background, size):
+    cache = make_cache(memory="32M")
+    versions = put_unnumbered(gcs, 64, size)
+
+    with gcs.hold_next_response("GET", times=len(versions)) as gate:
+        reads = [background(cache.verify, version) for version in versions]
+        gate.wait_until_reached(len(versions))
+        ranges = [request.headers["range"] for request in gcs.requests()]
+    for read in reads:
+        read.result()
+
+    assert ranges.count(f"bytes=0-{256 * KIB - 1}") >= 30
+    assert (len(gcs.requests()) == len(versions)) == (size <= 256 * KIB)
