@@ -129,7 +129,13 @@ def test_no_read_fails_through_the_daemon_that_succeeds_directly(gcs, direct, ma
     request_limit, link_rate = REQUEST_LIMITS[seed % len(REQUEST_LIMITS)], LINK_RATES[seed % len(LINK_RATES)]
     job = plan_job(gcs, randomness, request_limit, link_rate)
     gcs.put_dataset("data/warmed/{:03}", *randomness.choice([(8, 12 * MIB), (500, 100 * KIB)]))
-    cache = make_cache(memory=randomness.choice(("64M", "256M")), cache_size="512M", hedge=None, stall_timeout=None)
+    cache = make_cache(
+        memory=randomness.choice(("64M", "256M")),
+        cache_size="512M",
+        hedge=None,
+        stall_timeout=None,
+        dataset_prefetch=None,
+    )
     gcs.latency, gcs.bandwidth, gcs.total_bandwidth = 0.03, 50e6, link_rate
     gcs.request_limit, gcs.retry_after = request_limit, randomness.choice((None, None, 1))
 

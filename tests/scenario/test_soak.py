@@ -81,7 +81,14 @@ class Soak:
     def __init__(self, make_origin, make_cache, background):
         self.gcs = gcs = make_origin(keep_log=False)
         self.cache = make_cache(
-            gcs, memory=MEMORY, cache_size="32M", workers=WORKERS, stall_timeout="300ms", hedge=True, config=CONFIG
+            gcs,
+            memory=MEMORY,
+            cache_size="32M",
+            workers=WORKERS,
+            stall_timeout="300ms",
+            hedge=True,
+            dataset_prefetch=None,
+            config=CONFIG,
         )
         self.background = background
         self.idle_sockets = sockets_besides_the_pool(self.cache, gcs)
