@@ -12,6 +12,8 @@
 #define CRAWLING_LOOKS 3U
 #define LOOKS_PER_SECOND 2
 
+#define RIVALS_MAX 5 /* In one round of a slow request. */
+
 static const TransferHandler try_handler;
 
 static Scheduler *scheduler_of(const Fetch *fetch)
@@ -74,24 +76,37 @@ static void plan_hedge(Fetch *fetch)
         timer_start(upstream->loop, &fetch->timer, upstream->hedging.delay, on_hedge_due);
 }
 
-/* A slow request's silence may be GCS at work, or a dead connection. So it gets a second try, and keeps the first. */
+static void plan_rival(Fetch *fetch);
+
+/* A slow request's silence may be GCS at work, or a dead connection. So it keeps its oldest try, and gets a new one
+ * beside that after pauses that double. */
 static void on_long_silence(Timer *timer)
 {
+    Fetch *fetch = CONTAINER_OF(timer, Fetch, timer);
+    Try *younger = &fetch->tries[fetch->tries[1].started_at >= fetch->tries[0].started_at];
+
+    if (rival_of(younger)->transfer)
+        younger->transfer = transfer_release(younger->transfer);
     metric_count(upstream_retries_total);
-    start_try(CONTAINER_OF(timer, Fetch, timer), true);
+    start_try(fetch, true);
+    fetch->rivals++;
+    plan_rival(fetch);
 }
 
 static void plan_rival(Fetch *fetch)
 {
-    if (fetch->options.is_slow)
-        timer_start(fetch->upstream->loop, &fetch->timer, fetch->upstream->options.stall_timeout, on_long_silence);
-    else
+    Upstream *upstream = fetch->upstream;
+
+    if (!fetch->options.is_slow)
         plan_hedge(fetch);
+    else if (fetch->rivals < RIVALS_MAX)
+        timer_start(upstream->loop, &fetch->timer, upstream->options.stall_timeout << fetch->rivals, on_long_silence);
 }
 
 static void start_round(Fetch *fetch)
 {
     fetch->round = ROUND_RUNNING;
+    fetch->rivals = 0;
     start_try(fetch, fetch->distrusts_connections);
     plan_rival(fetch);
 }
@@ -165,9 +180,7 @@ static void fail_try(Try *try, const char *cause)
     try->transfer = transfer_release(try->transfer);
 
     if (has_rival) {
-        /* A slow request whose try has timed out is not raced again, or its tries would never run out. */
-        if (!fetch->options.is_slow || !cause)
-            plan_rival(fetch);
+        plan_hedge(fetch);
     } else if (goes_on) {
         log_warning_limited("reading gs://%s: %s; trying again", fetch->options.subject, cause ?: status);
         fetch->round = ROUND_NONE;

@@ -67,6 +67,7 @@ struct Fetch {
         ROUND_AWAITED,
         ROUND_RUNNING,
     } round;
+    unsigned rivals; /* That a slow request has had in this round. */
     bool is_cancelled;
 
     uint64_t bytes_since_look;

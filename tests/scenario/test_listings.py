@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.origin import Stall, Status
+from tests.origin import Reset, Stall, Status
 from tests.support import HIT, KIB, MIB, sampling, wait_until
 from tests.support.buffers import all_buffers_taken
 
@@ -26,7 +26,7 @@ def test_listing_may_be_silent_for_longer_than_stall_timeout(gcs, make_cache, ki
 
     assert LISTINGS[kind](cache)
 
-    assert len(gcs.requests(operation="list")) <= 2
+    assert len(gcs.requests(operation="list")) <= 3
 
 
 def test_listing_on_a_dead_connection_is_overtaken_by_a_second_try(gcs, make_cache):
@@ -107,3 +107,15 @@ def test_warm_waits_for_memory_to_list_in(gcs, make_cache, background):
 
     assert warm.result().returncode == 0
     assert cache.verify(versions[-1]) == HIT
+
+
+@pytest.mark.concurrent
+@pytest.mark.parametrize("second", [Stall(), Reset()], ids=["silent", "reset"])
+def test_silent_listing_is_raced_again_when_its_second_try_fails_too(gcs, make_cache, second):
+    cache = make_cache(stall_timeout="200ms")
+    gcs.put("data/a", b"x")
+    gcs.inject(Stall())
+    gcs.inject(second)
+
+    assert [item["name"] for item in cache.list("data").json()["items"]] == ["a"]
+    assert len(gcs.requests()) >= 3
