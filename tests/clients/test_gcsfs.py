@@ -38,7 +38,7 @@ def test_release_with_a_grpc_probe_does_not_stall(job, gcs, cache):
 def test_error_of_the_daemon_itself_is_retried(client, gcs, cache):
     """gcsfs gives up on a 503 that lacks a code, or that has the word "invalid" in it."""
     gcs.put("data/labels", b"cat")
-    gcs.inject(Status(503), operation="read", times=DAEMON_TRIES)
+    gcs.inject(Status(500), operation="read", times=DAEMON_TRIES)  # a 503 is throttling, which uses up no tries
 
     assert client.read_texts("data/labels") == ["cat"]
     assert cache.metric("upstream_retries_total") == DAEMON_TRIES - 1, "the last retry was the client's"
