@@ -1,4 +1,4 @@
-"""Measures gcscache beside its peers, and prints Markdown tables. docs/performance.md gives the method."""
+"""Measures gcscache beside its rivals, and prints Markdown tables. docs/performance.md gives the method."""
 
 import argparse
 import contextlib
@@ -36,7 +36,12 @@ def parse_arguments() -> argparse.Namespace:
         "--build", type=Path, default=REPOSITORY / "build", help="use the programs in this directory, and build nothing"
     )
     add("--binary", type=Path, help="measure this gcscache instead of the build's; saves nothing")
-    add("--no-peers", action="store_true", help="measure only gcscache, to compare two binaries; saves nothing")
+    add(
+        "--no-rivals",
+        "--no-peers",
+        action="store_true",
+        help="measure only gcscache, to compare two binaries; saves nothing",
+    )
     add("--scratch", type=Path, help="a directory on the disk to measure; by default the build directory")
     add("--results", type=Path, help="where rows are saved; by default bench-results in the build directory")
     add("--report", action="store_true", help="run nothing, and print the saved rows")
@@ -51,7 +56,7 @@ def parse_arguments() -> argparse.Namespace:
     arguments.rows = [row for row in ROWS if not arguments.names or {row.name, row.group} & set(arguments.names)]
     if arguments.binary and not (arguments.binary.is_file() and os.access(arguments.binary, os.X_OK)):
         parser.error(f"there is no program at {arguments.binary}")
-    arguments.saves = not (arguments.quick or arguments.binary or arguments.no_peers)
+    arguments.saves = not (arguments.quick or arguments.binary or arguments.no_rivals)
     arguments.build = arguments.build.resolve()
     arguments.scratch = (arguments.scratch or arguments.build).resolve()
     arguments.results = arguments.results or arguments.build / "bench-results"
@@ -63,7 +68,7 @@ def measure(row: Row, arguments: argparse.Namespace, commit: str) -> Result:
     with contextlib.ExitStack() as closing:
         directory = Path(closing.enter_context(tempfile.TemporaryDirectory(prefix="bench-", dir=arguments.scratch)))
         binary = (arguments.binary or arguments.build / "gcscache").resolve()
-        only = row.subject if arguments.no_peers else None
+        only = row.subject if arguments.no_rivals else None
         rig = Rig(arguments.build, binary, directory, Cores.divide(), arguments.quick, arguments.rounds, only, closing)
         try:
             series = row.measure(rig)
@@ -95,7 +100,7 @@ def run_rows(arguments: argparse.Namespace) -> bool:
         if arguments.saves:
             result.save(arguments.results / f"{row.name}.json")
     if measured:
-        print(report.full_report(measured, has_peers=not arguments.no_peers))
+        print(report.full_report(measured, has_rivals=not arguments.no_rivals))
     return len(measured) == len(arguments.rows)
 
 
@@ -113,7 +118,7 @@ def publish(measured: report.Measured) -> None:
     if not end:
         raise Failure(f"{_PAGE} lacks the lines {_BEGIN} and {_END}")
 
-    parts = ["![gcscache beside its peers](performance.svg)", report.full_report(measured)]
+    parts = ["![gcscache beside its rivals](performance.svg)", report.full_report(measured)]
     if missing := [f"`{row.name}`" for row in ROWS if row not in [done for done, _ in measured]]:
         parts.insert(1, f"Not measured: {', '.join(missing)}.")
     _PAGE.with_suffix(".svg").write_text(chart.draw(measured))

@@ -1,4 +1,4 @@
-"""The rows that compare a speed with a peer's, as bars on a logarithmic scale."""
+"""The rows that compare a speed with a rival's, as bars on a logarithmic scale."""
 
 import math
 from xml.sax.saxutils import escape

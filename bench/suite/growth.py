@@ -4,10 +4,10 @@ from functools import partial
 from pathlib import Path
 
 from bench.suite.hits import Reads, fill, hit_figures, read_at_random
-from bench.suite.peers import drop_from_page_cache
 from bench.suite.processes import GIB, KIB, MIB, Daemon, run
 from bench.suite.results import MEMORY_SHARE, START_TIME, Figures, Series
 from bench.suite.rig import Cores, Rig
+from bench.suite.rivals import drop_from_page_cache
 
 _MEMORY = 64 * MIB
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from bench.suite.peers import Nginx, fio_bytes_per_second, start_nginxes, start_varnish
 from bench.suite.processes import GIB, KIB, MIB, Daemon, Failure, Server
 from bench.suite.results import MEDIAN_LATENCY, READ_RATE, TAIL_LATENCY, THROUGHPUT, Figures, Series
 from bench.suite.rig import Reading, Rig
+from bench.suite.rivals import Nginx, fio_bytes_per_second, start_nginxes, start_varnish
 
 RUN_MILLISECONDS = 500
 _PASSES_TO_DISPLACE = 3

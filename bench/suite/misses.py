@@ -4,10 +4,10 @@ import itertools
 import string
 from collections.abc import Callable, Mapping
 
-from bench.suite.peers import mount_gcsfuse
 from bench.suite.processes import GIB, KIB, MIB, Daemon
 from bench.suite.results import BYTES_PER_BYTE, MEDIAN_LATENCY, TAIL_LATENCY, THROUGHPUT, Figures, Series
 from bench.suite.rig import Reading, Rig
+from bench.suite.rivals import mount_gcsfuse
 
 GCS_PACE = {"delay_ms": 30, "bytes_per_second": 50_000_000}
 # A direct reader's speed is steady, so it need not finish.

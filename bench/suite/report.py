@@ -44,7 +44,7 @@ def _score(row: Row, value: float | None) -> str:
 
 def _summary_line(row: Row, result: Result) -> list[str]:
     rival = row.rival(result)
-    peers = [name for name in result.series if name != row.subject and not name.startswith(row.against or row.subject)]
+    rivals = [name for name in result.series if name != row.subject and not name.startswith(row.against or row.subject)]
     must = verdict = ""
     if row.must is not None:
         must = ("at most " if row.lower_is_better else "") + _score(row, row.must)
@@ -59,7 +59,7 @@ def _summary_line(row: Row, result: Result) -> list[str]:
         must,
         verdict,
         "; ".join(filter(None, [_score(row, row.aim), row.further_aim])),
-        "; ".join(f"{name}: {_figure(row, result, name)}" for name in peers),
+        "; ".join(f"{name}: {_figure(row, result, name)}" for name in rivals),
     ]
 
 
@@ -103,9 +103,9 @@ def _conditions(measured: Measured) -> str:
     return "\n".join(lines)
 
 
-def full_report(measured: Measured, has_peers: bool = True) -> str:
-    """Without peers there are no verdicts."""
-    parts = [summary(measured)] if has_peers else []
+def full_report(measured: Measured, has_rivals: bool = True) -> str:
+    """Without rivals there are no verdicts."""
+    parts = [summary(measured)] if has_rivals else []
     parts += ["### Hardware and versions", _conditions(measured)]
     for group, members in itertools.groupby(measured, key=lambda pair: pair[0].group):
         parts += [f"### {_GROUP_TITLES[group]}", details(list(members))]

@@ -85,7 +85,7 @@ class Rig:
     cores: Cores
     quick: bool
     rounds: int | None
-    only: str | None  # The one contender to measure, if the peers are skipped.
+    only: str | None  # The one contender to measure, if the rivals are skipped.
     closing: contextlib.ExitStack
     notes: list[str] = field(default_factory=list)
     servers: list[Server] = field(default_factory=list)

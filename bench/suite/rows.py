@@ -50,7 +50,7 @@ class Row:
     title: str
     measure: Callable[[Rig], Series]
     figure: str
-    against: str | None  # How the names of a peer's variants begin. Without a peer the score is the figure itself.
+    against: str | None  # How the names of a rival's variants begin. Without a rival the score is the figure itself.
     must: float | None
     aim: float | None = None
     clause: Clause | None = None
@@ -75,7 +75,7 @@ class Row:
         return " points" if self.is_difference else "x" if self.against else "%"
 
     def rival(self, result: Result) -> str | None:
-        """The peer at its best."""
+        """The rival at its best."""
         variants = [name for name in result.series if self.against and name.startswith(self.against)]
         best = min if self.lower_is_better else max
         return best(variants, key=lambda name: result.median(name, self.figure)) if variants else None

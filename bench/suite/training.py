@@ -7,10 +7,10 @@ import shutil
 from bench.suite import fresh
 from bench.suite.loaders import Bucket, Directory, Epoch, Sample, Source, Trainer, run_epoch
 from bench.suite.misses import GCS_PACE
-from bench.suite.peers import mount_gcsfuse
 from bench.suite.processes import GIB, Daemon, Failure
 from bench.suite.results import WAITING, Figures, Series
 from bench.suite.rig import Cores, Origin, Rig
+from bench.suite.rivals import mount_gcsfuse
 
 _LOADERS = 8
 

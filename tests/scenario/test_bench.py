@@ -166,7 +166,7 @@ def test_stream_that_is_not_read_leaves_the_link_to_the_others(start_origin, rig
         ("sparse-duckdb", FETCHED, {"gcscache": 60, "direct": 1}, False),
     ],
 )
-def test_verdict_is_against_the_peer_at_its_best(tmp_path, name, figure, medians, met):
+def test_verdict_is_against_the_rival_at_its_best(tmp_path, name, figure, medians, met):
     (row,) = [row for row in ROWS if row.name == name]
     series = {who: [{figure: value} for value in (median / 2, median, median * 9)] for who, median in medians.items()}
     Result(series, [], "date", "commit", "machine", 0).save(tmp_path / "row.json")
