@@ -309,6 +309,30 @@ static char *parse_hosts(Value value, void *field)
     return NULL;
 }
 
+static char *parse_name(Value value, void *field)
+{
+    if (value.text[strspn(value.text, HOST_NAME_CHARACTERS)] || strlen(value.text) > HOST_NAME_LENGTH_MAX)
+        return fault(value, "is not a name; write one like a host's, of letters, digits and -_.");
+    *(char **)field = xstrdup(value.text);
+    return NULL;
+}
+
+static char *parse_peers(Value value, void *field)
+{
+    const char *name = startswith_no_case(value.text, "dns:"), *file = startswith_no_case(value.text, "file:");
+    _cleanup_free_ char *path = NULL;
+
+    if (!file)
+        return peer_sources_parse_host(field, name ? PEER_SOURCE_DNS : PEER_SOURCE_HOST, name ?: value.text);
+    if (!*file)
+        return fault(value, "names no file; write file:PATH, without a space");
+
+    char *problem = parse_path((Value){startswith(file, "//") ?: file, value.directory}, &path);
+    if (path)
+        peer_sources_add(field, (PeerSource){.kind = PEER_SOURCE_FILE, .name = path});
+    return problem;
+}
+
 static char *parse_users(Value value, void *field)
 {
     UserList *list = field;
@@ -374,6 +398,11 @@ static void clear_texts(void *field)
     *list = (TextList){0};
 }
 
+static void clear_peers(void *field)
+{
+    peer_sources_clear(field);
+}
+
 #define DEFINE_CLEAR(name, List)      \
     static void name(void *field)     \
     {                                 \
@@ -397,8 +426,11 @@ const Kind kind_file = {"FILE", NULL, parse_file, clear_text};
 const Kind kind_hosts = {"NAME", WORD_SEPARATORS, parse_hosts, clear_texts};
 const Kind kind_listen = {"ADDRESS:PORT", WORD_SEPARATORS, parse_listen, clear_listen};
 const Kind kind_memory = {"SIZE", NULL, parse_memory, NULL};
+const Kind kind_name = {"NAME", NULL, parse_name, clear_text};
 const Kind kind_networks = {"NETWORK", WORD_SEPARATORS, parse_networks, clear_networks};
 const Kind kind_output = {"FILE", NULL, parse_output, clear_text};
+const Kind kind_path = {"FILE", NULL, parse_path, clear_text};
+const Kind kind_peers = {"HOST", WORD_SEPARATORS, parse_peers, clear_peers};
 const Kind kind_price = {"DOLLARS", NULL, parse_price, NULL};
 const Kind kind_prefetch = {"auto|yes|no", NULL, parse_prefetch, NULL};
 const Kind kind_prefix = {"PREFIX", NULL, parse_prefix, clear_text};

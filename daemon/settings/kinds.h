@@ -23,13 +23,12 @@ typedef struct Kind {
 } Kind;
 
 extern const Kind kind_amount, kind_share, kind_boolean, kind_buckets, kind_credentials, kind_directories,
-    kind_directory, kind_engine, kind_file, kind_hosts, kind_listen, kind_memory, kind_networks, kind_output,
-    kind_prefetch, kind_prefix, kind_price, kind_timeout, kind_ttl, kind_url, kind_users, kind_wait, kind_workers;
+    kind_directory, kind_engine, kind_file, kind_hosts, kind_listen, kind_memory, kind_name, kind_networks, kind_output,
+    kind_path, kind_peers, kind_prefetch, kind_prefix, kind_price, kind_timeout, kind_ttl, kind_url, kind_users,
+    kind_wait, kind_workers;
 
 /* Like parse, but takes any text, and all the items of a list. */
 char *kind_read(const Kind *kind, Value value, void *field);
-
-#define HOST_NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
 
 /* Measures the name, IPv4 address or [IPv6 address] at the start, and checks the :port that may follow it.
  * Returns what comes after both, or NULL. */

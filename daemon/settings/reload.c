@@ -36,10 +36,16 @@ const Settings *settings_current(const Settings *settings)
     return settings->reloading ? atomic_load_explicit(&settings->reloading->current, memory_order_acquire) : settings;
 }
 
-static void name_unapplied(const Reloading *first, const Reloading *fresh, Buffer *out)
+/* A daemon that started without peers has no port for them. */
+static bool is_reloaded(const Settings *first, SettingId id)
+{
+    return setting_table[id].in_policy || (id == SETTING_peers && first->peers.count > 0);
+}
+
+static void name_unapplied(const Settings *first, const Settings *fresh, Buffer *out)
 {
     for (SettingId id = 0; id < SETTING_COUNT; id++)
-        if (!setting_table[id].in_policy && first->digests[id] != fresh->digests[id])
+        if (!is_reloaded(first, id) && first->reloading->digests[id] != fresh->reloading->digests[id])
             buffer_printf(out, "%s%s", out->size ? ", " : "", setting_name(setting_table[id].field).text);
 }
 
@@ -57,7 +63,7 @@ int settings_reload(const Settings *settings, Buffer *unapplied, char **ret_erro
     if (settings_load(reloading->arguments.items, &fresh, ret_error) < 0)
         return -EINVAL;
 
-    name_unapplied(reloading, fresh->reloading, unapplied);
+    name_unapplied(settings, fresh, unapplied);
     ARRAY_APPEND(&reloading->later, fresh);
     reloading->current = fresh;
     return 0;

@@ -1,4 +1,7 @@
 /* The defaults that depend on the machine or on other settings, and the checks that span several settings. */
+#include <limits.h>
+#include <unistd.h>
+
 #include "daemon/settings/loader.h"
 #include "daemon/settings/machine.h"
 
@@ -110,6 +113,30 @@ static int resolve_bridges(Loader *loader)
     return 0;
 }
 
+static int resolve_peers(Loader *loader)
+{
+    Settings *settings = loader->settings;
+    char host[HOST_NAME_MAX + 1] = "";
+
+    if (settings->peers.count == 0)
+        return 0;
+    if (!settings->peer_secret_file)
+        return fail(
+            loader, peers,
+            "a group needs peer-secret-file; make one with `openssl rand -hex 32`, and copy it to every member");
+    gethostname(host, sizeof(host) - 1);
+    if (!settings->node_name &&
+        loader_read(loader, (Place){0}, "node_name", &kind_name, host, &settings->node_name) < 0)
+        return -EINVAL;
+    if (settings->peer_listen.count > 0)
+        return 0;
+    if (loader_read(loader, (Place){0}, "peer_listen", &kind_listen,
+                    "0.0.0.0:" DEFAULT_PEER_PORT ",[::]:" DEFAULT_PEER_PORT, &settings->peer_listen) < 0)
+        return -EINVAL;
+    settings->peer_listen.items[1].optional = true;
+    return 0;
+}
+
 int loader_resolve(Loader *loader)
 {
     Settings *settings = loader->settings;
@@ -125,5 +152,7 @@ int loader_resolve(Loader *loader)
     if (!settings->ca_file)
         settings->ca_file = machine_ca_file();
     rules_link(settings);
-    return resolve_listen(loader) < 0 || resolve_bridges(loader) < 0 ? -EINVAL : resolve_storage(loader);
+    if (resolve_listen(loader) < 0 || resolve_bridges(loader) < 0 || resolve_peers(loader) < 0)
+        return -EINVAL;
+    return resolve_storage(loader);
 }

@@ -1,11 +1,12 @@
 /* The settings of `serve`, checked and resolved. They never change once loaded, so any thread may read them.
- * A reload makes new ones, of which only the policy and the rules count. */
+ * A reload makes new ones, of which only the policy, the rules and the peers count. */
 #pragma once
 #include <sys/types.h>
 
 #include "base/buffer.h"
 #include "base/clock.h"
 #include "daemon/settings/address.h"
+#include "upstream/peer/source.h"
 
 #define DEFAULT_PORT "7427"
 #define CACHE_DIRS_MAX 32
@@ -82,6 +83,15 @@ typedef enum PrefetchChoice {
     X(price_list, double, price, "0.005", NULL, "Dollars for 1,000 pages of listings")                                 \
     X(price_gib, double, price, "0", NULL,                                                                             \
       "Dollars for each GiB read: transfer from another location, and retrieval from a cold class")                    \
+    X(peers, PeerSources, peers, NULL, "none",                                                                         \
+      "The group to share the cache with: `HOST[:PORT]` of each member, this one included, or `dns:NAME[:PORT]`, or "  \
+      "`file:PATH`")                                                                                                   \
+    X(peer_listen, ListenList, listen, NULL, "port " DEFAULT_PEER_PORT " of every address, if there are peers",        \
+      "Where to accept peers")                                                                                         \
+    X(peer_secret_file, char *, path, NULL, "none; `peers` needs it",                                                  \
+      "The group's secrets, one on each line. The first signs, and all are accepted")                                  \
+    X(node_name, char *, name, NULL, "the host name",                                                                  \
+      "This member's name in its group, which decides the data that it owns")                                          \
     X(read_only, bool, boolean, "no", NULL, "Refuse every request that would change something in GCS")                 \
     X(allow_bucket, TextList, buckets, NULL, "all", "The buckets that clients may use")                                \
     X(allow_from, NetworkList, networks, NULL, "none", "The networks that may connect, besides loopback")              \

@@ -268,6 +268,37 @@ static void mistakes_in_flags_and_variables(void **state)
     assert_refused(NULL, NO_FLAGS, "GCSCACHE_ALLOW_BUCKET: the value is missing");
 }
 
+static void peers(void **state)
+{
+    _cleanup_(settings_freep) Settings *alone = load(NULL, NO_FLAGS);
+    _cleanup_(settings_freep) Settings *member =
+        load("peers = node-1, [fd00::1]:80\npeers = DNS:all.example:81 file:///etc/members\npeer-secret-file = /key",
+             NO_FLAGS);
+    const PeerSource wanted[] = {{PEER_SOURCE_HOST, "node-1", 7428},
+                                 {PEER_SOURCE_HOST, "fd00::1", 80},
+                                 {PEER_SOURCE_DNS, "all.example", 81},
+                                 {PEER_SOURCE_FILE, "/etc/members", 0}};
+
+    assert_int_equal(alone->peers.count + alone->peer_listen.count, 0);
+    assert_int_equal(member->peers.count, ELEMENTSOF(wanted));
+    for (size_t i = 0; i < ELEMENTSOF(wanted); i++) {
+        assert_int_equal(member->peers.items[i].kind, wanted[i].kind);
+        assert_string_equal(member->peers.items[i].name, wanted[i].name);
+        assert_int_equal(member->peers.items[i].port, wanted[i].port);
+    }
+    assert_address(&member->peer_listen.items[0], "0.0.0.0:7428");
+    assert_false(isempty(member->node_name));
+
+    assert_refused(NULL, FLAGS("--peers", "node-1"), "--peers: a group needs peer-secret-file");
+    assert_refused(NULL, FLAGS("--peers", "gpu[1-4]"), "looks like a range of hosts");
+    assert_refused(NULL, FLAGS("--peers", "http://node-1"), "is not a host");
+    assert_refused(NULL, FLAGS("--peers", "node-1:0"), "is not a host");
+    assert_refused(NULL, FLAGS("--peers", "10.0.1"), "is not a host");
+    assert_refused(NULL, FLAGS("--peers", "dns:"), "is not a host");
+    assert_refused(NULL, FLAGS("--peers", "file: /etc/members"), "names no file");
+    assert_refused(NULL, FLAGS("--node-name", "$(NODE_NAME)"), "is not a name");
+}
+
 #define TEST(name) cmocka_unit_test_setup(name, clean_environment)
 
 int main(void)
@@ -282,6 +313,7 @@ int main(void)
         TEST(longest_prefix_wins_and_inherits),
         TEST(mistakes_in_the_file_name_the_line_and_the_fix),
         TEST(mistakes_in_flags_and_variables),
+        TEST(peers),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
