@@ -4,6 +4,7 @@
 
 #define PACED_RECEIVE_SIZE (64 * KIB)
 #define POLL_MICROSECONDS 1000
+#define RETRY_PAUSE (100 * MILLISECOND)
 /* How much of a wait a loader makes up for afterwards, as it would with a short queue of batches. */
 #define CATCH_UP_MAX (100 * MILLISECOND)
 
@@ -17,8 +18,13 @@ typedef struct Loader {
 static void advance(Loader *loader, uint16_t port, SSL_CTX *tls_context, uint64_t pace)
 {
     Reader *reader = &loader->reader;
+
+    if (reader->state == READER_FAILED && reader->workload->retries)
+        reader_retry(reader, port, tls_context);
+
     uint64_t earlier_bytes = reader->workload->bytes_read;
-    bool is_complete = reader_receive(reader, pace > 0 ? PACED_RECEIVE_SIZE : RECEIVE_SIZE);
+    bool is_complete =
+        reader->state != READER_FAILED && reader_receive(reader, pace > 0 ? PACED_RECEIVE_SIZE : RECEIVE_SIZE);
 
     if (pace > 0) {
         nsec_t earliest = clock_now() - CATCH_UP_MAX;
@@ -28,7 +34,10 @@ static void advance(Loader *loader, uint16_t port, SSL_CTX *tls_context, uint64_
         wire_close(&reader->wire);
         reader_connect(reader, port, tls_context);
     }
-    loader->is_done = reader->state == READER_FAILED || (is_complete && !reader_request(reader));
+    if (reader->state == READER_FAILED && reader->workload->retries)
+        loader->due = clock_now() + RETRY_PAUSE;
+    else
+        loader->is_done = reader->state == READER_FAILED || (is_complete && !reader_request(reader));
 }
 
 nsec_t loaders_run(Workload *workload, uint16_t port, SSL_CTX *tls_context, uint64_t pace, nsec_t time_limit)

@@ -14,7 +14,8 @@
     "usage: load (--port N [--ca-file FILE] | --mount DIRECTORY) --names NAME-#### --object-size BYTES\n"            \
     "  [--objects N] [--piece-size BYTES] [--readers N] [--order random|shuffled|sequential|scans]\n"                \
     "  [--seed N] [--limit-ms N] [--busy-poll] [--check-every-byte | --skim] [--words-are-numbers] [--probe NAME]\n" \
-    "  [--subset N] [--take BYTES] [--pace BYTES_PER_SECOND] [--count-failures] [--upload | --print-names]"
+    "  [--subset N] [--take BYTES] [--pace BYTES_PER_SECOND] [--count-failures | --retry] [--list FILE]\n"           \
+    "  [--upload | --print-names]"
 
 #define PROBE_SIZE (4 * KIB)
 #define PROBE_PAUSE MILLISECOND
@@ -79,6 +80,10 @@ static void apply_option(Run *run, const char *name, const char *value)
         run->workload.take = number_argument(value);
     else if (streq(name, "count-failures"))
         run->workload.counts_failures = true;
+    else if (streq(name, "retry"))
+        run->workload.counts_failures = run->workload.retries = true;
+    else if (streq(name, "list"))
+        run->workload.list_file = value;
     else if (streq(name, "probe"))
         run->probe.names = value;
     else if (streq(name, "names"))
@@ -128,6 +133,8 @@ static void parse_arguments(Run *run, int argc, char **argv)
         {"subset", required_argument, NULL, 0},
         {"take", required_argument, NULL, 0},
         {"count-failures", no_argument, NULL, 0},
+        {"retry", no_argument, NULL, 0},
+        {"list", required_argument, NULL, 0},
         {0},
     };
     int result, index;
@@ -256,11 +263,12 @@ static void print_result(Run *run)
 
     printf("{\"seconds\": %.9f, \"idle_seconds\": %.9f, \"bytes\": %" PRIu64 ", \"reads\": %" PRIu64
            ", \"failures\": %" PRIu64 ", \"piece_size\": %" PRIu64
-           ", \"finished\": %s, \"p50_seconds\": %.9f, \"p99_seconds\": %.9f}\n",
+           ", \"finished\": %s, \"p50_seconds\": %.9f, \"p99_seconds\": %.9f, \"slowest_seconds\": %.9f}\n",
            in_seconds(run->elapsed), in_seconds(run->idle), run->workload.bytes_read, run->workload.pieces_read,
            run->workload.failures, run->workload.piece_size,
            run->workload.pieces_read == run->workload.pieces ? "true" : "false",
-           in_seconds(workload_latency_percentile(timed, 50)), in_seconds(workload_latency_percentile(timed, 99)));
+           in_seconds(workload_latency_percentile(timed, 50)), in_seconds(workload_latency_percentile(timed, 99)),
+           in_seconds(workload_latency_percentile(timed, 100)));
 }
 
 int main(int argc, char **argv)

@@ -7,13 +7,20 @@
 #define SKIM_READ_SIZE (6 * KIB) /* A head and a small object. */
 #define SKIM_SKIP_SIZE MIB
 
-void reader_connect(Reader *reader, uint16_t port, SSL_CTX *tls_context)
+static bool try_to_connect(Reader *reader, uint16_t port, SSL_CTX *tls_context)
 {
     struct sockaddr_in address = wire_loopback_address(port);
     int fd = socket(AF_INET, SOCK_STREAM, 0);
 
-    if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ||
-        !wire_open(&reader->wire, fd, tls_context) || fcntl(fd, F_SETFL, O_NONBLOCK) < 0)
+    reader->wire = (Wire){.fd = fd};
+    return fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0 &&
+           wire_open(&reader->wire, fd, tls_context) && fcntl(fd, F_SETFL, O_NONBLOCK) == 0;
+}
+
+void reader_connect(Reader *reader, uint16_t port, SSL_CTX *tls_context)
+{
+    /* A reader that retries finds out with its first request. */
+    if (!try_to_connect(reader, port, tls_context) && !reader->workload->retries)
         die("cannot connect to port %u: %m", port);
 }
 
@@ -22,12 +29,17 @@ static bool reads_ranges(const Reader *reader)
     return reader->workload->piece_size < reader->workload->object_size;
 }
 
-bool reader_request(Reader *reader)
+static void fail(Reader *reader, const char *problem, const char *head)
 {
-    Piece *piece = &reader->piece;
-    if (!workload_next(reader->workload, reader->number, piece))
-        return false;
+    if (!reader->workload->counts_failures)
+        die("%s: %s\n%s", reader->piece.name, problem, head);
+    reader->workload->failures++;
+    reader->state = READER_FAILED;
+}
 
+static void send_request(Reader *reader)
+{
+    const Piece *piece = &reader->piece;
     char range[64] = "", request[NAME_LIMIT + 256];
     if (reads_ranges(reader) && reader->workload->take > 0)
         snprintf(range, sizeof(range), "Range: bytes=%" PRIu64 "-\r\n", piece->offset);
@@ -37,20 +49,28 @@ bool reader_request(Reader *reader)
                         "GET /bench/%s HTTP/1.1\r\nHost: 127.0.0.1\r\nUser-Agent: gcscache-bench\r\n"
                         "Accept: */*\r\nAccept-Encoding: gzip\r\n%s\r\n",
                         piece->name, range);
-    if (!wire_send(&reader->wire, request, (size_t)size))
-        die("%s: cannot send the request", piece->name);
 
     reader->state = READER_AWAITING_HEAD;
     reader->head_size = 0;
+    if (!wire_send(&reader->wire, request, (size_t)size))
+        fail(reader, "cannot send the request", "");
+}
+
+bool reader_request(Reader *reader)
+{
+    if (!workload_next(reader->workload, reader->number, &reader->piece))
+        return false;
+    send_request(reader);
     return true;
 }
 
-static void fail(Reader *reader, const char *problem, const char *head)
+void reader_retry(Reader *reader, uint16_t port, SSL_CTX *tls_context)
 {
-    if (!reader->workload->counts_failures)
-        die("%s: %s\n%s", reader->piece.name, problem, head);
-    reader->workload->failures++;
-    reader->state = READER_FAILED;
+    wire_close(&reader->wire);
+    reader_connect(reader, port, tls_context);
+    reader->workload->bytes_read -= reader->piece.offset - reader->piece.start;
+    reader->piece.offset = reader->piece.start;
+    send_request(reader);
 }
 
 static void check_head(Reader *reader)

@@ -28,6 +28,9 @@ void reader_connect(Reader *reader, uint16_t port, SSL_CTX *tls_context);
 /* Returns false if the workload has nothing left for this reader. */
 bool reader_request(Reader *reader);
 
+/* Asks for the piece that failed from its start, on a new connection. */
+void reader_retry(Reader *reader, uint16_t port, SSL_CTX *tls_context);
+
 /* Takes up to `size_max` bytes of what has arrived, without waiting. Returns whether the piece is now complete. */
 bool reader_receive(Reader *reader, size_t size_max);
 

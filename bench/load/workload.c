@@ -1,6 +1,7 @@
 #include "bench/load/workload.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/checksum.h"
 #include "bench/support/wire.h"
@@ -22,6 +23,22 @@ static void shuffle(uint64_t *pieces, uint64_t count, uint64_t seed)
     }
 }
 
+static void read_list(Workload *workload)
+{
+    FILE *file = fopen(workload->list_file, "re");
+    uint64_t count = 0;
+
+    if (!file)
+        die("cannot open %s: %m", workload->list_file);
+    for (char word[32]; fscanf(file, "%31s", word) == 1; count++) {
+        workload->sequence = xrealloc(workload->sequence, (count + 1) * sizeof(uint64_t));
+        workload->sequence[count] = number_argument(word);
+    }
+    fclose(file);
+    workload->pieces = count;
+    workload->order = ORDER_SEQUENTIAL;
+}
+
 void workload_prepare(Workload *workload)
 {
     if (workload->piece_size == 0)
@@ -39,23 +56,25 @@ void workload_prepare(Workload *workload)
     if (workload->take > workload->piece_size)
         die("--take must not exceed a piece");
     workload->cursors = xcalloc(workload->readers, sizeof(uint64_t));
+    if (workload->list_file)
+        read_list(workload);
     if (workload->order != ORDER_SHUFFLED)
         return;
 
-    workload->shuffled = xcalloc(workload->pieces, sizeof(uint64_t));
+    workload->sequence = xcalloc(workload->pieces, sizeof(uint64_t));
     for (uint64_t piece = 0; piece < workload->pieces; piece++)
-        workload->shuffled[piece] = piece;
+        workload->sequence[piece] = piece;
     if (workload->subset > 0) {
-        shuffle(workload->shuffled, workload->pieces, SUBSET_SEED);
+        shuffle(workload->sequence, workload->pieces, SUBSET_SEED);
         workload->pieces = workload->subset;
     }
-    shuffle(workload->shuffled, workload->pieces, workload->seed);
+    shuffle(workload->sequence, workload->pieces, workload->seed);
 }
 
 void workload_clear(Workload *workload)
 {
     free(workload->cursors);
-    free(workload->shuffled);
+    free(workload->sequence);
     free(workload->latencies);
 }
 
@@ -73,7 +92,7 @@ static bool choose_piece(Workload *workload, uint64_t reader, uint64_t *ret)
     }
     if (turn >= workload->pieces)
         return false;
-    *ret = workload->order == ORDER_SHUFFLED ? workload->shuffled[turn] : turn;
+    *ret = workload->sequence ? workload->sequence[turn] : turn;
     return true;
 }
 
@@ -85,7 +104,7 @@ bool workload_next(Workload *workload, uint64_t reader, Piece *ret)
 
     uint64_t pieces_per_object = workload->object_size / workload->piece_size;
     ret->object = piece / pieces_per_object;
-    ret->offset = piece % pieces_per_object * workload->piece_size;
+    ret->start = ret->offset = piece % pieces_per_object * workload->piece_size;
     ret->end = ret->offset + (workload->take ?: workload->piece_size);
 
     uint64_t digits = ret->object;

@@ -14,7 +14,8 @@ typedef enum Order {
 } Order;
 
 typedef struct Workload {
-    const char *names; /* A run of '#' stands for the object's number. */
+    const char *names;     /* A run of '#' stands for the object's number. */
+    const char *list_file; /* If set, the numbers of the pieces to read, in place of an order. */
     uint64_t objects;
     uint64_t object_size;
     uint64_t piece_size;
@@ -26,11 +27,12 @@ typedef struct Workload {
     bool check_every_byte;  /* Otherwise both ends of whatever one system call returns. */
     bool skim;              /* Copies out only samples, since copying costs more than a server's sendfile(). */
     bool counts_failures;   /* An error or a cut reply stops only its reader. Wrong bytes still end the run. */
+    bool retries;           /* After such a failure the reader asks again, on a new connection. */
     bool words_are_numbers; /* Objects from bulk_load repeat their number instead of the pattern. */
 
     uint64_t pieces;
     uint64_t *cursors;
-    uint64_t *shuffled;
+    uint64_t *sequence; /* The pieces in the order of their reads, or NULL. */
 
     uint64_t bytes_read;
     uint64_t pieces_read;
@@ -43,6 +45,7 @@ typedef struct Piece {
     char name[NAME_LIMIT];
     uint64_t object;
     Content content;
+    uint64_t start;
     uint64_t offset; /* Of the next byte expected. */
     uint64_t end;
     nsec_t started;

@@ -1,4 +1,5 @@
-/* A stand-in for GCS that is fast enough to measure against: one thread for each connection, on loopback. */
+/* A stand-in for GCS that is fast enough to measure against: one thread for each connection. */
+#include <arpa/inet.h>
 #include <getopt.h>
 #include <netinet/tcp.h>
 #include <pthread.h>
@@ -13,8 +14,9 @@
 
 #define USAGE                                                                                                   \
     "usage: origin [--delay-ms N] [--bytes-per-second N] [--stall-every N --stall-ms N] [--tls KEY_AND_CERT]\n" \
-    "  [--total-bandwidth BYTES_PER_SECOND] [--request-limit PER_SECOND [--retry-after SECONDS]]"
+    "  [--total-bandwidth BYTES_PER_SECOND] [--request-limit PER_SECOND [--retry-after SECONDS]] [--address IP]"
 
+static const char *host = "127.0.0.1";
 static Pace pace;
 static SSL_CTX *tls_context;
 
@@ -105,15 +107,11 @@ static SSL_CTX *open_tls_context(const char *pem_file)
 static void parse_arguments(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"delay-ms", required_argument, NULL, 'd'},
-        {"bytes-per-second", required_argument, NULL, 'b'},
-        {"stall-every", required_argument, NULL, 'e'},
-        {"stall-ms", required_argument, NULL, 's'},
-        {"tls", required_argument, NULL, 't'},
-        {"total-bandwidth", required_argument, NULL, 'B'},
-        {"request-limit", required_argument, NULL, 'l'},
-        {"retry-after", required_argument, NULL, 'r'},
-        {0},
+        {"delay-ms", required_argument, NULL, 'd'},      {"bytes-per-second", required_argument, NULL, 'b'},
+        {"stall-every", required_argument, NULL, 'e'},   {"stall-ms", required_argument, NULL, 's'},
+        {"tls", required_argument, NULL, 't'},           {"total-bandwidth", required_argument, NULL, 'B'},
+        {"request-limit", required_argument, NULL, 'l'}, {"retry-after", required_argument, NULL, 'r'},
+        {"address", required_argument, NULL, 'a'},       {0},
     };
 
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) >= 0;) {
@@ -142,6 +140,9 @@ static void parse_arguments(int argc, char **argv)
         case 'r':
             pace.retry_after = number_argument(optarg);
             break;
+        case 'a':
+            host = optarg;
+            break;
         default:
             die(USAGE);
         }
@@ -154,13 +155,13 @@ int main(int argc, char **argv)
     content_init();
     signal(SIGPIPE, SIG_IGN);
 
-    struct sockaddr_in address = wire_loopback_address(0);
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = inet_addr(host)};
     socklen_t address_size = sizeof(address);
     int listener = socket(AF_INET, SOCK_STREAM, 0);
     if (listener < 0 || bind(listener, (struct sockaddr *)&address, address_size) < 0 ||
         listen(listener, SOMAXCONN) < 0 || getsockname(listener, (struct sockaddr *)&address, &address_size) < 0)
         die("cannot listen: %m");
-    fprintf(stderr, "listening on %s://127.0.0.1:%u\n", tls_context ? "https" : "http", ntohs(address.sin_port));
+    fprintf(stderr, "listening on %s://%s:%u\n", tls_context ? "https" : "http", host, ntohs(address.sin_port));
 
     for (;;) {
         pthread_t thread;

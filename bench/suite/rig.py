@@ -43,6 +43,7 @@ class Reading:
     finished: bool
     p50_seconds: float
     p99_seconds: float
+    slowest_seconds: float
     server_cpu_seconds: float
     server_disk_bytes: int
     origin_cpu_seconds: float
@@ -68,8 +69,8 @@ class Origin(Server):
             subject = ["-subj", "/CN=origin", "-addext", "subjectAltName=IP:127.0.0.1"]
             run(["openssl", "req", "-x509", *key, *subject, "-out", self.ca_file])
         super().__init__([program, *flags({"tls": self.ca_file, **pace})], directory / "origin.log", cores)
-        self.read_port()
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
+        self.read_port(r"listening on \S+:(\d+)\s")
+        self.url = f"{'https' if tls else 'http'}://{pace.get('address', '127.0.0.1')}:{self.port}"
         self._trust = ssl.create_default_context(cafile=self.ca_file) if tls else None
 
     def served(self) -> dict[str, int]:

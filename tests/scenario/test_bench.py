@@ -77,6 +77,23 @@ def test_load_counts_refused_and_cut_reads_if_told_to(make_origin, right_bytes):
     assert (reading["reads"], reading["failures"], reading["finished"]) == (1, 2, False)
 
 
+def test_load_retries_until_it_has_read_all_of_its_list(make_origin, right_bytes, tmp_path):
+    server = make_origin(require_token=False)
+    server.put(f"bench/{NAME}", right_bytes)
+    server.inject(Status(503))
+    server.inject(ShortBody())
+    (tmp_path / "list").write_text("3\n0\n")
+    reads = {"names": NAME, "object_size": 2 * MIB, "piece_size": MIB // 2, "list": tmp_path / "list"}
+
+    reading = json.loads(run_load(port=server.port, **reads, check_every_byte=True, retry=True))
+
+    assert (reading["reads"], reading["bytes"], reading["failures"], reading["finished"]) == (2, MIB, 2, True)
+    assert [request.headers["range"].partition("-")[0] for request in server.requests()] == [
+        *[f"bytes={3 * MIB // 2}"] * 3,
+        "bytes=0",
+    ]
+
+
 def test_load_that_takes_a_part_asks_for_all_the_rest(make_origin, right_bytes):
     server = make_origin(require_token=False)
     server.put(f"bench/{NAME}", right_bytes)
