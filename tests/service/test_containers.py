@@ -12,6 +12,7 @@ import pytest
 import yaml
 
 from tests.support import wait_until
+from tests.support.own_network import ran_in_own_network
 from tests.support.program import ROOT
 
 pytestmark = pytest.mark.unsanitized
@@ -34,16 +35,6 @@ def pod_of(file, kind):
 
 def daemonsets_settings():
     return manifest("daemonset.yaml", "ConfigMap")["data"]["gcscache.conf"]
-
-
-def ran_in_own_network(request):
-    """Runs a test that makes interfaces or addresses again where that is harmless. Is false in that second run."""
-    if "HAS_OWN_NETWORK" in os.environ:
-        return False
-    again = ["sh", "-c", 'ip link set lo up && HAS_OWN_NETWORK=1 exec "$@"', "sh", sys.executable, "-m", "pytest"]
-    options = [request.node.nodeid, "-p", "no:cacheprovider", "--basetemp", request.getfixturevalue("tmp_path") / "t"]
-    assert subprocess.run(["unshare", "--map-root-user", "--net", *again, *options], cwd=ROOT).returncode == 0
-    return True
 
 
 def docker_variables(cache, url):
