@@ -1,4 +1,4 @@
-#include "cli/child_daemon.h"
+#include "cli/run/child_daemon.h"
 
 #include <fcntl.h>
 #include <sys/auxv.h>
@@ -9,7 +9,6 @@
 
 #include "base/log.h"
 #include "cli/remote.h"
-#include "cli/report.h"
 #include "daemon/settings/kinds.h"
 
 #define EXIT_CANNOT_EXECUTE 126
@@ -134,9 +133,9 @@ int child_daemon_start(ChildDaemon *daemon, char *const *flags)
 }
 
 /* Clients cannot fall back to GCS, but they do retry. */
-static void replace_daemon(ChildDaemon *daemon, int wait_status, unsigned *restarts)
+static void replace_daemon(ChildDaemon *daemon, int wait_status)
 {
-    bool is_replaced = wait_status != 0 && (*restarts)++ < RESTARTS_MAX;
+    bool is_replaced = wait_status != 0 && daemon->restarts++ < RESTARTS_MAX;
 
     if (wait_status != 0)
         log_error("the daemon ended with status %d; %s", exit_status_of(wait_status),
@@ -144,21 +143,8 @@ static void replace_daemon(ChildDaemon *daemon, int wait_status, unsigned *resta
     daemon->pid = is_replaced ? spawn_daemon(daemon, -1) : 0;
 }
 
-static void log_summary(const ChildDaemon *daemon)
-{
-    _cleanup_(buffer_clear) Buffer summary = {0};
-    _cleanup_free_ char *reason = NULL;
-    json_auto_t *status = daemon->pid ? report_fetch(daemon->url, "/_gcscache/status", &reason) : NULL;
-
-    if (status) {
-        report_format_summary(status, &summary);
-        log_info("%s", summary.data);
-    }
-}
-
 int child_daemon_run_job(ChildDaemon *daemon, char *const *job)
 {
-    unsigned restarts = 0;
     sigset_t watched;
 
     sigemptyset(&watched);
@@ -178,10 +164,8 @@ int child_daemon_run_job(ChildDaemon *daemon, char *const *job)
         /* As a container's first process, this one also inherits orphans. */
         for (pid_t ended; (ended = waitpid(-1, &wait_status, WNOHANG)) > 0;)
             if (ended == daemon->pid) {
-                replace_daemon(daemon, wait_status, &restarts);
+                replace_daemon(daemon, wait_status);
             } else if (ended == child) {
-                if (restarts == 0 && exit_status_of(wait_status) == 0)
-                    log_summary(daemon);
                 return exit_status_of(wait_status);
             }
 

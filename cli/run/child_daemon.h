@@ -9,6 +9,7 @@ typedef struct ChildDaemon {
     char *address;      /* A port of loopback that the kernel picked. */
     char *url;
     pid_t pid; /* 0 unless it runs. */
+    unsigned restarts;
     sigset_t original_mask;
 } ChildDaemon;
 
