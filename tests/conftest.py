@@ -121,6 +121,15 @@ def cache(make_cache: Callable[..., Daemon]) -> Daemon:
 
 
 @pytest.fixture
+def rpc() -> Iterator[Callable[..., Any]]:
+    """Makes gRPC clients: `rpc(cache)`, or `rpc(gcs)`, which has a token. Only these tests pay for importing gRPC."""
+    from tests.support.rpc import RpcClient
+
+    with contextlib.ExitStack() as closing:
+        yield lambda server, **options: closing.enter_context(RpcClient(server, **options))
+
+
+@pytest.fixture
 def background() -> Iterator[Callable[..., Future[Any]]]:
     """`background(function, *arguments)` runs it on a thread of its own, and returns a Future."""
     threads = ThreadPoolExecutor(max_workers=1000)

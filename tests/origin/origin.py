@@ -1,10 +1,11 @@
 """The fake GCS as a test sees it. Its methods change the store directly, as a writer on another machine would."""
 
 import tempfile
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from tests.origin.access import Access
 from tests.origin.api.backend import Backend
@@ -13,12 +14,16 @@ from tests.origin.api.resources import EDITABLE, FIXED_AT_CREATION, http_date
 from tests.origin.api.routes import route
 from tests.origin.content import Content, Joined, Literal
 from tests.origin.errors import GcsError
-from tests.origin.http.messages import Request, Response
+from tests.origin.http.connection import Connection
+from tests.origin.http.messages import Hangup, Request, Response
 from tests.origin.http.service import Service
 from tests.origin.http.tls import Authority
 from tests.origin.store import Bucket, Store, Version, merge_patch
 from tests.origin.synthetic import Synthetic
 from tests.origin.tokens import TokenServer
+
+if TYPE_CHECKING:
+    from tests.origin.rpc.server import RpcServer
 
 
 class Origin(Service):
@@ -45,10 +50,15 @@ class Origin(Service):
         self.access = Access(require_token)
         self.tokens = TokenServer(self.access, host, keep_log=keep_log)
         self.backend = Backend(self.url, self.store, self.access, scratch if keep_uploads else None)
+        self._rpc_server: RpcServer | None = None
+        self._rpc_lock = threading.Lock()
         self.listener.start()
 
     def close(self) -> None:
         super().close()
+        with self._rpc_lock:
+            if self._rpc_server:
+                self._rpc_server.close()
         self.tokens.close()
         self._scratch.cleanup()
 
@@ -136,7 +146,16 @@ class Origin(Service):
     def route(self, request: Request) -> Callable[[], Response]:
         call = route(self.backend, request)
         request.omits_zero_size = self.backend.omits_zero_size
+        request.size_lag = self.backend.size_lag
         return lambda: self._stamp(call())
+
+    def serve_http2(self, connection: Connection) -> NoReturn:
+        from tests.origin.rpc.server import RpcServer
+
+        with self._rpc_lock:
+            self._rpc_server = self._rpc_server or RpcServer(self, self.backend)
+        self._rpc_server.serve(connection)
+        raise Hangup
 
     def error(self, request: Request, status: int) -> Response:
         return self._stamp(GcsError(status).response(request.api))

@@ -52,10 +52,14 @@ class Backend:
     xml_whole_range_status: int = 206  # GCS has been seen to answer 200 too
     page_size: int = 1000
     omits_zero_size: bool = False  # as Google's testbench does in the resource of an empty object
+    size_lag: int = 0  # bytes of an unfinalized object that stats and listings leave out of its size
+    routing_token: str = ""  # streams to zonal buckets are redirected until they bring it
     edge_cache: dict[str, Version] | None = None  # what XML reads of public objects got, by target; None is off
     resumable_uploads: dict[str, ResumableUpload] = field(default_factory=dict)
     multipart_uploads: dict[str, MultipartUpload] = field(default_factory=dict)
     operations: dict[str, dict[str, Any]] = field(default_factory=dict)
+    rpc_operations: dict[str, Any] = field(default_factory=dict)
+    appenders: dict[str, object] = field(default_factory=dict)  # the latest stream to open each path
     _ids: "itertools.count[int]" = field(default_factory=itertools.count)
 
     def new_id(self) -> str:

@@ -118,7 +118,7 @@ def restore(gcs: Backend, request: Request) -> Response:
 def _recreate(gcs: Backend, request: Request, source: Version) -> Version:
     bucket = gcs.store.bucket(request.bucket)
     Conditions.of(request).check(bucket.live.get(request.name))
-    kept = {"key_sha256": source.key_sha256, "components": source.components}
+    kept = {"key_sha256": source.key_sha256, "components": source.components, "finalized": source.finalized}
     return gcs.store.create(bucket, request.name, source.content, source.properties, **kept)
 
 

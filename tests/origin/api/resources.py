@@ -110,6 +110,8 @@ def object_renderer(url: str, request: Request, selection: Selection) -> Callabl
         if is_listed_under_kms or version.key_sha256 not in (None, key):
             resource.pop("md5Hash", None)
             resource.pop("crc32c", None)
+        if not version.finalized and "size" in resource:
+            resource["size"] = str(max(version.size - request.size_lag, 0))
         if request.omits_zero_size and version.size == 0:
             resource.pop("size", None)
         return resource

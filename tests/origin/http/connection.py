@@ -48,8 +48,33 @@ class Connection:
     def __init__(self, sock: socket.socket, number: int) -> None:
         self._socket = sock
         self._reader = io.BufferedReader(socket.SocketIO(sock, "rb"), 64 * 1024)
-        self._number = number
+        self.number = number
         self.awaits_continue = False
+
+    def speaks_http2(self) -> bool:
+        return self._reader.peek(4).startswith(b"PRI ")
+
+    def join(self, other: socket.socket) -> None:
+        """Passes bytes both ways until either side closes. It uses one thread, since TLS state cannot be shared."""
+        unsent = {other: self._reader.read1(), self._socket: b""}
+        for sock in unsent:
+            sock.setblocking(False)
+        while True:
+            poller = select.poll()
+            has_moved = False
+            for source, sink in ((self._socket, other), (other, self._socket)):
+                with contextlib.suppress(BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError):
+                    unsent[sink] = unsent[sink] or source.recv(PIECE_BYTES)
+                    if not unsent[sink]:
+                        return
+                    unsent[sink] = unsent[sink][sink.send(unsent[sink]) :]
+                    has_moved = True
+            for source, sink in ((self._socket, other), (other, self._socket)):
+                poller.register(
+                    source, (0 if unsent[sink] else select.POLLIN) | (select.POLLOUT if unsent[source] else 0)
+                )
+            if not has_moved and any(events & (select.POLLHUP | select.POLLERR) for _, events in poller.poll()):
+                return
 
     def read_request(self, upload_rate: Callable[[], float]) -> Request:
         words = self._read_line().decode(errors="surrogateescape").split(" ")
@@ -57,7 +82,7 @@ class Connection:
             self._socket.sendall(b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
             raise Hangup
         headers = Headers.parse(iter(self._read_line, b""))
-        request = Request(words[0], words[1], headers, self._number)
+        request = Request(words[0], words[1], headers, self.number)
         self.awaits_continue = headers.get("expect").lower() == "100-continue"
         if "content-length" in headers or "transfer-encoding" in headers:
             request.attach_body(self._read_body(headers, upload_rate()))

@@ -71,6 +71,11 @@ class Request:
         self.arguments: dict[str, str] = {}
         self.identity: str | None = None
         self.omits_zero_size = False
+        self.size_lag = 0
+
+        # Of a gRPC call.
+        self.message: Any = None  # the first
+        self.seconds_allowed: float | None = None  # by its deadline
 
         # Set by faults.
         self.ignore_range = False

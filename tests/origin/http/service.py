@@ -8,7 +8,7 @@ import time
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from tests.origin.http.connection import Connection
 from tests.origin.http.faults import Fault, Gate, InjectedStatus
@@ -97,6 +97,9 @@ class Service(ABC):
     def error(self, request: Request, status: int) -> Response:
         """This status, with the body that the real service would send."""
 
+    def serve_http2(self, connection: Connection) -> NoReturn:
+        raise Hangup
+
     def close(self) -> None:
         self.listener.close()
         for rule in self._gates:
@@ -180,6 +183,8 @@ class Service(ABC):
 
     def _serve(self, connection: Connection) -> None:
         try:
+            if connection.speaks_http2():
+                self.serve_http2(connection)
             while True:
                 self._exchange(connection, connection.read_request(lambda: self.upload_bandwidth))
         except (Hangup, OSError):
@@ -195,9 +200,8 @@ class Service(ABC):
             return
 
         call = self.route(request)
-        self.log.begin(request)
-        try:
-            response = self._throttle(request) or self._respond(connection, request, call)
+        with self.logging(request):
+            response = self.respond(connection, request, call)
             # A client that was never told to continue may or may not send its body.
             close = connection.awaits_continue or request.headers.get("connection").lower() == "close"
             if not connection.awaits_continue:
@@ -206,14 +210,20 @@ class Service(ABC):
             if self.latency:
                 time.sleep(self.latency)
             connection.send(request, response, self.bandwidth, close, self._link)
+        if close:
+            raise Hangup
+
+    @contextlib.contextmanager
+    def logging(self, request: Request) -> Iterator[None]:
+        self.log.begin(request)
+        try:
+            yield
         except BaseException:
             request.aborted = True
             raise
         finally:
             request.release_body()
             self.log.end(request)
-        if close:
-            raise Hangup
 
     def _throttle(self, request: Request) -> Response | None:
         """The 429 for a request over the limit, which then has no effect and meets no fault or gate."""
@@ -223,7 +233,10 @@ class Service(ABC):
         headers = {} if self.retry_after is None else {"Retry-After": str(self.retry_after)}
         return self._injected_error(request, InjectedStatus(429, headers))
 
-    def _respond(self, connection: Connection, request: Request, call: Callable[[], Response]) -> Response:
+    def respond(self, connection: Connection, request: Request, call: Callable[[], Response]) -> Response:
+        """Carries out a call, under the request limit, gates and faults."""
+        if throttled := self._throttle(request):
+            return throttled
         faults = self._choose_faults(request)
         response = None
         for fault in faults:
