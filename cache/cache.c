@@ -158,6 +158,10 @@ void cache_note_removal(Cache *cache, const char *key)
 {
     if (pins_match(cache->pins, key))
         names_remove(cache->names, key);
+
+    /* It may have been all that was in its folders. */
+    for (const char *slash = key; (slash = strchr(slash, '/')); slash++)
+        change_log_add(trust_change_log(cache->trust), name_hash(key, (size_t)(slash - key)));
 }
 
 void cache_expire_if_different(Cache *cache, const char *key, const PartialInfo *told)
@@ -168,4 +172,14 @@ void cache_expire_if_different(Cache *cache, const char *key, const PartialInfo 
 void cache_expire(Cache *cache)
 {
     trust_expire(cache->trust);
+}
+
+void cache_end_leases(Cache *cache)
+{
+    change_log_add(trust_change_log(cache->trust), ALL_NAMES);
+}
+
+void cache_format_changes(Cache *cache, uint64_t cursor, Buffer *out)
+{
+    change_log_format(trust_change_log(cache->trust), cursor, out);
 }

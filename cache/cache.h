@@ -2,6 +2,7 @@
  *
  * Reads go through a CacheWorker, of which each event loop has one: see fetch/resolve.h and read/reader.h. */
 #pragma once
+#include "base/buffer.h"
 #include "base/lock.h"
 #include "base/loop.h"
 #include "cache/origin.h"
@@ -69,3 +70,7 @@ void cache_note_removal(Cache *cache, const char *key);
 void cache_expire_if_different(Cache *cache, const char *key, const PartialInfo *told);
 /* Ends all present trust, but for names that are trusted for ever. */
 void cache_expire(Cache *cache);
+
+/* For mounts: see names/change_log.h. The first makes them ask about every name again. */
+void cache_end_leases(Cache *cache);
+void cache_format_changes(Cache *cache, uint64_t cursor, Buffer *out);

@@ -49,6 +49,7 @@ static void reload(Service *service)
     if (unapplied.size > 0)
         log_warning("a restart is needed to change %s", unapplied.data);
     log_info("reloaded the rules: %zu in force", settings_current(service->settings)->rules.count);
+    cache_end_leases(service->cache);
     warmer_refill(service->warmer);
 }
 

@@ -53,7 +53,7 @@ static nsec_t ttl_of(const Resolve *resolve, const CachedName *cached)
 {
     const Query *query = &resolve->query;
 
-    if (query->want == WANT_BYTES || query->want == WANT_LISTING || query->generation != 0)
+    if ((query->want == WANT_BYTES && !query->is_also_stat) || query->want == WANT_LISTING || query->generation != 0)
         return name_ttl(query->freshness.ttl, cached);
     if (!cached->version)
         return query->freshness.ttl == FOREVER ? FOREVER : 0;
@@ -91,6 +91,23 @@ static bool believes(Resolve *resolve, const CachedName *cached, nsec_t ttl, Tic
         ticket = vouched_at(resolve->worker->cache, cached);
     resolve->is_current = ticket > resolve->arrived_at;
     return is_trusted(resolve, ticket, ttl, now);
+}
+
+nsec_t resolve_stat_trust_left(const Resolve *resolve)
+{
+    Cache *cache = resolve->worker->cache;
+    Ticket now = trust_now(cache->trust);
+    CachedName cached = names_find(cache->names, resolve->query.key, 0, now);
+    _cleanup_(version_unrefp) Version *version = cached.version;
+
+    if (!version || version->content != resolve->version->content || version->info.may_grow)
+        return 0;
+
+    nsec_t ttl = stat_ttl(cache, resolve->query.freshness.ttl, &cached);
+    Ticket ticket = MAX(cached.checked_at, vouched_at(cache, &cached));
+    if (!trust_is_recent(cache->trust, ticket, ttl, now))
+        return 0;
+    return ttl == FOREVER ? FOREVER : ttl - (now - MIN(ticket, now));
 }
 
 static int accept(Resolve *resolve, Version *version)

@@ -33,6 +33,7 @@ typedef struct Query {
     bool is_suffix;
     uint64_t likely_size; /* WANT_BYTES: of the object, or 0. */
     bool forbids_guesses; /* WANT_BYTES: nothing beyond the request may be fetched for its reader. */
+    bool is_also_stat;    /* WANT_BYTES: the stricter rule of WANT_HEAD holds. */
     bool full_projection; /* WANT_RESOURCE */
 
     /* WANT_LISTING */
@@ -60,6 +61,9 @@ void resolve_begin(Resolve *resolve, CacheWorker *worker, const Query *query);
 /* Returns 1 with a version, 0 if the waiter will be posted and should step again, or an error of the origin's.
  * An object that is still growing is ERROR_NOT_CACHEABLE. */
 int resolve_step(Resolve *resolve, Task *waiter);
+
+/* For how much longer a stat of the name would get the same result without asking the origin. Not for a listing. */
+nsec_t resolve_stat_trust_left(const Resolve *resolve);
 
 /* Forgets the result. The next one will be current. */
 void resolve_again(Resolve *resolve);

@@ -121,8 +121,15 @@ static Version *merge(Names *names, Version *known, const OriginResult *result)
     return version_new(result->key, &info, known->content, project, media, resource);
 }
 
+/* Under the entry's lock, so that whoever hears of it finds the entry changed. */
+static void log_change(Names *names, const Entry *entry)
+{
+    change_log_add(trust_change_log(names->trust), name_hash(entry->key, strlen(entry->key)));
+}
+
 static void expire(Names *names, Entry *entry, const Version *unused)
 {
+    log_change(names, entry);
     entry->heard_at = trust_now(names->trust);
     entry->live_at = 0;
     entry->exists = false;
@@ -217,8 +224,10 @@ static Version *update(Names *names, Entry *entry, const OriginResult *result, b
         return version;
 
     bool is_same = version && has_generation(entry, version->info.generation);
-    if (entry->version && !is_same && is_newest)
+    if (entry->version && !is_same && is_newest) {
         entry->is_volatile = true;
+        log_change(names, entry);
+    }
     if (!result->is_from_listing || !is_same) {
         entry->heard_at = result->ticket;
         entry->answered_at = trust_now(names->trust);

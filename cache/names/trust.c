@@ -25,6 +25,7 @@ struct Trust {
     _Atomic Ticket forever_floor;
     _Atomic Ticket floor;
     _Atomic Ticket doubt_ends_at;
+    ChangeLog *change_log;
 
     Stamp any_tree;
     Stamp trees[FOLDER_STAMPS];   /* Writes to all that is in a folder. */
@@ -37,6 +38,7 @@ Trust *trust_new(const TrustRecord *earlier)
     Trust *trust = xnew(Trust);
     TrustRecord start = earlier ? *earlier : (TrustRecord){.epoch = random_u64(), .closed_at = SECOND};
 
+    trust->change_log = change_log_new();
     trust->epoch = start.epoch;
     trust->identity = start.identity;
     trust->earlier_forever_floor = start.forever_floor;
@@ -56,6 +58,7 @@ TrustRecord trust_free(Trust *trust)
     /* The stamps are about to be lost, so those that were not applied to names must hold for all. */
     Ticket floor = trust->doubt_ends_at > now ? now : MAX(forever_floor, trust->any_tree.ended_at);
     TrustRecord record = {trust->epoch, now, floor, trust->identity};
+    free(trust->change_log);
     free(trust);
     return record;
 }
@@ -68,6 +71,11 @@ uint64_t trust_epoch(const Trust *trust)
 Ticket trust_now(const Trust *trust)
 {
     return clock_now() + trust->clock_offset;
+}
+
+ChangeLog *trust_change_log(const Trust *trust)
+{
+    return trust->change_log;
 }
 
 static void raise_to(_Atomic Ticket *ticket, Ticket least)
@@ -137,6 +145,7 @@ void trust_stamp_write(Trust *trust, const char *key, bool is_prefix, bool is_ou
     if (!is_outcome_known)
         raise_to(&trust->doubt_ends_at, ended_at);
     mark_all(trust, key, is_prefix, 0, ended_at);
+    change_log_add(trust->change_log, is_prefix ? ALL_NAMES : name_hash(key, strlen(key)));
 }
 
 void trust_end_write(Trust *trust, const char *key, bool is_prefix)
@@ -147,6 +156,7 @@ void trust_end_write(Trust *trust, const char *key, bool is_prefix)
 void trust_expire(Trust *trust)
 {
     raise_to(&trust->floor, trust_now(trust));
+    change_log_add(trust->change_log, ALL_NAMES);
 }
 
 bool trust_has_expired(const Trust *trust, Ticket ticket)

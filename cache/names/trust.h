@@ -1,10 +1,12 @@
 /* Trust: whether something that the origin once said may still be believed.
  *
  * Every request to the origin gets a ticket when it is sent, and every write through the daemon a stamp when it ends.
- * Stamps are kept in fixed tables by hash, so a collision costs one needless check. Thread-safe and lock-free. */
+ * Stamps are kept in fixed tables by hash, so a collision costs one needless check. Thread-safe; asking takes no lock.
+ */
 #pragma once
 #include "base/clock.h"
 #include "cache/index/records.h"
+#include "cache/names/change_log.h"
 
 /* A time that keeps rising from one run to the next within an epoch. 0 is before everything. */
 typedef uint64_t Ticket;
@@ -22,6 +24,7 @@ bool trust_awaits_identity(const Trust *trust); /* Whether the earlier run's tic
 
 uint64_t trust_epoch(const Trust *trust);
 Ticket trust_now(const Trust *trust);
+ChangeLog *trust_change_log(const Trust *trust); /* Has every write and every trust_expire(). */
 
 void trust_begin_write(Trust *trust, const char *key, bool is_prefix);
 void trust_stamp_write(Trust *trust, const char *key, bool is_prefix, bool is_outcome_known);

@@ -96,6 +96,7 @@ static Query describe_object(const ReadRequest *request, const Policy *policy)
                    .generation = request->generation,
                    .freshness = {policy->metadata_ttl, policy->negative_ttl},
                    .forbids_guesses = !policy->read_ahead,
+                   .is_also_stat = request->wants_lease,
                    .full_projection = request->full_projection};
 
     describe_range(&request->range, &query);
@@ -105,15 +106,20 @@ static Query describe_object(const ReadRequest *request, const Policy *policy)
 static Query describe_listing(Read *read, const ReadRequest *request, const Policy *policy)
 {
     const Policy *object_policy = policy;
+    nsec_t ttl = policy->list_ttl;
 
     if (request->listing.is_directory_probe) {
         read->probed_key = xstrndup(request->key, strlen(request->key) - 1);
         object_policy = settings_policy(read->worker->service->settings, read->probed_key);
+
+        /* To a mount, a name is missing only if it is no folder either. */
+        if (request->wants_lease)
+            ttl = MAX(ttl, object_policy->negative_ttl);
     }
     return (Query){.want = WANT_LISTING,
                    .key = request->listing.cache_key,
                    .project = request->project,
-                   .freshness.ttl = policy->list_ttl,
+                   .freshness.ttl = ttl,
                    .target = request->listing.target,
                    .prefix = request->key,
                    .probed_key = read->probed_key,
@@ -276,6 +282,34 @@ void read_decline_file(Read *read, const Plan *plan)
     assert(plan->kind == PLAN_FILE);
     memfd_unref(plan->file.memfd);
     read->reader.served[SOURCE_RAM] = 0;
+}
+
+/* The shortest of those that hold for any name directly in the folder. */
+static nsec_t ttl_in_folder(const Settings *first, const char *prefix)
+{
+    const Settings *settings = settings_current(first);
+    nsec_t ttl = settings_policy(first, prefix)->metadata_ttl;
+
+    for (size_t i = 0; i < settings->rules.count; i++) {
+        const Rule *rule = &settings->rules.items[i];
+        const char *name = startswith(rule->prefix, prefix);
+
+        if (name && !strchr(name, '/'))
+            ttl = MIN(ttl, rule->policy.cache ? rule->policy.metadata_ttl : 0);
+    }
+    return ttl;
+}
+
+nsec_t read_lease(const Read *read)
+{
+    const Resolve *resolve = &read->resolve;
+
+    if (read->kind != READ_LISTING)
+        return resolve_stat_trust_left(resolve);
+
+    nsec_t ttl = ttl_in_folder(read->worker->service->settings, resolve->query.prefix);
+    nsec_t greatest_age = resolve->is_current ? 0 : resolve->query.freshness.ttl;
+    return ttl == FOREVER ? FOREVER : ttl - MIN(greatest_age, ttl);
 }
 
 static const char *describe_cut(ReadError error)

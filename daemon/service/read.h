@@ -72,6 +72,7 @@ typedef struct ReadRequest {
     const char *key;     /* "bucket/name"; for a listing, "bucket/prefix". */
     const char *project; /* Who pays, or NULL. */
     uint64_t generation; /* 0 for the live one. */
+    bool wants_lease;    /* It is a mount's: see protocol/lease.h. */
 
     Range range;          /* READ_BYTES: what will be read, so that the first request to GCS can bring it. */
     bool full_projection; /* READ_STAT: with the ACL. */
@@ -97,6 +98,9 @@ Read *read_start(Worker *worker, const ReadRequest *request, const ReadClient *c
 ReadStatus read_poll(Read *read, ReadHead *ret);
 /* For a front end that cannot use the file of a PLAN_FILE. The next poll gives another plan. */
 void read_decline_file(Read *read, const Plan *plan);
+
+/* Once it has a version: for how long a mount may repeat what it was told of the object, or of the listed names. */
+nsec_t read_lease(const Read *read);
 
 /* For PLAN_STREAM. Returns a count of bytes, 0 to be called again after the wake, or -1 if the rest cannot be had. */
 ssize_t read_body(Read *read, void *buffer, size_t size);

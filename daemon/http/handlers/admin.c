@@ -6,6 +6,7 @@
 #include "daemon/http/handlers/warm.h"
 #include "daemon/service/service.h"
 #include "daemon/service/usage/exposition.h"
+#include "protocol/lease.h"
 
 typedef struct OwnRoute {
     const char *path;
@@ -33,10 +34,20 @@ static void answer_expire(const Service *service, Reply *reply)
     reply->status = 204;
 }
 
+static void send_changes(Exchange *exchange)
+{
+    Reply reply = {.status = 200};
+    uint64_t cursor = 0;
+
+    parse_u64(request_query(exchange->request, "after"), &cursor);
+    cache_format_changes(exchange->worker->service->cache, cursor, &reply.body);
+    exchange_send_reply(exchange, &reply);
+}
+
 static const OwnRoute routes[] = {
     {"status", "GET", .start = status_start},     {"healthz", "GET", .answer = answer_health},
     {"metrics", "GET", .answer = answer_metrics}, {"checkup", "GET", .answer = checkup_answer},
-    {"expire", "POST", .answer = answer_expire},
+    {"expire", "POST", .answer = answer_expire},  {CHANGES_ROUTE, "GET", .start = send_changes},
 };
 
 static void respond(Exchange *exchange)

@@ -1,7 +1,9 @@
 #include "daemon/http/handlers/cached.h"
 
 #include "daemon/http/handlers/forward.h"
+#include "protocol/lease.h"
 #include "protocol/limits.h"
+#include "protocol/text.h"
 
 ReadRequest cached_request(const Request *request, ReadKind kind)
 {
@@ -10,8 +12,19 @@ ReadRequest cached_request(const Request *request, ReadKind kind)
                          .key = request->key,
                          .project = request->billing_project,
                          .generation = request->generation,
+                         .wants_lease = request_header(request, LEASE_HEADER),
                          .range = request->range,
                          .full_projection = kind == READ_STAT && request->full_projection};
+}
+
+void cached_add_lease(Exchange *exchange, const Read *read)
+{
+    char milliseconds[DECIMAL_SIZE];
+
+    if (!request_header(exchange->request, LEASE_HEADER))
+        return;
+    format_number(milliseconds, read_lease(read) / MILLISECOND);
+    exchange_add_header(exchange, LEASE_HEADER, milliseconds);
 }
 
 void cached_wake(void *exchange)

@@ -16,3 +16,6 @@ ReadStatus cached_judgement(int http_status);
 /* Returns true with a version. Otherwise respond() must return at once: the read waits, or the exchange has been
  * answered or handed over. */
 bool cached_poll(Exchange *exchange, Read *read, ReadStatus *ret_status, ReadHead *ret_head);
+
+/* Among the headers of a reply that has a version, if a mount has asked for it. */
+void cached_add_lease(Exchange *exchange, const Read *read);

@@ -3,6 +3,7 @@
 #include "daemon/http/handlers/cached.h"
 #include "daemon/service/mentions.h"
 #include "protocol/json.h"
+#include "protocol/lease.h"
 #include "protocol/links.h"
 #include "protocol/listing.h"
 
@@ -98,6 +99,7 @@ static void respond(Exchange *exchange)
     set_body(exchange, page);
     exchange_add_header(exchange, "Content-Type", JSON_CONTENT_TYPE);
     exchange_add_header(exchange, "Cache-Control", "private, max-age=0, must-revalidate, no-transform");
+    cached_add_lease(exchange, ((Listing *)exchange->state)->read);
     exchange_set_outcome(exchange, head.outcome);
     exchange_send(exchange, 200);
 }
@@ -131,6 +133,7 @@ void listing_start(Exchange *exchange)
                          .bucket = request->bucket,
                          .key = listing->prefix,
                          .project = request->billing_project,
+                         .wants_lease = request_header(request, LEASE_HEADER),
                          .listing = {request->upstream_target, listing->cache_key, query.is_directory_probe}};
     listing->read = read_start(exchange->worker, &asked, &client, exchange);
     exchange_hand_over(exchange, &handler, listing);

@@ -98,6 +98,7 @@ static void respond(Exchange *exchange)
             continue;
         }
         media_emit_headers(exchange->request, &object, &answer, exchange_add_header, exchange);
+        cached_add_lease(exchange, exchange->state);
         exchange_set_outcome(exchange, head.outcome);
         exchange_send(exchange, answer.status);
         account_for_bytes(exchange);
