@@ -18,7 +18,54 @@ _READY = re.compile(r"listening on (http://\S+:\d+)")
 _FETCHING = ("upstream_requests_queued", "upstream_requests_active")
 
 
-class Daemon(Client):
+class DaemonClient(Client):
+    """A client that also knows the daemon's own routes."""
+
+    def status(self) -> Any:
+        reply = self.request("GET", "/_gcscache/status")
+        assert reply.status == 200, reply
+        return reply.json()
+
+    def expire(self) -> None:
+        """Ends all trust outside `forever`, as if the TTL had passed."""
+        reply = self.request("POST", "/_gcscache/expire", b"")
+        assert reply.status == 204, reply
+
+    def metrics(self) -> dict[str, float]:
+        """By their names without `gcscache_`."""
+        reply = self.request("GET", "/_gcscache/metrics")
+        assert reply.status == 200, reply
+        samples = re.findall(r"^gcscache_(.+) (\S+)$", reply.body.decode(), re.MULTILINE)
+        return {name: float(value) for name, value in samples}
+
+    def metric(self, name: str) -> int:
+        return int(self.metrics()[name])
+
+    def wait_for_metric(self, name: str, at_least: int = 1) -> None:
+        wait_until(lambda: self.metric(name) >= at_least, f"{name} reaches {at_least}")
+
+    def wait_for_upstream(self) -> None:
+        """Until no request to the origin is under way, read-ahead included."""
+        self._wait_for_zero(*_FETCHING)
+
+    def wait_for_writes(self) -> None:
+        """Until all that has been fetched is written, though a kill could still lose it."""
+        self._wait_for_zero(*_FETCHING, "disk_write_queue_bytes")
+
+    def wait_for_disk(self) -> None:
+        """Until all that has been fetched is written and indexed."""
+        self._wait_for_zero(*_FETCHING, "disk_write_queue_bytes", "index_pending_changes")
+
+    def _wait_for_zero(self, *gauges: str) -> None:
+        def all_zero() -> bool:
+            metrics = self.metrics()
+            return not any(metrics[gauge] for gauge in gauges)
+
+        # Several times over, because work on its way from one stage to the next is in no gauge.
+        wait_until(lambda: all(all_zero() for _ in range(3)), f"{' and '.join(gauges)} come to 0")
+
+
+class Daemon(DaemonClient):
     """Settings are keywords, such as `metadata_ttl="0s"`. A list repeats its flag, and None leaves a flag out."""
 
     def __init__(
@@ -147,41 +194,6 @@ class Daemon(Client):
         environment = {"STORAGE_EMULATOR_HOST": self.url} | options.pop("environment", {})
         return self._program.run(*arguments, environment=environment, **options)
 
-    def status(self) -> Any:
-        reply = self.request("GET", "/_gcscache/status")
-        assert reply.status == 200, reply
-        return reply.json()
-
-    def expire(self) -> None:
-        """Ends all trust outside `forever`, as if the TTL had passed."""
-        reply = self.request("POST", "/_gcscache/expire", b"")
-        assert reply.status == 204, reply
-
-    def metrics(self) -> dict[str, float]:
-        """By their names without `gcscache_`."""
-        reply = self.request("GET", "/_gcscache/metrics")
-        assert reply.status == 200, reply
-        samples = re.findall(r"^gcscache_(.+) (\S+)$", reply.body.decode(), re.MULTILINE)
-        return {name: float(value) for name, value in samples}
-
-    def metric(self, name: str) -> int:
-        return int(self.metrics()[name])
-
-    def wait_for_metric(self, name: str, at_least: int = 1) -> None:
-        wait_until(lambda: self.metric(name) >= at_least, f"{name} reaches {at_least}")
-
-    def wait_for_upstream(self) -> None:
-        """Until no request to the origin is under way, read-ahead included."""
-        self._wait_for_zero(*_FETCHING)
-
-    def wait_for_writes(self) -> None:
-        """Until all that has been fetched is written, though a kill could still lose it."""
-        self._wait_for_zero(*_FETCHING, "disk_write_queue_bytes")
-
-    def wait_for_disk(self) -> None:
-        """Until all that has been fetched is written and indexed."""
-        self._wait_for_zero(*_FETCHING, "disk_write_queue_bytes", "index_pending_changes")
-
     @property
     def cache_dirs(self) -> list[Path]:
         return [Path(directory) for directory in _as_list(self.settings["cache_dir"])]
@@ -200,14 +212,6 @@ class Daemon(Client):
 
     def descriptor_count(self) -> int:
         return len(list(Path(f"/proc/{self.pid}/fd").iterdir()))
-
-    def _wait_for_zero(self, *gauges: str) -> None:
-        def all_zero() -> bool:
-            metrics = self.metrics()
-            return not any(metrics[gauge] for gauge in gauges)
-
-        # Several times over, because work on its way from one stage to the next is in no gauge.
-        wait_until(lambda: all(all_zero() for _ in range(3)), f"{' and '.join(gauges)} come to 0")
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -1,0 +1,1 @@
+"""The Helm chart, rendered and run in a cluster."""
