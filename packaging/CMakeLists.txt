@@ -8,6 +8,7 @@ install(FILES ${units}/sysusers.conf DESTINATION lib/sysusers.d RENAME gcscache.
 install(FILES completion.bash DESTINATION share/bash-completion/completions RENAME gcscache)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md ${units}/gcscache.conf DESTINATION share/doc/gcscache)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/monitoring DESTINATION share/doc/gcscache)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/slurm DESTINATION share/doc/gcscache USE_SOURCE_PERMISSIONS)
 install(CODE "set(source_directory \"${PROJECT_SOURCE_DIR}\")")
 install(SCRIPT install.cmake)
 

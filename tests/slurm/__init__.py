@@ -1,0 +1,1 @@
+"""The files in slurm/, under a real Slurm."""
