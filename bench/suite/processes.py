@@ -96,6 +96,9 @@ class Server:
             os.killpg(self._process.pid, signal.SIGKILL)
             self._process.wait()
 
+    def send_signal(self, number: int) -> None:
+        self._process.send_signal(number)
+
     def limit_file_size(self, size: int) -> None:
         """From now on, its writes beyond this offset of any file fail."""
         resource.prlimit(self._process.pid, resource.RLIMIT_FSIZE, (size, size))
@@ -130,11 +133,13 @@ class Server:
 class Daemon(Server):
     """A `gcscache serve` that keeps all its files in one directory."""
 
+    wrapper: Sequence[str] = ()  # A command that execs the rest.
+
     def __init__(self, binary: Path, directory: Path, cores: Collection[int] = (), **settings: object) -> None:
         directory.mkdir(exist_ok=True)
         places = {"listen": "127.0.0.1:0", "cache_dir": directory / "cache", "state_dir": directory / "state"}
         started = time.monotonic()
-        super().__init__([binary, "serve", *flags(places | settings)], directory / "gcscache.log", cores)
+        super().__init__([*self.wrapper, binary, "serve", *flags(places | settings)], directory / "gcscache.log", cores)
         self.read_port()
         self.start_seconds = time.monotonic() - started
         self.url = f"http://127.0.0.1:{self.port}"

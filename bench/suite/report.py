@@ -21,6 +21,7 @@ _GROUP_TITLES = {
     "checkpoint": "Checkpoints",
     "warm": "Warming",
     "training": "A training job",
+    "group": "A group of peers",
     "growth": "Growth",
 }
 _SATURATED_PERCENT = 90

@@ -32,7 +32,23 @@ REQUESTS_PER_FILE = "requests per file"
 THROTTLED = "% throttled"
 FAILURES = "failed reads"
 LINK_SHARE = "warm, % of link"
-LOWER_IS_BETTER = {MEDIAN_LATENCY, TAIL_LATENCY, WAITING, SECONDS, MISS_LATENCY, FETCHED, THROTTLED}
+COPIES_FETCHED = "copies from the origin"
+COPIES_SENT = "copies from the busiest node"
+CPU_TIME = "CPU ms a read"
+SLOWEST_READ = "slowest read s"
+CHECKS = "requests, % of objects"
+LOWER_IS_BETTER = {
+    COPIES_SENT,
+    CPU_TIME,
+    CHECKS,
+    MEDIAN_LATENCY,
+    TAIL_LATENCY,
+    WAITING,
+    SECONDS,
+    MISS_LATENCY,
+    FETCHED,
+    THROTTLED,
+}
 SPEEDS = {READ_RATE, THROUGHPUT, MEDIAN_LATENCY, TAIL_LATENCY, SECONDS, MISS_LATENCY}
 
 

@@ -1,15 +1,32 @@
 """The rows of the table, and what each must reach."""
 
 import operator
+import signal
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from bench.suite import checkpoints, columns, eviction, first_epoch, growth, hits, limits, misses, sparse, warming
+from bench.suite import (
+    checkpoints,
+    columns,
+    eviction,
+    first_epoch,
+    groups,
+    growth,
+    hits,
+    limits,
+    misses,
+    sparse,
+    warming,
+)
 from bench.suite.hits import Reads
 from bench.suite.processes import GIB, KIB, MIB
 from bench.suite.results import (
     BYTES_PER_BYTE,
+    CHECKS,
+    COPIES_FETCHED,
+    COPIES_SENT,
+    CPU_TIME,
     FAILURES,
     FETCHED,
     HIT_RATIO,
@@ -23,6 +40,7 @@ from bench.suite.results import (
     REQUESTS_PER_FILE,
     RESTORE_FETCHED,
     SECONDS,
+    SLOWEST_READ,
     START_TIME,
     TAIL_LATENCY,
     THROTTLED,
@@ -72,7 +90,7 @@ class Row:
 
     @property
     def unit(self) -> str:
-        return " points" if self.is_difference else "x" if self.against else "%"
+        return " points" if self.is_difference else "%" if "%" in self.figure and not self.against else "x"
 
     def rival(self, result: Result) -> str | None:
         """The rival at its best."""
@@ -198,6 +216,29 @@ def _thin(name: str, title: str, measure: Callable[[Rig], Series], objects: int)
 def _column(library: str) -> Row:
     measure = partial(columns.column_reads, library=library.lower(), files=8)
     return _thin(library.lower(), f"One Parquet column, {library}", measure, objects=8)
+
+
+def _peer_hit(size: int) -> Row:
+    def holds(result: Result) -> bool:
+        return result.median("gcscache", MEDIAN_LATENCY) - result.median("local", MEDIAN_LATENCY) <= 1
+
+    name, words = _label(size)
+    measure, clause = partial(groups.disk_hits, size=size), Clause(operator.and_, ", and 1 ms more", holds)
+    return Row(f"group-hit-{name}", f"A hit from a peer's SSD, {words}", measure, CPU_TIME, "local", 3, clause=clause)
+
+
+def _reshuffle(name: str, nodes: int, share_of_disks: float, must: float) -> Row:
+    measure = partial(groups.third_epoch, node_count=nodes, share_of_disks=share_of_disks)
+    title = f"Third epoch of {share_of_disks} times the disks of {nodes} nodes"
+    return Row(f"group-{name}-{nodes}", title, measure, HIT_RATIO, None, must)
+
+
+def _lost_member(name: str, how: signal.Signals) -> Row:
+    def holds(result: Result) -> bool:
+        return _NONE_FAILS.holds(result) and max(result.values("gcscache", SLOWEST_READ)) <= 3
+
+    measure, clause = partial(groups.lost_member, how=how), Clause(operator.and_, ", no read fails or takes 3 s", holds)
+    return Row(f"group-{name}", f"One of 8 nodes is {name} in mid-epoch", measure, HIT_RATIO, None, 80, clause=clause)
 
 
 ROWS = [
@@ -329,6 +370,32 @@ ROWS = [
     _warm("large", count=32, size=64 * MIB),
     _training("files", count=3840, size=100 * KIB, batch_size=8),
     _training("shards", count=1440, size=2 * MIB, batch_size=4),
+    Row(
+        "group-model",
+        "8 nodes load one cold model",
+        groups.cold_model,
+        THROUGHPUT,
+        "alone",
+        must=4,
+        clause=_and_at_most("with at most 1.1 copies from the origin", COPIES_FETCHED, 1.1),
+    ),
+    Row(
+        "group-hot",
+        "32 nodes read one 16 MiB object",
+        groups.hot_object,
+        COPIES_SENT,
+        None,
+        must=16,
+        clause=_and_at_most("with at most 2 from the origin", COPIES_FETCHED, 2),
+    ),
+    *[_reshuffle("fits", nodes, share_of_disks=0.8, must=97) for nodes in (4, 8)],
+    *[_reshuffle("twice", nodes, share_of_disks=2, must=45) for nodes in (4, 8)],
+    _peer_hit(8 * MIB),
+    _peer_hit(100 * KIB),
+    _lost_member("killed", signal.SIGKILL),
+    _lost_member("frozen", signal.SIGSTOP),
+    Row("group-restart", "After a rolling restart", groups.rolling_restart, HIT_RATIO, None, 95, clause=_NONE_FAILS),
+    Row("group-ttl", "An epoch after the TTL, 32 nodes", groups.epoch_after_ttl, CHECKS, None, must=5),
     Row(
         "growth-objects",
         "1 KiB hits among 10 million objects",
