@@ -28,7 +28,7 @@ include_directories(${PROJECT_SOURCE_DIR})
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 # docs/platforms.md says which versions have been run.
-foreach(requirement expat>=2.2 inih>=49 jansson>=2.13 libcrypto>=3.0 libcurl>=7.80 libisal>=2.30 libmicrohttpd>=0.9.75
+foreach(requirement expat>=2.2 fuse3>=3.10 inih>=49 jansson>=2.13 libcrypto>=3.0 libcurl>=7.80 libisal>=2.30 libmicrohttpd>=0.9.75
                     libsystemd>=239 liburing>=2.0 libxxhash>=0.8 lmdb>=0.9.24 zlib>=1.2)
     string(REGEX REPLACE ">=.*" "" library ${requirement})
     pkg_check_modules(${library} REQUIRED IMPORTED_TARGET ${requirement})
@@ -47,6 +47,7 @@ add_subdirectory(protocol)
 add_subdirectory(cache)
 add_subdirectory(upstream)
 add_subdirectory(daemon)
+add_subdirectory(mount)
 add_subdirectory(cli)
 
 # Only the file that prints --version sees the commit, so a new commit recompiles nothing else. The header is also made

@@ -1,1 +1,1 @@
-add_layer(cli daemon)
+add_layer(cli daemon mount)

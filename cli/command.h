@@ -19,8 +19,8 @@ typedef struct Command {
     int (*run)(char **arguments);  /* Takes what follows the name, ending in NULL. Returns the exit status. */
 } Command;
 
-extern const Command command_doctor, command_env, command_evict, command_reference, command_run, command_serve,
-    command_status, command_top, command_warm;
+extern const Command command_doctor, command_env, command_evict, command_mount, command_reference, command_run,
+    command_serve, command_status, command_top, command_warm;
 
 bool is_help_flag(const char *argument);
 bool is_version_flag(const char *argument);

@@ -2,9 +2,9 @@
 #include "cli/command.h"
 #include "daemon/settings/spelling.h"
 
-static const Command *const commands[] = {&command_serve, &command_run,    &command_env,
-                                          &command_warm,  &command_evict,  &command_status,
-                                          &command_top,   &command_doctor, &command_reference};
+static const Command *const commands[] = {&command_serve,  &command_run,      &command_env,    &command_mount,
+                                          &command_warm,   &command_evict,    &command_status, &command_top,
+                                          &command_doctor, &command_reference};
 
 static void describe_program(Buffer *out)
 {

@@ -12,7 +12,7 @@ ROOT = Path(__file__).resolve().parent.parent
 LEVELS = [
     "base/",
     "protocol/ cache/error.h cache/key.h",
-    "cache/origin.h",
+    "cache/origin.h mount/",
     "upstream/auth/ upstream/scheduler/ cache/index/ cache/pool/ cache/store/",
     "upstream/ cache/names/ cache/cache.h",
     "cache/parts.h",
@@ -39,6 +39,7 @@ VISIBLE = {
         "daemon": "cache.h capture/capture.h capture/scratch.h disk/pins.h disk/scan.h names/version.h "
         "prefetch/dataset_space.h prefetch/preload.h read/plan.h read/reader.h",
     },
+    "mount": {"upstream": "", "cache": "", "daemon": "", "cli": "mount.h"},
     "protocol": {"cache": ""},
     "upstream": {"cache": ""},
 }
@@ -47,6 +48,7 @@ VISIBLE = {
 LIBRARY_USERS = {
     "microhttpd.h": "daemon/http",
     "curl/curl.h": "upstream",
+    "fuse_lowlevel.h": "mount",
     "lmdb.h": "cache/index",
     "liburing.h": "cache/store",
 }

@@ -1,8 +1,9 @@
 """The fixtures and options of all Python tests. README.md beside this file explains them."""
 
 import contextlib
+import itertools
 import resource
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.origin import Origin  # noqa: E402
 from tests.support import Client, Daemon, Program  # noqa: E402
+from tests.support.mount import Mount  # noqa: E402
 from tests.support.program import is_sanitized  # noqa: E402
 
 _WITNESSES = pytest.StashKey[list[Daemon | Origin]]()
@@ -127,6 +129,26 @@ def rpc() -> Iterator[Callable[..., Any]]:
 
     with contextlib.ExitStack() as closing:
         yield lambda server, **options: closing.enter_context(RpcClient(server, **options))
+
+
+@pytest.fixture
+def make_mount(gcscache: Program, make_cache: object, tmp_path: Path) -> Iterator[Callable[..., Mount]]:
+    """`make_mount(daemon, *arguments)` runs `gcscache mount` on a new directory. It ends before the daemons do."""
+    numbers = itertools.count(1)
+
+    def make(daemon: Daemon, *arguments: str, path: Path | None = None, wrapper: Sequence[str] = ()) -> Mount:
+        mount = Mount(gcscache, daemon, path or tmp_path / f"mount-{next(numbers)}", arguments, wrapper)
+        closing.callback(mount.close)
+        mount.wait_until_ready()
+        return mount
+
+    with contextlib.ExitStack() as closing:
+        yield make
+
+
+@pytest.fixture
+def mount(make_mount: Callable[..., Mount], cache: Daemon) -> Mount:
+    return make_mount(cache, "gs://data")
 
 
 @pytest.fixture
