@@ -1,6 +1,7 @@
 #include "base/log.h"
 #include "cli/command.h"
 #include "daemon/daemon.h"
+#include "daemon/settings/state_dir.h"
 
 static void describe(Buffer *out)
 {
@@ -43,7 +44,12 @@ static int run(char **arguments)
         log_error("%s", error);
         return EXIT_USAGE;
     }
-    return only_checks ? EXIT_SUCCESS : daemon_serve(settings);
+    if (only_checks)
+        return EXIT_SUCCESS;
+    if (settings_claim_state_dir(settings))
+        log_info("another host or cache uses the same state-dir; this daemon keeps its pins and uploads in %s",
+                 settings->state_dir);
+    return daemon_serve(settings);
 }
 
 const Command command_serve = {"serve", "Run the daemon", describe, run};
