@@ -1,6 +1,7 @@
 #include "cli/remote.h"
 
 #include "base/log.h"
+#include "daemon/attach/search.h"
 #include "daemon/settings/kinds.h"
 #include "protocol/text.h"
 #include "upstream/probe.h"
@@ -23,10 +24,17 @@ char *remote_url_parse(const char *text)
     return xasprintf("%s://%.*s", secure ? "https" : "http", (int)(end - authority), authority);
 }
 
-char *remote_find(const char *flag)
+/* Returns NULL if neither the flag nor the variable names one. */
+static const char *named_address(const char *flag)
 {
     const char *variable = getenv("STORAGE_EMULATOR_HOST");
-    const char *text = flag ?: isempty(variable) || streq(variable, "default") ? DEFAULT_PORT : variable;
+
+    return flag ?: isempty(variable) || streq(variable, "default") ? NULL : variable;
+}
+
+char *remote_configured(const char *flag)
+{
+    const char *text = named_address(flag) ?: DEFAULT_PORT;
     char *url = remote_url_parse(text);
 
     if (!url)
@@ -76,4 +84,18 @@ RemoteState remote_wait(const char *url, nsec_t patience, bool expire, char **re
             log_info("waiting for the daemon at %s", url);
         nanosleep(&(struct timespec){.tv_nsec = RETRY_PAUSE}, NULL);
     }
+}
+
+char *remote_find(const char *flag)
+{
+    _cleanup_(buffer_clear) Buffer shared = {0};
+    _cleanup_free_ char *url = remote_configured(flag), *reason = NULL;
+    size_t count = named_address(flag) ? 0 : attach_find_daemons(&shared);
+
+    if (count == 0 || remote_wait(url, 0, false, &reason) != REMOTE_DOWN)
+        return TAKE_PTR(url);
+    if (count == 1)
+        return remote_url_parse(shared.data);
+    log_error("your jobs have daemons at %s; choose one with --daemon", shared.data);
+    return NULL;
 }

@@ -17,6 +17,10 @@ typedef enum RemoteState {
 char *remote_url_parse(const char *text);
 
 /* From --daemon (NULL if absent), else STORAGE_EMULATOR_HOST, else the default. Logs why it returns NULL. */
+char *remote_configured(const char *flag);
+
+/* The same, but if nothing names an address and the default is not in use, the daemon of this user's `run --serve`
+ * jobs. That one ends with those jobs, so it must not be given to another. */
 char *remote_find(const char *flag);
 
 /* Tries until the daemon is up or the time has passed, and at least once. With expire, up also means that it has

@@ -9,6 +9,7 @@
 
 #include "base/log.h"
 #include "daemon/acceptor.h"
+#include "daemon/attach/attachments.h"
 #include "daemon/sd_notify.h"
 #include "daemon/service/dataset/prefetcher.h"
 #include "daemon/service/upload/parallel/uploader.h"
@@ -32,6 +33,7 @@ typedef struct Daemon {
     Watch signals;
     unsigned signal_count;
     Acceptor *acceptor;
+    Attachments *attachments;
     WorkerThread *workers;
     size_t worker_count;
 } Daemon;
@@ -197,6 +199,7 @@ static void release(Daemon *daemon)
     access_log_close(daemon->service.access_log);
     scheduler_free(daemon->service.scheduler);
     usage_free(daemon->service.usage);
+    attachments_free(daemon->attachments);
     closep(&daemon->signals.fd);
     loop_free(daemon->loop);
     free(daemon->workers);
@@ -241,6 +244,7 @@ static void stop(Daemon *daemon)
 {
     Service *service = &daemon->service;
 
+    attachments_stop(daemon->attachments);
     acceptor_close(TAKE_PTR(daemon->acceptor));
     warmer_drain(service->warmer);
     prefetcher_drain(service->prefetcher);
@@ -284,7 +288,8 @@ int daemon_serve(const Settings *settings)
                  credentials_describe(daemon.service.credentials));
         acceptor_start(daemon.acceptor, daemon.workers, daemon.worker_count);
         SystemdNotifier *notifier = notifier_start(daemon.loop, daemon.workers, daemon.worker_count);
-        while (daemon.signal_count == 0)
+        daemon.attachments = attachments_start(daemon.loop, settings, daemon.service.access_log);
+        while (daemon.signal_count == 0 && !attachments_have_ended(daemon.attachments))
             loop_run_once(daemon.loop, FOREVER);
         notifier_stop(notifier);
         stop(&daemon);

@@ -23,7 +23,7 @@ LEVELS = [
     "cache/cache.c",
     "daemon/settings/",
     "daemon/service/usage/",
-    "daemon/service/",
+    "daemon/attach/ daemon/service/",
     "daemon/service/upload/ daemon/service/warm/",
     "daemon/http/",
     "daemon/http/handlers/",

@@ -10,7 +10,7 @@ void job_options_clear(JobOptions *options)
 
 int job_find_daemon(const JobOptions *options, bool expire, char **ret_url, Variables *changes)
 {
-    _cleanup_free_ char *url = remote_find(options->daemon);
+    _cleanup_free_ char *url = remote_configured(options->daemon);
     _cleanup_free_ char *reason = NULL;
 
     if (!url)

@@ -2,9 +2,9 @@
 #include "base/log.h"
 #include "cli/installed.h"
 #include "cli/report.h"
-#include "cli/run/child_daemon.h"
 #include "cli/run/launchers.h"
 #include "cli/run/options.h"
+#include "cli/run/process.h"
 #include "cli/warm/with_job.h"
 
 typedef struct Run {
@@ -28,8 +28,9 @@ static void describe(Buffer *out)
                             "Runs a job with the variables that send its GCS clients to the daemon, and\n"
                             "returns the job's exit status. The job sees all that was written to GCS before\n"
                             "it started, except where metadata-ttl is forever.\n\n"
-                            "  --serve           Start a daemon that lives as long as the job. The flags of\n"
-                            "                    gcscache serve, such as --cache-dir, are passed on to it\n"
+                            "  --serve           Start a daemon, or share that of the jobs with the same cache\n"
+                            "                    directory. It lives until the last of them has ended. The flags\n"
+                            "                    of gcscache serve, such as --cache-dir, are passed on to it\n"
                             "  --warm URL        Warm gs://BUCKET/PREFIX while the job starts. May be repeated\n");
     buffer_append_text(out, JOB_FLAGS_HELP);
     buffer_append_text(out, "\nThese fail under those variables, and need a change:\n"
@@ -118,24 +119,24 @@ static void log_summary(const char *url)
     }
 }
 
-static int run_with_own_daemon(Run *run)
+static int run_with_shared_daemon(Run *run)
 {
-    _cleanup_(child_daemon_stop) ChildDaemon daemon = {0};
-    int status = child_daemon_start(&daemon, run->options.arguments.for_daemon.items);
+    _cleanup_(shared_daemon_closep) SharedDaemon *daemon = NULL;
+    int status = shared_daemon_open(&run->options.arguments, &daemon);
 
     if (status == EXIT_USAGE || (status != 0 && run->options.require))
         return status;
     if (status != 0) {
-        log_warning("the daemon did not start; the job runs without it");
+        log_warning("no daemon serves this job; the job runs without it, on GCS directly");
         return execute(run, NULL);
     }
-    status = prepare(run, daemon.url);
+    status = prepare(run, shared_daemon_url(daemon));
     if (status != PROCEED)
         return status;
 
-    status = child_daemon_run_job(&daemon, run->command);
-    if (status == 0 && daemon.restarts == 0)
-        log_summary(daemon.url);
+    status = job_supervise(run->command, daemon);
+    if (status == 0)
+        log_summary(shared_daemon_url(daemon));
     return status;
 }
 
@@ -146,7 +147,7 @@ static int run_job(char **arguments)
 
     if (status != PROCEED)
         return status;
-    return run.serves ? run_with_own_daemon(&run) : run_with_service(&run);
+    return run.serves ? run_with_shared_daemon(&run) : run_with_service(&run);
 }
 
 const Command command_run = {"run", "Run a job whose GCS clients use the daemon", describe, run_job};

@@ -6,12 +6,11 @@ import pty
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from tests.support import MIB, Client, wait_until
-from tests.support.files import look_at
+from tests.support.jobs import daemon_of, has_ended
 from tests.support.program import has_sanitizer_report
 
 READ_TWICE = """
@@ -61,19 +60,6 @@ def start(gcscache, serve, tmp_path):
     with (tmp_path / "run.log").open("w") as log, contextlib.ExitStack() as stack:
         yield start_job
     assert not has_sanitizer_report((tmp_path / "run.log").read_text())
-
-
-def daemon_of(run):
-    children = Path(f"/proc/{run.pid}/task/{run.pid}/children").read_text().split()
-    commands = look_at((Path(f"/proc/{child}/cmdline") for child in children), Path.read_bytes)
-    return next(int(path.parent.name) for path, command in commands.items() if b"serve" in command)
-
-
-def has_ended(pid):
-    try:
-        return "State:\tZ" in Path(f"/proc/{pid}/status").read_text()
-    except OSError:
-        return True
 
 
 def test_job_uses_its_own_daemon_and_the_next_one_finds_the_cache(gcs, gcscache, serve):
