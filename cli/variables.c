@@ -6,6 +6,9 @@
 
 #define GCS_URL "https://storage.googleapis.com"
 
+/* The start of WebDataset's rule. It passes over names that curl would take for another name, and gsutil's globs. */
+#define WEBDATASET_PATTERN "gs://(?!.*([][\\s%?#*{}]|/\\.\\.?/))="
+
 enum {
     GOOGLE_SDK = 1 << 0,
     GCSFS = 1 << 1,
@@ -14,6 +17,7 @@ enum {
     OBJECT_STORE = 1 << 4,
     GCLOUD = 1 << 5,
     RCLONE = 1 << 6,
+    WEBDATASET = 1 << 7,
 };
 
 static const struct {
@@ -21,7 +25,7 @@ static const struct {
     Libraries library;
 } library_names[] = {
     {"google-cloud-storage", GOOGLE_SDK}, {"gcsfs", GCSFS},   {"pyarrow", PYARROW}, {"tensorstore", TENSORSTORE},
-    {"object_store", OBJECT_STORE},       {"gcloud", GCLOUD}, {"rclone", RCLONE},
+    {"object_store", OBJECT_STORE},       {"gcloud", GCLOUD}, {"rclone", RCLONE},   {"webdataset", WEBDATASET},
 };
 
 static const struct {
@@ -88,6 +92,24 @@ static void plan_gcsfs_endpoint(const char *url, Libraries except, Variables *ch
         change(changes, name, NULL);
 }
 
+/* WebDataset follows the first rule that fits, so the user's go first. An earlier rule of ours is taken out. With
+ * WDS_SECURE, it refuses to open anything while there are rules. */
+static void plan_webdataset(const char *url, Libraries except, Variables *changes)
+{
+    _cleanup_free_ char *present = xstrdup(getenv("GOPEN_REWRITE") ?: "");
+    _cleanup_(buffer_clear) Buffer rules = {0};
+    bool is_wanted = !(except & WEBDATASET) && streq(getenv("WDS_SECURE") ?: "0", "0");
+
+    if (has_control_bytes(present) || (!is_wanted && !strstr(present, WEBDATASET_PATTERN)))
+        return;
+    for (char *cursor = present, *rule; (rule = strsep(&cursor, ";"));)
+        if (*rule && !startswith(rule, WEBDATASET_PATTERN))
+            buffer_printf(&rules, "%s%s", rules.size > 0 ? ";" : "", rule);
+    if (is_wanted)
+        buffer_printf(&rules, "%s%s%s/", rules.size > 0 ? ";" : "", WEBDATASET_PATTERN, url);
+    change(changes, "GOPEN_REWRITE", rules.data);
+}
+
 /* Most clients would send even a request for 127.0.0.1 to the site's proxy. */
 static void plan_no_proxy(const char *url, Variables *changes)
 {
@@ -122,6 +144,7 @@ void variables_plan(const char *url, Libraries except, Variables *changes)
             change(changes, redirections[i].name, NULL);
     }
     plan_gcsfs_endpoint(url, except, changes);
+    plan_webdataset(url, except, changes);
     if (except != LIBRARIES_ALL)
         plan_no_proxy(url, changes);
 }

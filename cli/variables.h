@@ -2,7 +2,7 @@
 #pragma once
 #include "daemon/settings/kinds.h"
 
-#define VARIABLES_MAX 16
+#define VARIABLES_MAX 24
 
 /* Some uses of two clients fail under these variables, and no other variable mends them. */
 #define LITDATA_FAILURE \

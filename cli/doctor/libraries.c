@@ -26,6 +26,7 @@ static const Client clients[] = {
     {"tensorstore", .variable = "TENSORSTORE_GCS_HTTP_URL"},
     {"obstore", .variable = "GOOGLE_BASE_URL"},
     {"litdata", .variable = "LITDATA_ASYNC_CHUNK_PREFETCH"},
+    {"webdataset", .variable = "GOPEN_REWRITE"},
     {"orbax-checkpoint", .variable = "EPATH_USE_TF"},
     {"tensorflow", .remedy = through_gcsfuse},
     {"tensorflow-cpu", .remedy = through_gcsfuse},

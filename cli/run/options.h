@@ -8,8 +8,8 @@
     DAEMON_FLAG_HELP "  --wait DURATION   Wait this long for the daemon to come up, such as 60s\n"         \
                      "  --require         Fail if the daemon is down, instead of leaving the job on GCS\n" \
                      "  --except LIBRARY  Leave one library on GCS: google-cloud-storage (Python, Go\n"    \
-                     "                    and Node), gcsfs, pyarrow, tensorstore, object_store, gcloud\n"  \
-                     "                    or rclone. May be repeated\n"
+                     "                    and Node), gcsfs, pyarrow, tensorstore, object_store, gcloud,\n" \
+                     "                    rclone or webdataset. May be repeated\n"
 
 /* The rows of a command's table of flags that fill its JobOptions. */
 // clang-format off

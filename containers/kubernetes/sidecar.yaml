@@ -15,6 +15,7 @@ data:
   GOOGLE_BASE_URL: "http://127.0.0.1:7427"
   CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE: "http://127.0.0.1:7427/storage/v1/"
   RCLONE_GCS_ENDPOINT: "http://127.0.0.1:7427/storage/v1/"
+  GOPEN_REWRITE: 'gs://(?!.*([][\s%?#*{}]|/\.\.?/))=http://127.0.0.1:7427/'
 ---
 apiVersion: batch/v1
 kind: Job

@@ -1,5 +1,6 @@
 """`gcscache run` and `gcscache env`. tests/clients shows that real clients obey the variables."""
 
+import re
 import signal
 import subprocess
 import sys
@@ -171,3 +172,26 @@ def test_proxy_is_bypassed_for_the_daemon_and_the_users_list_stays_text(gcscache
     assert f"no_proxy={mine},127.0.0.1" in evaluated(script, gcscache.environment(environment)).splitlines()
     assert r"""no_proxy="a.invalid,\$(false)\`false\`'\"\\,127.0.0.1""" + '"' in unit.splitlines()
     assert not proxy.requests()
+
+
+def rewritten(rules, url):
+    """What WebDataset makes of a URL."""
+    results = (re.sub(f"^{pattern}", new, url) for pattern, new in (rule.split("=", 1) for rule in rules.split(";")))
+    return next((result for result in results if result != url), url)
+
+
+def test_webdataset_gets_a_rule_after_the_users_own_and_loses_it_with_the_daemon(cache, stopped):
+    def rules(daemon, *flags, **variables):
+        return daemon.command("run", *flags, "printenv", "GOPEN_REWRITE", environment=variables).stdout.strip()
+
+    mine = "gs://data/mine/=/mnt/mine/"
+    both = rules(cache, GOPEN_REWRITE=f"{mine};")
+
+    assert rewritten(both, "gs://data/mine/0.tar") == "/mnt/mine/0.tar"
+    assert rewritten(both, "gs://data/split=a+é/0.tar") == f"{cache.url}/data/split=a+é/0.tar"
+    for name in ["a%20b", "a b", "a#1", "a?", "*.tar", "[ab]", "{a}", "a/../b", "./a"]:
+        assert rewritten(both, f"gs://data/{name}") == f"gs://data/{name}"
+
+    assert rules(cache, GOPEN_REWRITE=both) == both
+    assert rules(cache, "--except=webdataset", GOPEN_REWRITE=both) == rules(stopped, GOPEN_REWRITE=both) == mine
+    assert cache.command("run", "printenv", "GOPEN_REWRITE", environment={"WDS_SECURE": "1"}).returncode == 1
