@@ -39,6 +39,9 @@ int cache_open(const CacheOptions *options, Cache **ret)
     cache->store = disks_store(disks);
     cache->index = disks_index(disks);
     cache->pool = pool_new(POOL_PARTS * part);
+    cache->peers = options->peers;
+    if (cache->peers)
+        pool_make_room_for_peers(cache->pool);
     cache->sendfile_cache = options->zero_copy ? sendfile_cache_new(cache->pool, POOL_PARTS * part) : NULL;
     cache->trust = trust_new(disks_earlier_trust(disks));
     cache->names = names_new(cache->index, cache->trust, NAMES_PARTS * part);
@@ -146,12 +149,30 @@ void cache_write_begin(Cache *cache, const char *key, bool is_prefix)
 
 /* In this order there is no moment at which an older version passes: first it is refused as being written, then it
  * is expired, and the stamp keeps a look-up that is still on its way from bringing it back. */
-void cache_write_end(Cache *cache, const char *key, bool is_prefix, bool is_outcome_known)
+static void end_write(Cache *cache, const char *key, bool is_prefix, bool is_outcome_known)
 {
     trust_stamp_write(cache->trust, key, is_prefix, is_outcome_known);
     if (!is_prefix)
         names_expire(cache->names, key, 0);
     trust_end_write(cache->trust, key, is_prefix);
+}
+
+void cache_write_end(Cache *cache, const char *key, bool is_prefix, bool is_outcome_known)
+{
+    end_write(cache, key, is_prefix, is_outcome_known);
+    if (cache->peers && !is_prefix)
+        cache->peers->written(cache->peers->context, key);
+}
+
+void cache_note_peer_write(Cache *cache, const char *key)
+{
+    cache_write_begin(cache, key, false);
+    end_write(cache, key, false, true);
+}
+
+void cache_forget(Cache *cache, const char *key)
+{
+    names_forget(cache->names, key, false);
 }
 
 void cache_note_removal(Cache *cache, const char *key)
@@ -166,6 +187,8 @@ void cache_note_removal(Cache *cache, const char *key)
 
 void cache_expire_if_different(Cache *cache, const char *key, const PartialInfo *told)
 {
+    if (cache->peers)
+        trust_note_shown(cache->trust, key);
     names_expire_if_different(cache->names, key, told);
 }
 

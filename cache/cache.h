@@ -11,6 +11,14 @@
 typedef struct Cache Cache;
 typedef struct CacheWorker CacheWorker;
 
+/* The cache's dealings with its group. Each is called from any thread. */
+typedef struct CachePeers {
+    bool (*owns)(void *context, const char *key, uint64_t stripe);
+    void (*written)(void *context, const char *key); /* A write to the name has ended. */
+    void (*damaged)(void *context, const char *key); /* The object has failed its checksum. */
+    void *context;
+} CachePeers;
+
 typedef struct CacheOptions {
     char *const *directories;
     size_t directory_count;
@@ -27,6 +35,8 @@ typedef struct CacheOptions {
     /* Asked about a name that the cache has guessed, before anything is fetched. From any thread. */
     bool (*may_cache)(const void *context, const char *key);
     const void *context;
+
+    const CachePeers *peers; /* NULL without a group. It must outlive the cache. */
 } CacheOptions;
 
 typedef struct DiskStatus {
@@ -62,6 +72,10 @@ DiskStatus cache_disk_status(const Cache *cache, size_t number);
  * reply. If the outcome is not known, the name is checked on every read for some minutes. Neither waits. */
 void cache_write_begin(Cache *cache, const char *key, bool is_prefix);
 void cache_write_end(Cache *cache, const char *key, bool is_prefix, bool is_outcome_known);
+
+/* A peer has written the name, or has found its bytes damaged. */
+void cache_note_peer_write(Cache *cache, const char *key);
+void cache_forget(Cache *cache, const char *key);
 
 /* Within such a bracket: the name is gone, so a pin need not hold its bytes. Being wrong costs only a miss. */
 void cache_note_removal(Cache *cache, const char *key);

@@ -4,8 +4,17 @@
  * An Origin belongs to one loop. It hides every failure that another try can mend, so the cache sees at most one
  * answer, then bytes in order, then the end. Callbacks never run inside start(). */
 #pragma once
+#include "base/clock.h"
 #include "base/util.h"
 #include "cache/error.h"
+
+/* What one member of a group owns: an aligned part of an object, or all of a smaller one. */
+#define STRIPE_BYTES (16 * MIB)
+
+static inline uint64_t stripe_at(uint64_t offset)
+{
+    return offset / STRIPE_BYTES;
+}
 
 typedef struct ObjectInfo {
     uint64_t generation;
@@ -68,7 +77,32 @@ typedef struct Answer {
     Slice blob;
     uint64_t offset, length; /* CALL_BYTES: what will follow, which is the range cut at the object's end. */
     ListedPage page;         /* CALL_LISTING and CALL_PAGE. */
+
+    /* From a peer. */
+    nsec_t age;       /* Of its check, which GCS's own answers have none of. */
+    bool is_volatile; /* It has seen the name change. */
 } Answer;
+
+/* How long ago a peer may have checked what it answers. A zeroed one demands a new check. */
+typedef struct AgeLimit {
+    nsec_t max_age;
+
+    /* For the version that the caller has already, unless the generation is 0. */
+    uint64_t known_generation, known_metageneration;
+    nsec_t known_max_age;
+} AgeLimit;
+
+static inline bool age_limit_knows(const AgeLimit *limit, const ObjectInfo *info)
+{
+    return info->generation == limit->known_generation && info->metageneration == limit->known_metageneration;
+}
+
+/* Whom a call may be put to, in a group. */
+typedef enum CallRoute {
+    CALL_ROUTE_ANY,
+    CALL_ROUTE_AS_OWNER, /* A peer takes this node for the owner, so none that outranks it is asked. */
+    CALL_ROUTE_GCS,
+} CallRoute;
 
 /* Narrows a CALL_PAGE. Each may be NULL. Names have no bucket. */
 typedef struct PageQuery {
@@ -94,14 +128,25 @@ typedef struct Call {
     bool wants_resources;    /* CALL_LISTING */
     PageQuery page;          /* CALL_PAGE */
 
+    /* For peers. */
+    CallRoute route;
+    AgeLimit age_limit;
+    bool is_stat;        /* The stricter trust of stats applies. */
+    bool needs_no_check; /* The caller trusts the generation already. */
+
     /* Returns how many of the answer's bytes are wanted; the call then ends well after those. */
     uint64_t (*answered)(struct Call *call, const Answer *answer);
     void (*received)(struct Call *call, const void *data, size_t size);
+
+    /* Where received() would copy the next bytes to, up to the end of their block. The origin may put them there
+     * itself. A CALL_BYTES without it goes to no peer. */
+    void *(*place)(struct Call *call);
 
     /* Always called, once and last. */
     void (*done)(struct Call *call, ReadError error);
 
     const char *refusal; /* During done(): the origin's own words for a refused CALL_PAGE, or NULL. */
+    bool is_from_peer;   /* During received(). */
     void *handle;        /* The origin's. */
 } Call;
 

@@ -35,6 +35,7 @@ struct Cache {
     size_t worker_count;
     bool (*may_cache)(const void *context, const char *key);
     const void *context;
+    const CachePeers *peers; /* Or NULL. */
     IoEngine io_engine;
     nsec_t disk_timeout;
     _Atomic bool is_draining;

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "daemon/acceptor.h"
 #include "daemon/attach/attachments.h"
+#include "daemon/peer/node.h"
 #include "daemon/sd_notify.h"
 #include "daemon/service/dataset/prefetcher.h"
 #include "daemon/service/upload/parallel/uploader.h"
@@ -34,12 +35,14 @@ typedef struct Daemon {
     unsigned signal_count;
     Acceptor *acceptor;
     Attachments *attachments;
+    PeerNode *peers; /* Or NULL. */
     WorkerThread *workers;
     size_t worker_count;
 } Daemon;
 
-static void reload(Service *service)
+static void reload(Daemon *daemon)
 {
+    Service *service = &daemon->service;
     _cleanup_(buffer_clear) Buffer unapplied = {0};
     _cleanup_free_ char *error = NULL;
 
@@ -52,6 +55,7 @@ static void reload(Service *service)
         log_warning("a restart is needed to change %s", unapplied.data);
     log_info("reloaded the rules: %zu in force", settings_current(service->settings)->rules.count);
     cache_end_leases(service->cache);
+    peer_node_reload(daemon->peers);
     warmer_refill(service->warmer);
 }
 
@@ -65,7 +69,7 @@ static void on_signal(Watch *watch, uint32_t events)
     if (info.ssi_signo != SIGHUP)
         daemon->signal_count++;
     else if (daemon->signal_count == 0)
-        reload(&daemon->service);
+        reload(daemon);
 }
 
 /* Before any thread starts, so that all of them leave the signals to the descriptor. */
@@ -119,7 +123,7 @@ static bool may_cache(const void *settings, const char *key)
     return settings_policy(settings, key)->cache;
 }
 
-static int open_cache(Service *service)
+static int open_cache(Service *service, const CachePeers *peers)
 {
     static const IoEngine engines[] = {
         [ENGINE_AUTO] = IO_ENGINE_ANY, [ENGINE_IO_URING] = IO_ENGINE_URING, [ENGINE_THREADS] = IO_ENGINE_THREADS};
@@ -136,27 +140,31 @@ static int open_cache(Service *service)
                             .disk_timeout = settings->disk_timeout,
                             .zero_copy = settings->zero_copy,
                             .may_cache = may_cache,
-                            .context = settings};
+                            .context = settings,
+                            .peers = peers};
 
     return cache_open(&options, &service->cache);
 }
 
 static void on_account(void *context, const char *account, bool is_first)
 {
-    Service *service = context;
+    Daemon *daemon = context;
+    Service *service = &daemon->service;
     _cleanup_free_ char *identity = account ? xasprintf("%s\n%s", service->settings->upstream, account) : NULL;
 
     cache_set_identity(service->cache, identity);
+    peer_node_set_account(daemon->peers, account);
     if (!is_first)
         warmer_refill(service->warmer); /* The new account may read what GCS refused to the last. */
 }
 
 /* Waits briefly if an earlier run's trust depends on the account, so that the first reads need no check. */
-static void watch_account(Service *service)
+static void watch_account(Daemon *daemon)
 {
+    Service *service = &daemon->service;
     nsec_t wait = cache_awaits_identity(service->cache) ? ACCOUNT_WAIT_MAX : 0;
 
-    credentials_watch_account(service->credentials, wait, on_account, service);
+    credentials_watch_account(service->credentials, wait, on_account, daemon);
 }
 
 static int prepare(Daemon *daemon)
@@ -174,9 +182,11 @@ static int prepare(Daemon *daemon)
     if (r == 0 && service->settings->access_log)
         r = access_log_open(service->settings->access_log, daemon->worker_count, &service->access_log);
     if (r == 0)
-        r = open_cache(service);
+        r = peer_node_open(daemon->loop, service, &daemon->peers);
+    if (r == 0)
+        r = open_cache(service, peer_node_cache_hooks(daemon->peers));
     for (size_t i = 0; i < daemon->worker_count && r == 0; i++)
-        r = worker_prepare(&daemon->workers[i], service, i);
+        r = worker_prepare(&daemon->workers[i], service, daemon->peers, i);
     if (r == 0) {
         service->warmer = warmer_new(&daemon->workers[0].worker);
         service->prefetcher = prefetcher_new(&daemon->workers[0].worker);
@@ -189,11 +199,13 @@ static void release(Daemon *daemon)
     acceptor_close(daemon->acceptor);
     warmer_free(daemon->service.warmer);
     prefetcher_free(daemon->service.prefetcher);
+    peer_node_detach(daemon->peers);
     for (size_t i = 0; i < daemon->worker_count; i++)
         worker_release(&daemon->workers[i]);
     sessions_free(daemon->service.upload_sessions);
     if (daemon->service.cache)
         cache_close(daemon->service.cache);
+    peer_node_free(daemon->peers);
     if (daemon->service.credentials)
         credentials_free(daemon->service.credentials);
     access_log_close(daemon->service.access_log);
@@ -227,7 +239,7 @@ static bool is_idle(const Daemon *daemon)
         if (daemon->workers[i].http->connections > 0)
             return false;
     return warmer_is_idle(daemon->service.warmer) && prefetcher_is_idle(daemon->service.prefetcher) &&
-           cache_is_idle(daemon->service.cache);
+           peer_node_is_idle(daemon->peers) && cache_is_idle(daemon->service.cache);
 }
 
 static bool wait_until(Daemon *daemon, bool (*holds)(const Daemon *daemon), nsec_t longest)
@@ -246,6 +258,7 @@ static void stop(Daemon *daemon)
 
     attachments_stop(daemon->attachments);
     acceptor_close(TAKE_PTR(daemon->acceptor));
+    peer_node_drain(daemon->peers);
     warmer_drain(service->warmer);
     prefetcher_drain(service->prefetcher);
     cache_drain(service->cache);
@@ -257,6 +270,7 @@ static void stop(Daemon *daemon)
     credentials_stop(service->credentials);
     uploader_halt(service->uploader);
     for_all_workers(daemon, worker_abandon);
+    peer_node_abandon(daemon->peers);
     scheduler_stop(service->scheduler);
 
     /* The kernel still holds our buffers, so nothing can be freed. The cache survives as it does a kill. */
@@ -281,11 +295,12 @@ int daemon_serve(const Settings *settings)
 
     int r = prepare(&daemon);
     if (r == 0) {
-        watch_account(&daemon.service);
+        watch_account(&daemon);
         daemon.service.uploader = uploader_start(&daemon.service);
         for_all_workers(&daemon, worker_start);
         log_info("gcscache " GCSCACHE_VERSION " serves %s as %s", settings->upstream,
                  credentials_describe(daemon.service.credentials));
+        peer_node_start(daemon.peers);
         acceptor_start(daemon.acceptor, daemon.workers, daemon.worker_count);
         SystemdNotifier *notifier = notifier_start(daemon.loop, daemon.workers, daemon.worker_count);
         daemon.attachments = attachments_start(daemon.loop, settings, daemon.service.access_log);

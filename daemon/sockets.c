@@ -85,7 +85,7 @@ static int listen_on(const ListenAddress *address)
     return listening;
 }
 
-static int add(SocketList *sockets, const ListenAddress *address, bool has_inherited)
+static int add(SocketList *sockets, const char *setting, const ListenAddress *address, bool has_inherited)
 {
     for (size_t i = 0; i < sockets->count; i++)
         if (covers(sockets->items[i], &address->address))
@@ -99,9 +99,24 @@ static int add(SocketList *sockets, const ListenAddress *address, bool has_inher
 
     _cleanup_free_ char *text = address_format(&address->address);
     const char *remedy = has_inherited ? "put it into gcscache.socket, or " : "stop what listens there, or ";
-    log_error("listen: cannot use %s: %s; %schoose another address", text, strerror(-fd),
+    log_error("%s: cannot use %s: %s; %schoose another address", setting, text, strerror(-fd),
               fd == -EADDRINUSE ? remedy : "");
     return fd;
+}
+
+/* Hands the sockets over unless it fails. */
+static int add_all(SocketList *sockets, const char *setting, const ListenList *addresses, SocketList *ret)
+{
+    bool has_inherited = sockets->count > 0;
+
+    for (size_t i = 0; i < addresses->count; i++) {
+        int r = add(sockets, setting, &addresses->items[i], has_inherited);
+        if (r < 0)
+            return r;
+    }
+    *ret = *sockets;
+    *sockets = (SocketList){0};
+    return 0;
 }
 
 int sockets_open(const Settings *settings, SocketList *ret)
@@ -109,13 +124,12 @@ int sockets_open(const Settings *settings, SocketList *ret)
     _cleanup_(close_all) SocketList sockets = {0};
 
     int r = inherit(settings, &sockets);
-    bool has_inherited = sockets.count > 0;
-    for (size_t i = 0; i < settings->listen.count && r == 0; i++)
-        r = add(&sockets, &settings->listen.items[i], has_inherited);
-    if (r < 0)
-        return r;
+    return r < 0 ? r : add_all(&sockets, "listen", &settings->listen, ret);
+}
 
-    *ret = sockets;
-    sockets = (SocketList){0};
-    return 0;
+int sockets_open_for_peers(const Settings *settings, SocketList *ret)
+{
+    _cleanup_(close_all) SocketList sockets = {0};
+
+    return add_all(&sockets, "peer-listen", &settings->peer_listen, ret);
 }

@@ -6,3 +6,4 @@ typedef ARRAY_OF(int) SocketList;
 
 /* Logs why it fails. The sockets do not block, and the caller owns them and the array. */
 int sockets_open(const Settings *settings, SocketList *ret);
+int sockets_open_for_peers(const Settings *settings, SocketList *ret); /* The same for `peer-listen`. */

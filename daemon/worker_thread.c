@@ -7,7 +7,7 @@
 #include "upstream/gcs_origin.h"
 #include "upstream/upstream.h"
 
-int worker_prepare(WorkerThread *thread, Service *service, size_t number)
+int worker_prepare(WorkerThread *thread, Service *service, PeerNode *peers, size_t number)
 {
     const Settings *settings = service->settings;
     Worker *worker = &thread->worker;
@@ -19,6 +19,7 @@ int worker_prepare(WorkerThread *thread, Service *service, size_t number)
         upstream_new(worker->loop, &(UpstreamOptions){settings->upstream, settings->ca_file, service->credentials,
                                                       settings->stall_timeout, settings->hedge, service->scheduler});
     worker->origin = gcs_origin_new(worker->upstream, &service->buffers);
+    peer_node_attach(peers, worker);
 
     int r = cache_worker_new(service->cache, number, worker->loop, worker->origin, &worker->cache_worker);
     if (r < 0) {

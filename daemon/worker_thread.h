@@ -1,6 +1,7 @@
 /* A worker's thread: one loop that drives its front end, its connections to GCS and its disk queue. */
 #pragma once
 
+#include "daemon/peer/node.h"
 #include "daemon/service/front_end.h"
 #include "daemon/service/service.h"
 
@@ -14,7 +15,7 @@ typedef struct WorkerThread {
 } WorkerThread;
 
 /* Logs why it fails. */
-int worker_prepare(WorkerThread *thread, Service *service, size_t number);
+int worker_prepare(WorkerThread *thread, Service *service, PeerNode *peers, size_t number);
 void worker_start(WorkerThread *thread);   /* Once all are prepared. */
 void worker_release(WorkerThread *thread); /* Once all are stopped, or none was started. Accepts a zeroed one. */
 

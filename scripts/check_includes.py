@@ -35,9 +35,9 @@ LEVEL_OF = {entry: level for level, line in enumerate(LEVELS) for entry in line.
 # All that another top-level folder may see of these.
 VISIBLE = {
     "cache": {
-        "upstream": "origin.h",
+        "upstream": "key.h origin.h",
         "daemon": "cache.h capture/capture.h capture/scratch.h disk/pins.h disk/scan.h names/version.h "
-        "prefetch/dataset_space.h prefetch/preload.h read/plan.h read/reader.h",
+        "prefetch/dataset_space.h prefetch/preload.h read/peer_reader.h read/plan.h read/reader.h",
     },
     "mount": {"upstream": "", "cache": "", "daemon": "", "cli": "mount.h"},
     "protocol": {"cache": ""},

@@ -14,6 +14,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.origin import Origin  # noqa: E402
 from tests.support import Client, Daemon, Program  # noqa: E402
+from tests.support.group import Group  # noqa: E402
 from tests.support.mount import Mount  # noqa: E402
 from tests.support.program import is_sanitized  # noqa: E402
 
@@ -120,6 +121,24 @@ def make_cache(
 @pytest.fixture
 def cache(make_cache: Callable[..., Daemon]) -> Daemon:
     return make_cache()
+
+
+@pytest.fixture
+def make_group(make_cache: Callable[..., Daemon], tmp_path: Path) -> Iterator[Callable[..., Group]]:
+    """`make_group(count, **settings)` starts that many daemons as each other's peers."""
+    groups: list[Group] = []
+
+    def make(count: int, **settings: Any) -> Group:
+        group = Group(make_cache, tmp_path / f"group-{len(groups) + 1}", **settings)
+        groups.append(group)
+        for _ in range(count):
+            group.add()
+        group.start()
+        return group
+
+    yield make
+    for group in groups:
+        group.close()
 
 
 @pytest.fixture

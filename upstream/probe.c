@@ -5,6 +5,7 @@
 
 #include "upstream/auth/identity.h"
 
+#define ZONE_TIMEOUT (2 * SECOND)
 #define BODY_BYTES_MAX (4 * MIB)
 
 static size_t on_body(const char *data, size_t size, size_t count, void *context)
@@ -83,4 +84,17 @@ int probe_metadata(const char *path, nsec_t timeout, ProbeReply *reply)
 void probe_reply_clear(ProbeReply *reply)
 {
     buffer_clear(&reply->body);
+}
+
+char *probe_zone(void)
+{
+    _cleanup_(probe_reply_clear) ProbeReply reply = {0};
+
+    if ((!metadata_server_is_named() && !machine_is_googles()) ||
+        probe_metadata("instance/zone", ZONE_TIMEOUT, &reply) < 0 || reply.status != 200)
+        return NULL;
+
+    /* projects/123/zones/us-central1-a */
+    const char *slash = strrchr(reply.body.data ?: "", '/');
+    return slash ? xstrndup(slash + 1, strspn(slash + 1, "abcdefghijklmnopqrstuvwxyz0123456789-")) : NULL;
 }

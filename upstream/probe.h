@@ -19,3 +19,6 @@ int probe_post(const char *url, const Buffer *body, nsec_t timeout, ProbeReply *
 
 /* The same for a path under /computeMetadata/v1/ on the VM's metadata server. */
 int probe_metadata(const char *path, nsec_t timeout, ProbeReply *reply);
+
+/* The VM's zone, such as us-central1-a, or NULL. Asks nobody unless this is a VM. The caller frees it. */
+char *probe_zone(void);

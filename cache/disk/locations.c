@@ -78,6 +78,8 @@ int block_verify(Cache *cache, const Version *version, uint64_t index, uint32_t 
 
     if (!atomic_exchange(&content->is_condemned, true)) {
         metric_count(upstream_checksum_errors_total);
+        if (cache->peers)
+            cache->peers->damaged(cache->peers->context, version->key);
         log_warning_limited("gs://%s does not match its CRC32C: dropping it", version->key);
         /* A client that reads in ranges may hold the damaged one, and be between two requests. */
         if (!content_is_small(content))

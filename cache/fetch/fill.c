@@ -8,7 +8,8 @@
 
 void run_begin_at(Run *run, Version *version, uint64_t first, bool first_is_demanded)
 {
-    *run = (Run){version_ref(version), first, .first_is_demanded = first_is_demanded, .position = first * BLOCK_BYTES};
+    *run = (Run){version_ref(version), first, .first_is_demanded = first_is_demanded, .position = first * BLOCK_BYTES,
+                 .share = SHARE_READ_AHEAD};
 }
 
 static bool holds_share(const Run *run, size_t place)
@@ -40,12 +41,14 @@ int run_extend(Run *run, Cache *cache)
     size_t shares = holds_share(run, run->count);
 
     assert(run->count < RUN_BLOCKS_MAX);
-    if (shares > 0 && !pool_share_take(cache->pool, SHARE_READ_AHEAD, shares))
+    if (cache->peers && stripe_at((run->first + run->count) * BLOCK_BYTES) != stripe_at(run->first * BLOCK_BYTES))
+        return -EXDEV;
+    if (shares > 0 && !pool_share_take(cache->pool, run->share, shares))
         return ERROR_NO_MEMORY;
 
     int r = claim(cache, run->version->content, run->first + run->count, &run->blocks[run->count]);
     if (r < 0)
-        pool_share_give(cache->pool, SHARE_READ_AHEAD, shares);
+        pool_share_give(cache->pool, run->share, shares);
     else
         run->count++;
     return r;
@@ -79,7 +82,7 @@ static void finish_block(Run *run, CacheWorker *worker, size_t place, ReadError 
 
     block_unref(block);
     if (holds_share(run, place))
-        pool_share_give(worker->cache->pool, SHARE_READ_AHEAD, 1);
+        pool_share_give(worker->cache->pool, run->share, 1);
 }
 
 static void complete_block(Run *run, CacheWorker *worker, size_t place)
@@ -91,12 +94,19 @@ static void complete_block(Run *run, CacheWorker *worker, size_t place)
     if (content_is_small(content) && !content_tally(content, 0, block->crc) &&
         ++run->damaged_tries < DAMAGED_TRIES_MAX) {
         metric_count(upstream_checksum_errors_total);
+        if (block->is_from_peer)
+            worker->cache->peers->damaged(worker->cache->peers->context, run->version->key);
         return;
     }
     finish_block(run, worker, place, block_verify(worker->cache, run->version, block->key.index, block->crc));
 }
 
-void run_receive(Run *run, CacheWorker *worker, const void *data, size_t size)
+void *run_place(const Run *run)
+{
+    return run->blocks[run->position / BLOCK_BYTES - run->first]->data + run->position % BLOCK_BYTES;
+}
+
+void run_receive(Run *run, CacheWorker *worker, const Call *call, const void *data, size_t size)
 {
     for (const uint8_t *bytes = data, *end = bytes + size; bytes < end && run->position < run_end_offset(run);) {
         uint64_t index = run->position / BLOCK_BYTES, start = run->position % BLOCK_BYTES;
@@ -104,7 +114,10 @@ void run_receive(Run *run, CacheWorker *worker, const void *data, size_t size)
         Block *block = index >= run->first ? run->blocks[index - run->first] : NULL;
 
         if (block) {
-            memcpy(block->data + start, bytes, piece);
+            if (start == 0)
+                block->is_from_peer = call->is_from_peer;
+            if (bytes != block->data + start)
+                memcpy(block->data + start, bytes, piece);
             if (start + piece == block->size)
                 complete_block(run, worker, index - run->first);
             else if (!content_is_small(run->version->content))
@@ -245,7 +258,12 @@ static void on_data(Call *call, const void *data, size_t size)
 {
     Fill *fill = CONTAINER_OF(call, Fill, call);
 
-    run_receive(&fill->run, fill->worker, data, size);
+    run_receive(&fill->run, fill->worker, call, data, size);
+}
+
+static void *find_place(Call *call)
+{
+    return run_place(&CONTAINER_OF(call, Fill, call)->run);
 }
 
 /* Returns whether a notice is on its way. */
@@ -317,6 +335,9 @@ void fill_start(CacheWorker *worker, Run *run, Priority priority)
                         .length = run_end_offset(run) - run->position,
                         .priority = priority,
                         .lead_bytes = run->lead_bytes,
+                        .route = run->route,
+                        .needs_no_check = true,
+                        .place = find_place,
                         .answered = on_answer,
                         .received = on_data,
                         .done = on_done};

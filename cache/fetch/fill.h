@@ -13,16 +13,19 @@ typedef struct Run {
     uint64_t first;
     size_t count;
     Block *blocks[RUN_BLOCKS_MAX]; /* NULL once finished, and for those that were cached already. */
-    bool first_is_demanded;        /* Every other block holds a page of SHARE_READ_AHEAD until it is finished. */
+    bool first_is_demanded;        /* Every other block holds a page of the share until it is finished. */
     uint64_t position;             /* Of the next byte to arrive. */
     uint64_t lead_bytes;           /* As in a Call. */
     unsigned damaged_tries;        /* Of an object of one block, which can be checked before anyone sees it. */
+    Share share;                   /* SHARE_READ_AHEAD, unless it is changed while the run is empty. */
+    CallRoute route;               /* As in a Call. */
 } Run;
 
 /* Starts a run with no blocks yet. */
 void run_begin_at(Run *run, Version *version, uint64_t first, bool first_is_demanded);
 
-/* Adds the next block. Returns 0, -EEXIST if it is cached, or ERROR_NO_MEMORY if the pool or the share is spent. */
+/* Adds the next block. Returns 0, -EEXIST if it is cached, -EXDEV if it may have another owner than the run, or
+ * ERROR_NO_MEMORY if the pool or the share is spent. */
 int run_extend(Run *run, Cache *cache);
 
 /* The object's offset at which the run ends. */
@@ -31,7 +34,9 @@ uint64_t run_end_offset(const Run *run);
 /* For the counters of read-ahead, before any bytes arrive. */
 void run_count_as_ahead(Run *run);
 
-void run_receive(Run *run, CacheWorker *worker, const void *data, size_t size);
+/* For a Call's place() and received(). */
+void *run_place(const Run *run);
+void run_receive(Run *run, CacheWorker *worker, const Call *call, const void *data, size_t size);
 
 /* Fails the blocks that are still missing, or has them fetched again, and leaves the run empty. */
 void run_end(Run *run, CacheWorker *worker, ReadError error);

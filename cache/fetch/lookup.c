@@ -6,6 +6,7 @@
 #include "cache/fetch/fill.h"
 #include "cache/fetch/pages.h"
 #include "cache/fetch/revalidation.h"
+#include "cache/fetch/tolerance.h"
 
 #define WHOLE_BLOCK_LOOKUPS_MIN 32
 #define SHORTEST_LOOKUP_BYTES (256 * KIB)
@@ -16,6 +17,8 @@ struct Lookup {
     Query query; /* With strings of its own. */
     Call call;
     Run run;
+    Ticket started_at;
+    Tolerance tolerance; /* Only in a group. */
     LookupResult result;
     bool is_settled;
     bool is_second_try;
@@ -130,6 +133,8 @@ static void claim_blocks(Version *version, void *context)
     run_begin_at(run, version, MAX(DIV_ROUND_UP(answer->offset, BLOCK_BYTES), wanted_from / BLOCK_BYTES),
                  priority_is_awaited(lookup->query.priority));
     run->position = answer->offset;
+    if (lookup->query.is_for_peer)
+        run->share = SHARE_PEERS;
     while (run->count < RUN_BLOCKS_MAX && run_end_offset(run) < end &&
            MIN(run_end_offset(run) + BLOCK_BYTES, size) <= end && run_extend(run, lookup->worker->cache) == 0)
         ;
@@ -145,6 +150,7 @@ static Version *install(Lookup *lookup, const Answer *answer)
                            query->generation,
                            lookup->result.ticket,
                            .info = answer ? &answer->info : NULL,
+                           .is_volatile = answer && answer->is_volatile,
                            .context = &(Claim){lookup, answer}};
 
     if (lookup->call.kind == CALL_BYTES)
@@ -166,6 +172,8 @@ static Version *install_listing(Lookup *lookup, const Answer *answer)
         names_keep_listing(cache->names, query->key, listing, ticket);
     if (query->probed_key)
         facts_put(cache->facts, FACT_CHILDLESS, query->probed_key, NULL, answer->page.is_empty ? ticket : 0);
+    for (size_t i = 0; cache->peers && i < answer->page.count; i++)
+        trust_note_shown(cache->trust, answer->page.objects[i].key);
     page_learn(cache, &answer->page, FACT_LISTED, query->project, ticket);
     return listing;
 }
@@ -174,6 +182,10 @@ static uint64_t on_answer(Call *call, const Answer *answer)
 {
     Lookup *lookup = CONTAINER_OF(call, Lookup, call);
 
+    if (answer->age > 0) {
+        lookup->result.ticket = tolerance_date(lookup->worker->cache, &lookup->tolerance, answer);
+        lookup->result.is_dated_back = lookup->result.ticket < lookup->started_at;
+    }
     if (call->kind == CALL_LISTING)
         lookup->result.version = install_listing(lookup, answer);
     else {
@@ -190,7 +202,12 @@ static void on_data(Call *call, const void *data, size_t size)
 {
     Lookup *lookup = CONTAINER_OF(call, Lookup, call);
 
-    run_receive(&lookup->run, lookup->worker, data, size);
+    run_receive(&lookup->run, lookup->worker, call, data, size);
+}
+
+static void *find_place(Call *call)
+{
+    return run_place(&CONTAINER_OF(call, Lookup, call)->run);
 }
 
 static void note_failure(Lookup *lookup, ReadError error)
@@ -267,6 +284,26 @@ static void choose_range(Call *call, const Query *query, uint64_t bytes_max)
         call->kind = CALL_HEAD;
 }
 
+/* In a group, a look-up stays within one stripe. One for the live version goes to the name's owner, which has only the
+ * first. */
+static bool can_bring_bytes_in_group(const Query *query)
+{
+    return !query->is_suffix && (!query->is_for_peer || query->length > 0) &&
+           (query->generation != 0 || stripe_at(query->offset) == 0);
+}
+
+static void fit_to_group(Lookup *lookup)
+{
+    const Query *query = &lookup->query;
+    Call *call = &lookup->call;
+
+    lookup->tolerance = tolerance_of(lookup->worker->cache, query, lookup->started_at);
+    call->age_limit = lookup->tolerance.limit;
+    call->route = query->route;
+    call->is_stat = query_is_stat(query);
+    call->length = MIN(call->length, STRIPE_BYTES - call->offset % STRIPE_BYTES);
+}
+
 static Lookup *start(CacheWorker *worker, const Query *asked, const Need *need)
 {
     Lookup *lookup = xnew(Lookup);
@@ -292,6 +329,7 @@ static Lookup *start(CacheWorker *worker, const Query *asked, const Need *need)
                           .full_projection = query->full_projection,
                           .target = query->target,
                           .wants_resources = query->object_ttl == FOREVER,
+                          .place = find_place,
                           .answered = on_answer,
                           .received = on_data,
                           .done = on_done};
@@ -302,7 +340,10 @@ static Lookup *start(CacheWorker *worker, const Query *asked, const Need *need)
             revalidation_begin_check(worker, need->expired_key, query->project,
                                      need->kind == CALL_LISTING ? query->object_ttl : need->ttl, need->is_name_trusted);
 
-    lookup->result = (LookupResult){need->kind, trust_now(worker->cache->trust), .priority = query->priority};
+    lookup->started_at = trust_now(worker->cache->trust);
+    lookup->result = (LookupResult){need->kind, lookup->started_at, .priority = query->priority};
+    if (worker->cache->peers && query->want != WANT_LISTING)
+        fit_to_group(lookup);
     if (query->want != WANT_LISTING)
         names_begin_lookup(worker->cache->names, query->key);
     metric_count(lookups_total);
@@ -315,7 +356,7 @@ static Lookup *start(CacheWorker *worker, const Query *asked, const Need *need)
 static bool is_worth_awaiting(const Cache *cache, const Lookup *lookup)
 {
     const Query *query = &lookup->query;
-    Ticket ticket = lookup->result.ticket;
+    Ticket ticket = lookup->started_at;
 
     if (trust_has_expired(cache->trust, ticket))
         return false;
@@ -334,12 +375,24 @@ static void promote(Task *task)
     worker->operations--;
 }
 
-bool lookup_await(CacheWorker *worker, const Query *query, const Need *need, Task *waiter, Lookup **ret)
+/* Look-ups of different stripes wait for different members, so sharing one could make two owners wait for each other.
+ * One that must wait for no member is kept apart too. */
+static char *identify(const Cache *cache, const Query *query, CallKind kind)
 {
+    uint64_t stripe = cache->peers && kind == CALL_BYTES ? stripe_at(query->offset) : 0;
+
+    return xasprintf("%d %d %d %" PRIu64 " %" PRIu64 " %s\n%s", kind == CALL_HEAD ? CALL_BYTES : kind,
+                     query->full_projection, query->route == CALL_ROUTE_GCS, stripe, query->generation,
+                     query->project ? query->project : "", query->key);
+}
+
+bool lookup_await(CacheWorker *worker, const Query *query, Need need, Task *waiter, Lookup **ret)
+{
+    if (worker->cache->peers && need.kind == CALL_BYTES && !can_bring_bytes_in_group(query))
+        need.kind = CALL_HEAD;
+
     Shard *shard = shard_for(worker->cache->lookups, query);
-    _cleanup_free_ char *identity =
-        xasprintf("%d %d %" PRIu64 " %s\n%s", need->kind == CALL_HEAD ? CALL_BYTES : need->kind, query->full_projection,
-                  query->generation, query->project ? query->project : "", query->key);
+    _cleanup_free_ char *identity = identify(worker->cache, query, need.kind);
     Lookup *lookup;
 
     HASH_FIND_STR(shard->table, identity, lookup);
@@ -347,7 +400,7 @@ bool lookup_await(CacheWorker *worker, const Query *query, const Need *need, Tas
     if (is_new) {
         if (lookup)
             unlist(shard, lookup);
-        lookup = start(worker, query, need);
+        lookup = start(worker, query, &need);
         lookup->identity = TAKE_PTR(identity);
         lookup->is_listed = true;
         size_t length = strlen(lookup->identity);

@@ -18,10 +18,11 @@ typedef struct Need {
 
 typedef struct LookupResult {
     CallKind kind;
-    Ticket ticket;
+    Ticket ticket; /* Dated back if a peer has answered from an earlier check. */
     Priority priority;
     ReadError error;
     Version *version;
+    bool is_dated_back;
 } LookupResult;
 
 Lookups *lookups_new(void); /* One allocation. */
@@ -31,7 +32,7 @@ Lock *lookups_lock(Lookups *lookups, const Query *query);
 
 /* With that lock held: stores a reference to a look-up that will post the waiter. Returns whether it is a new one.
  * One that a write or an expiry has overtaken is not joined. */
-bool lookup_await(CacheWorker *worker, const Query *query, const Need *need, Task *waiter, Lookup **ret);
+bool lookup_await(CacheWorker *worker, const Query *query, Need need, Task *waiter, Lookup **ret);
 
 /* Once the waiter has been posted. */
 const LookupResult *lookup_result(const Lookup *lookup);

@@ -53,11 +53,24 @@ static nsec_t ttl_of(const Resolve *resolve, const CachedName *cached)
 {
     const Query *query = &resolve->query;
 
-    if ((query->want == WANT_BYTES && !query->is_also_stat) || query->want == WANT_LISTING || query->generation != 0)
+    if (!query_is_stat(query))
         return name_ttl(query->freshness.ttl, cached);
     if (!cached->version)
         return query->freshness.ttl == FOREVER ? FOREVER : 0;
     return stat_ttl(resolve->worker->cache, query->freshness.ttl, cached);
+}
+
+static nsec_t limit_age(const Query *query, nsec_t ttl)
+{
+    return query->is_for_peer ? MIN(ttl, query->max_age) : ttl;
+}
+
+/* Whether the object of a stat is small and cached is for the peer to judge. */
+nsec_t query_peer_ttl(const Query *query, const CachedName *cached)
+{
+    nsec_t ttl = name_ttl(query->freshness.ttl, cached);
+
+    return limit_age(query, query_is_stat(query) && ttl != FOREVER ? ttl - MIN(STAT_MARGIN, ttl) : ttl);
 }
 
 static bool is_fit(const Query *query, const Version *version)
@@ -89,6 +102,7 @@ static bool believes(Resolve *resolve, const CachedName *cached, nsec_t ttl, Tic
 
     if (!is_trusted(resolve, ticket, ttl, now) && ttl > 0)
         ticket = vouched_at(resolve->worker->cache, cached);
+    resolve->checked_at = ticket;
     resolve->is_current = ticket > resolve->arrived_at;
     return is_trusted(resolve, ticket, ttl, now);
 }
@@ -154,7 +168,7 @@ static int recall_object(Resolve *resolve, const CachedName *cached, Ticket now,
         *need = (Need){.kind = CALL_RESOURCE};
         return 0;
     }
-    if (believes(resolve, cached, need->ttl, now))
+    if (query->needs_no_check || believes(resolve, cached, limit_age(query, need->ttl), now))
         return accept(resolve, version);
 
     if (need->ttl > 0 && !cached->is_volatile)
@@ -232,13 +246,14 @@ static int take_result(Resolve *resolve)
     _cleanup_(lookup_unrefp) Lookup *lookup = TAKE_PTR(resolve->lookup);
     const LookupResult *result = lookup_result(lookup);
 
-    resolve->is_current = resolve->owns_lookup || result->ticket > resolve->arrived_at;
+    resolve->checked_at = result->ticket;
+    resolve->is_current = (resolve->owns_lookup && !result->is_dated_back) || result->ticket > resolve->arrived_at;
     if (result->error == ERROR_UNAVAILABLE && !priority_is_awaited(result->priority) &&
         priority_is_awaited(query->priority))
         return 0;
     if (result->error < 0)
         return result->error != ERROR_NOT_FOUND || resolve->is_current ? result->error : 0;
-    if (!resolve->is_current)
+    if (!resolve->is_current && !resolve->owns_lookup)
         return 0;
 
     Version *version = result->version;
@@ -276,7 +291,7 @@ int resolve_step(Resolve *resolve, Task *waiter)
     if (r != 0)
         return r;
     need.is_second_try = has_waited;
-    resolve->owns_lookup = lookup_await(resolve->worker, &resolve->query, &need, waiter, &resolve->lookup);
+    resolve->owns_lookup = lookup_await(resolve->worker, &resolve->query, need, waiter, &resolve->lookup);
     if (!resolve->owns_lookup && !has_waited)
         metric_count(reads_coalesced_total);
     return 0;

@@ -2,8 +2,7 @@
  * A Resolve belongs to one worker. */
 #pragma once
 #include "cache/cache.h"
-#include "cache/names/trust.h"
-#include "cache/names/version.h"
+#include "cache/names/names.h"
 
 /* The most that is asked for before the size is known. */
 #define FIRST_RUN_BYTES (4 * MIB)
@@ -41,7 +40,22 @@ typedef struct Query {
     const char *prefix;     /* "bucket/" and the start of every name in it. */
     const char *probed_key; /* If it only asks whether that object is a folder too. */
     nsec_t object_ttl;      /* Of the objects in it. */
+
+    /* For a peer's read. */
+    bool is_for_peer;
+    bool needs_no_check; /* The peer trusts the generation already. */
+    CallRoute route;
+    nsec_t max_age; /* Of the check, besides the TTL. */
 } Query;
+
+/* Whether the stricter trust of stats applies. */
+static inline bool query_is_stat(const Query *query)
+{
+    return (query->want != WANT_BYTES || query->is_also_stat) && query->want != WANT_LISTING && query->generation == 0;
+}
+
+/* How old a check of the name may be if a peer answers the query. */
+nsec_t query_peer_ttl(const Query *query, const CachedName *cached);
 
 typedef struct Resolve {
     Query query;
@@ -51,9 +65,10 @@ typedef struct Resolve {
     bool owns_lookup;
     bool has_awaited_listing;
 
-    Version *version; /* The result. */
-    bool has_asked;   /* The origin was asked on the way. */
-    bool is_current;  /* The result is no older than the request. */
+    Version *version;  /* The result. */
+    Ticket checked_at; /* When it was last found to be true. */
+    bool has_asked;    /* The origin was asked on the way. */
+    bool is_current;   /* The result is no older than the request. */
 } Resolve;
 
 void resolve_begin(Resolve *resolve, CacheWorker *worker, const Query *query);

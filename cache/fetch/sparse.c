@@ -47,12 +47,21 @@ static uint64_t on_answer(Call *call, const Answer *answer)
     return fill_is_answered(CONTAINER_OF(call, SparseFetch, call)->version, call, answer) ? answer->length : 0;
 }
 
+static void *find_place(Call *call)
+{
+    SparseFetch *fetch = CONTAINER_OF(call, SparseFetch, call);
+
+    return fetch->fragment->data + fetch->received;
+}
+
 static void on_data(Call *call, const void *data, size_t size)
 {
     SparseFetch *fetch = CONTAINER_OF(call, SparseFetch, call);
 
     assert(size <= fetch->fragment->size - fetch->received);
-    memcpy(fetch->fragment->data + fetch->received, data, size);
+    fetch->fragment->is_from_peer = call->is_from_peer;
+    if (data != find_place(call))
+        memcpy(find_place(call), data, size);
     fetch->received += size;
 }
 
@@ -82,6 +91,8 @@ void sparse_fetch(CacheWorker *worker, Version *version, Block *fragment)
                          .generation = version->info.generation,
                          .offset = fragment->key.index * BLOCK_BYTES + fragment->start,
                          .length = fragment->size,
+                         .needs_no_check = true,
+                         .place = find_place,
                          .answered = on_answer,
                          .received = on_data,
                          .done = on_done};

@@ -228,6 +228,7 @@ static Version *update(Names *names, Entry *entry, const OriginResult *result, b
         entry->is_volatile = true;
         log_change(names, entry);
     }
+    entry->is_volatile |= result->is_volatile;
     if (!result->is_from_listing || !is_same) {
         entry->heard_at = result->ticket;
         entry->answered_at = trust_now(names->trust);

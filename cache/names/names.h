@@ -24,6 +24,7 @@ typedef struct OriginResult {
     const ObjectInfo *info; /* NULL if there is no such object. */
     Slice media, resource;
     bool is_from_listing; /* Which proves no right to read, and so renews nothing. */
+    bool is_volatile;     /* A peer has seen the name change. */
 
     /* Called with the version before any reader can find it, and must not use Names. May be NULL. */
     void (*prepare)(Version *version, void *context);

@@ -31,6 +31,7 @@ struct Trust {
     Stamp trees[FOLDER_STAMPS];   /* Writes to all that is in a folder. */
     Stamp folders[FOLDER_STAMPS]; /* Writes to anything in a folder, at any depth. */
     Stamp names[NAME_STAMPS];
+    _Atomic Ticket shown_at[NAME_STAMPS];
 };
 
 Trust *trust_new(const TrustRecord *earlier)
@@ -169,6 +170,36 @@ bool trust_is_recent(const Trust *trust, Ticket ticket, nsec_t ttl, Ticket now)
     if (ttl == FOREVER)
         return ticket > trust->forever_floor;
     return !trust_has_expired(trust, ticket) && now - MIN(ticket, now) < ttl;
+}
+
+static Ticket end_of(const Stamp *stamp)
+{
+    return stamp->under_way > 0 ? UINT64_MAX : stamp->ended_at;
+}
+
+Ticket trust_floor(const Trust *trust, const char *key, nsec_t ttl, Ticket now)
+{
+    Ticket expired = ttl == FOREVER ? 0 : MAX(trust->floor, now - MIN(ttl, now));
+    Ticket written = end_of(&trust->names[name_slot(key)]);
+
+    for (const char *slash = key; (slash = strchr(slash, '/')); slash++)
+        written = MAX(written, end_of(&trust->trees[folder_slot(key, slash)]));
+    return MAX(expired, written);
+}
+
+Ticket trust_date_back(const Trust *trust, Ticket ticket, nsec_t age)
+{
+    return MIN(MAX(ticket - MIN(age, ticket), trust->forever_floor + 1), ticket);
+}
+
+void trust_note_shown(Trust *trust, const char *key)
+{
+    raise_to(&trust->shown_at[name_slot(key)], trust_now(trust));
+}
+
+Ticket trust_last_shown(const Trust *trust, const char *key)
+{
+    return trust->shown_at[name_slot(key)];
 }
 
 static bool is_before(const Stamp *stamp, Ticket ticket)

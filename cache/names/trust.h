@@ -37,6 +37,15 @@ bool trust_has_expired(const Trust *trust, Ticket ticket);
 /* Whether the ticket is within the TTL, and later than the start and the last trust_expire() where those count. */
 bool trust_is_recent(const Trust *trust, Ticket ticket, nsec_t ttl, Ticket now);
 
+/* For look-ups that go to a peer. The first is the latest ticket that the TTL, an expiry or a write rules out: 0 if
+ * none is, and perhaps in the future. The second goes back no further than to where `forever` would still trust it. */
+Ticket trust_floor(const Trust *trust, const char *key, nsec_t ttl, Ticket now);
+Ticket trust_date_back(const Trust *trust, Ticket ticket, nsec_t age);
+
+/* When a client was last shown something of the name that may be in no entry, as by a listing; or 0. */
+void trust_note_shown(Trust *trust, const char *key);
+Ticket trust_last_shown(const Trust *trust, const char *key);
+
 /* Whether no write to the key is under way or has ended since the ticket. */
 bool trust_is_unwritten(const Trust *trust, const char *key, Ticket ticket);
 

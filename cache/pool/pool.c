@@ -19,8 +19,10 @@
 /* A client that takes nothing for this long has stalled. */
 #define HALF_READ_GRACE (2 * SECOND)
 
-static const unsigned share_percent[SHARE_COUNT] = {
+static const unsigned percent_alone[SHARE_COUNT] = {
     [SHARE_READ_AHEAD] = 45, [SHARE_WRITES] = 25, [SHARE_RESPONSES] = 18};
+static const unsigned percent_in_group[SHARE_COUNT] = {
+    [SHARE_READ_AHEAD] = 28, [SHARE_WRITES] = 17, [SHARE_RESPONSES] = 15, [SHARE_PEERS] = 28};
 
 struct Page {
     _Alignas(64) _Atomic int pins;
@@ -42,6 +44,7 @@ struct BlockPool {
     uint8_t *arena;
     uint64_t capacity;
     Page *pages;
+    const unsigned *share_percent;
     _Atomic size_t shares[SHARE_COUNT];
 
     Lock waiters_lock;
@@ -61,6 +64,7 @@ BlockPool *pool_new(uint64_t capacity)
 
     for (size_t i = 0; i < SHARE_COUNT; i++)
         STAILQ_INIT(&pool->share_waiters[i]);
+    pool->share_percent = percent_alone;
     pool->capacity = ROUND_DOWN(capacity, HUGE_PAGE_BYTES);
     pool->page_count = pool->capacity / PAGE_BYTES;
     size_t pages_size = pool->page_count * sizeof(Page);
@@ -93,9 +97,14 @@ void pool_free(BlockPool *pool)
     free(pool);
 }
 
+void pool_make_room_for_peers(BlockPool *pool)
+{
+    pool->share_percent = percent_in_group;
+}
+
 size_t pool_share_limit(const BlockPool *pool, Share share)
 {
-    return pool->page_count * share_percent[share] / 100;
+    return pool->page_count * pool->share_percent[share] / 100;
 }
 
 size_t pool_share_left(const BlockPool *pool, Share share)

@@ -29,6 +29,7 @@ typedef enum BlockSource {
     SOURCE_RAM,
     SOURCE_DISK,
     SOURCE_UPSTREAM,
+    SOURCE_PEER, /* Only in what readers report. The block has SOURCE_UPSTREAM and is_from_peer. */
 } BlockSource;
 
 /* What may pin pages, each up to a cap. Together they leave a reserve for demand reads. */
@@ -36,6 +37,7 @@ typedef enum Share {
     SHARE_READ_AHEAD,
     SHARE_WRITES,
     SHARE_RESPONSES,
+    SHARE_PEERS, /* Fetching, loading and sending for them. */
     SHARE_COUNT,
 } Share;
 
@@ -56,6 +58,7 @@ typedef struct Block {
     _Atomic bool was_read;
     _Atomic bool is_demanded; /* A reader has waited for it. */
     bool was_fetched_ahead;   /* Set by whoever fills it. */
+    bool is_from_peer;        /* Likewise, before any byte is released. */
     _Atomic uint32_t bytes_resent;
 
     /* The pool's own. */
@@ -71,6 +74,9 @@ typedef struct Block {
 
 BlockPool *pool_new(uint64_t capacity);
 void pool_free(BlockPool *pool); /* No block may be referenced. */
+
+/* Before the pool is used. Without this, SHARE_PEERS is empty. */
+void pool_make_room_for_peers(BlockPool *pool);
 
 /* In pages, each of which counts as one block. */
 size_t pool_share_limit(const BlockPool *pool, Share share);

@@ -34,6 +34,7 @@ typedef struct Span {
     uint64_t run_length;
     bool is_final; /* It will not grow, so a short run at its end is as good as it gets. */
     Priority priority;
+    const PeerSpan *peer; /* Or NULL. */
 } Span;
 
 Streams *streams_new(void)
@@ -80,6 +81,11 @@ static bool fetch_span(CacheWorker *worker, Version *version, const Span *span, 
         is_cold = true;
         run_begin_at(&run, version, index, false);
         run.lead_bytes = (index - span->reader) * BLOCK_BYTES;
+        if (span->peer) {
+            run.lead_bytes += span->peer->lead_bytes;
+            run.share = SHARE_PEERS;
+            run.route = span->peer->route;
+        }
         for (r = 0; r == 0 && run.count < span->run_length && index + run.count < span->to;)
             r = run_extend(&run, worker->cache);
         index += run.count + (r == -EEXIST);
@@ -124,7 +130,7 @@ static Span span_within(CacheWorker *worker, uint64_t from, uint64_t offset, uin
              run_length = fill_run_length(worker, window / BLOCK_BYTES, MIN(runs, RUNS_PER_WINDOW));
     uint64_t reader = offset / BLOCK_BYTES, to = MIN(reader + MIN(window / BLOCK_BYTES, runs * run_length) + 1, limit);
 
-    return (Span){reader, from, to, run_length, to == limit, priority};
+    return (Span){reader, from, to, run_length, to == limit, .priority = priority};
 }
 
 static uint64_t first_window_for(const Streams *streams, const Ahead *ahead)
@@ -222,6 +228,13 @@ void read_ahead_end(CacheWorker *worker, Version *version, Ahead *ahead, bool is
     streams->cold_objects--;
     if (!is_complete)
         fill_cancel(version->content, PRIORITY_AHEAD);
+}
+
+void read_ahead_for_peer(CacheWorker *worker, Version *version, const PeerSpan *peer, Frontier *frontier)
+{
+    Span span = {peer->from, peer->from, peer->may_fetch ? peer->to : 0, RUN_BLOCKS_MAX, true, peer->priority, peer};
+
+    cover(worker, version, &span, MIN(peer->from + 1 + BLOCKS_LOADED_AHEAD, peer->to), frontier);
 }
 
 void read_ahead_guess(CacheWorker *worker, Version *version, uint64_t bytes)

@@ -35,5 +35,17 @@ void read_ahead(CacheWorker *worker, Version *version, Ahead *ahead, uint64_t of
 /* Cancels what nobody wants any more, and learns from how the request ended. */
 void read_ahead_end(CacheWorker *worker, Version *version, Ahead *ahead, bool is_complete);
 
+/* The blocks of a peer's request that are still to be sent. */
+typedef struct PeerSpan {
+    uint64_t from, to;
+    uint64_t lead_bytes; /* These three as in a Call. */
+    Priority priority;
+    CallRoute route;
+    bool may_fetch;
+} PeerSpan;
+
+/* Fetches those that are missing, as far as SHARE_PEERS goes, and loads the next few from disk. */
+void read_ahead_for_peer(CacheWorker *worker, Version *version, const PeerSpan *span, Frontier *frontier);
+
 /* Fetches the beginning of an object that nobody has asked for. */
 void read_ahead_guess(CacheWorker *worker, Version *version, uint64_t bytes);

@@ -59,3 +59,11 @@ int block_get(CacheWorker *worker, Version *version, const Demand *demand, Block
         fill_block(worker, version, *ret, false);
     return r;
 }
+
+void block_note_visit(Cache *cache, const Version *version, uint64_t index, SegmentId segment)
+{
+    const Content *content = version->content;
+
+    store_note_visit(cache->store, hash64(&index, sizeof(index), content->lasting_hash),
+                     content_block_size(content, index), segment);
+}

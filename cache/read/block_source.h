@@ -12,3 +12,6 @@ typedef struct Demand {
 /* Stores a reference to a block or fragment, which may still be filling. Returns 1 if it started the fill, 0 if not,
  * and ERROR_NO_MEMORY if every page is pinned. */
 int block_get(CacheWorker *worker, Version *version, const Demand *demand, Block **ret);
+
+/* Tells the disks' evictor that the block has been read. The segment is SEGMENT_NONE for one that was just fetched. */
+void block_note_visit(Cache *cache, const Version *version, uint64_t index, SegmentId segment);

@@ -154,14 +154,6 @@ static int await_bytes(Reader *reader, size_t n, uint64_t count, Task *waiter)
     }
 }
 
-static void note_visit(Reader *reader, uint64_t index, SegmentId segment)
-{
-    Content *content = reader->version->content;
-
-    store_note_visit(reader->worker->cache->store, hash64(&index, sizeof(index), content->lasting_hash),
-                     content_block_size(content, index), segment);
-}
-
 static void tell_series(Reader *reader, uint64_t reached)
 {
     uint64_t size = reader->version->content->size;
@@ -182,13 +174,16 @@ static void count_block(Reader *reader, Piece *piece)
 
     reader->counted_to = block->key.index + 1;
     reader->source = is_first_use || piece->was_awaited ? block->source : SOURCE_RAM;
-    reader->is_cold |= reader->source == SOURCE_UPSTREAM;
     piece->was_awaited = false;
 
-    if (reader->source != SOURCE_UPSTREAM)
-        note_visit(reader, block->key.index, block->segment);
+    bool is_new = reader->source == SOURCE_UPSTREAM;
+    reader->is_cold |= is_new;
+    if (is_new && block->is_from_peer)
+        reader->source = SOURCE_PEER;
+    if (!is_new)
+        block_note_visit(reader->worker->cache, reader->version, block->key.index, block->segment);
     else if (is_first_use && !block->is_fragment)
-        note_visit(reader, block->key.index, SEGMENT_NONE);
+        block_note_visit(reader->worker->cache, reader->version, block->key.index, SEGMENT_NONE);
     if (reader->source == SOURCE_RAM && block->state == BLOCK_READY && !block->is_fragment)
         disk_write_block(reader->worker->disk_writer, reader->version, block);
 }
@@ -198,7 +193,8 @@ static struct iovec serve(Reader *reader, size_t n, size_t most)
 {
     static const Metric served[] = {[SOURCE_RAM] = METRIC_served_ram_bytes_total,
                                     [SOURCE_DISK] = METRIC_served_disk_bytes_total,
-                                    [SOURCE_UPSTREAM] = METRIC_served_upstream_bytes_total};
+                                    [SOURCE_UPSTREAM] = METRIC_served_upstream_bytes_total,
+                                    [SOURCE_PEER] = METRIC_served_peer_bytes_total};
     Block *block = reader->pieces[n].block;
     SendfileCache *sendfile_cache = reader->worker->cache->sendfile_cache;
     Demand demand = demand_for(reader, n);
@@ -226,7 +222,7 @@ static bool plan_file(Reader *reader, Plan *plan)
         return false;
 
     for (uint64_t index = reader->start / BLOCK_BYTES; index * BLOCK_BYTES < reader->end; index++)
-        note_visit(reader, index, plan->file.segments[index]);
+        block_note_visit(reader->worker->cache, reader->version, index, plan->file.segments[index]);
     metric_add(served_ram_bytes_total, length);
     metric_add(served_zero_copy_bytes_total, length);
     reader->served[SOURCE_RAM] += length;

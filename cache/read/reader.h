@@ -25,10 +25,10 @@ typedef struct Reader {
     Piece pieces[PIECES_MAX]; /* From the block at offset on. */
     size_t shares;            /* Pages of SHARE_RESPONSES. */
 
-    uint64_t announced_to;                /* Blocks before these have been told to read-ahead, */
-    uint64_t counted_to;                  /* and to the counters and eviction. */
-    BlockSource source;                   /* Of the last one counted. */
-    uint64_t served[SOURCE_UPSTREAM + 1]; /* Bytes from each source, for the caller to take. */
+    uint64_t announced_to;            /* Blocks before these have been told to read-ahead, */
+    uint64_t counted_to;              /* and to the counters and eviction. */
+    BlockSource source;               /* Of the last one counted. */
+    uint64_t served[SOURCE_PEER + 1]; /* Bytes from each source, for the caller to take. */
     bool is_cold;
     bool has_told_series;
     bool has_left_block; /* Half way, for want of a share. */

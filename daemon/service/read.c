@@ -249,13 +249,18 @@ static ReadStatus advance(Read *read, Plan *ret_plan)
 
 static Outcome count_bytes_found(Read *read, BlockSource source)
 {
+    static const Metric counters[] = {[SOURCE_RAM] = METRIC_read_hits_total,
+                                      [SOURCE_DISK] = METRIC_read_hits_total,
+                                      [SOURCE_UPSTREAM] = METRIC_read_misses_total,
+                                      [SOURCE_PEER] = METRIC_read_peer_hits_total};
+    bool is_miss = source == SOURCE_UPSTREAM || source == SOURCE_PEER;
+
     if (!read->is_counted && read->may_prefetch)
-        prefetcher_note_read(read->worker->service->prefetcher, read->resolve.version, read->span.length,
-                             source == SOURCE_UPSTREAM);
+        prefetcher_note_read(read->worker->service->prefetcher, read->resolve.version, read->span.length, is_miss);
     if (!read->is_counted)
-        metric_add_to(source == SOURCE_UPSTREAM ? METRIC_read_misses_total : METRIC_read_hits_total, 1);
+        metric_add_to(counters[source], 1);
     read->is_counted = true;
-    if (source == SOURCE_UPSTREAM)
+    if (is_miss)
         return OUTCOME_MISS;
     return read->resolve.has_asked ? OUTCOME_REVALIDATED : OUTCOME_HIT;
 }
@@ -342,8 +347,10 @@ ssize_t read_body(Read *read, void *buffer, size_t size)
 
 uint64_t read_take_served(Read *read, Tier tier)
 {
-    static const BlockSource sources[] = {
-        [TIER_RAM] = SOURCE_RAM, [TIER_DISK] = SOURCE_DISK, [TIER_UPSTREAM] = SOURCE_UPSTREAM};
+    static const BlockSource sources[] = {[TIER_RAM] = SOURCE_RAM,
+                                          [TIER_DISK] = SOURCE_DISK,
+                                          [TIER_PEER] = SOURCE_PEER,
+                                          [TIER_UPSTREAM] = SOURCE_UPSTREAM};
 
     assert(tier < ELEMENTSOF(sources));
     if (!read->reader.version)

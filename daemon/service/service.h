@@ -21,6 +21,8 @@ typedef struct Service {
     struct UploadSessions *upload_sessions;
     struct Usage *usage;
     struct AccessLog *access_log; /* Or NULL. */
+    struct Members *members;      /* These two are NULL without peers. */
+    struct Notices *notices;
     nsec_t started_at;
 } Service;
 
@@ -29,6 +31,7 @@ typedef struct Worker {
     Service *service;
     Loop *loop;
     struct Upstream *upstream;
+    struct PeerClient *peer_client; /* NULL without peers. */
     Origin *origin;
     CacheWorker *cache_worker;
     Accounting accounting;

@@ -2,14 +2,7 @@
  * it (rendezvous hashing). A score depends on no list of members, so nodes whose lists differ agree on the order of the
  * members that both know. All releases must compute the same, or an upgrade would empty the cache. Pure. */
 #pragma once
-#include "base/util.h"
-
-#define STRIPE_BYTES (16 * MIB)
-
-static inline uint64_t stripe_at(uint64_t offset)
-{
-    return offset / STRIPE_BYTES;
-}
+#include "cache/origin.h"
 
 uint64_t placement_hash_member(const char *node_name);
 

@@ -15,6 +15,7 @@
 #include "protocol/links.h"
 #include "protocol/object.h"
 #include "protocol/text.h"
+#include "upstream/peer/notices.h"
 #include "upstream/retry.h"
 
 /* What libcurl holds for a fast transfer: its buffer, and a copy while paused. */
@@ -34,6 +35,7 @@ typedef struct Forward {
     Refusal failure;
     Changes changes;
     WriteBracket bracket;
+    NoticeWait *notices; /* The reply is held back while peers are told of the write. */
 
     ForwardBody body;
     Tap *tap;
@@ -235,6 +237,14 @@ static void on_replied(void *owner)
         forward_reply_open(&forward->reply, forward->exchange, state, &forward->changes, forward->has_large_buffers);
 }
 
+static void on_peers_told(void *context)
+{
+    Forward *forward = context;
+
+    forward->notices = NULL;
+    exchange_wake(forward->exchange);
+}
+
 static void notice_reply(Forward *forward)
 {
     if (forward->phase == PHASE_ASKING && forward_reply_is_ready(&forward->reply)) {
@@ -244,6 +254,9 @@ static void notice_reply(Forward *forward)
             tap_settle(forward->tap, reply->status, &reply->headers, reply->body.data, reply->body.size);
         end_writes(forward);
         forward->phase = PHASE_ANSWERED;
+        if (forward->service->notices && forward->changes.count > 0)
+            forward->notices =
+                notices_await(forward->service->notices, forward->exchange->worker->loop, on_peers_told, forward);
     }
     if (forward->phase != PHASE_ASKING)
         exchange_wake(forward->exchange);
@@ -392,6 +405,8 @@ static void respond(Exchange *exchange)
         inspect(forward);
     if (forward->phase == PHASE_ASKING)
         forward_body_flush(&forward->body);
+    if (forward->notices)
+        return;
     if (forward->phase == PHASE_ANSWERED && !forward_reply_begin(&forward->reply))
         fail(forward, 503, "gcscache has no memory free for the reply to this batch.");
 
@@ -420,6 +435,7 @@ static void finish(Exchange *exchange)
 {
     Forward *forward = exchange->state;
 
+    notices_withdraw(forward->notices);
     end_writes(forward);
     drop_try(forward);
     charged_buffer_clear(&forward->body.window);

@@ -61,7 +61,7 @@ static bool set_body(Exchange *exchange, const Plan *plan, uint64_t length)
     return true;
 }
 
-/* Returns whether any came from GCS. */
+/* Returns whether any came from GCS or a peer. */
 static bool account_for_bytes(Exchange *exchange)
 {
     bool is_cold = false;
@@ -71,7 +71,7 @@ static bool account_for_bytes(Exchange *exchange)
 
         if (bytes > 0)
             exchange_note_served(exchange, tier, bytes);
-        is_cold |= tier == TIER_UPSTREAM && bytes > 0;
+        is_cold |= tier >= TIER_PEER && bytes > 0;
     }
     return is_cold;
 }

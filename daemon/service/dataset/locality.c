@@ -7,19 +7,13 @@
 #include "upstream/auth/identity.h"
 #include "upstream/probe.h"
 
-#define METADATA_TIMEOUT (2 * SECOND)
-
 static void *ask_metadata_server(void *context)
 {
-    _cleanup_(probe_reply_clear) ProbeReply reply = {0};
+    _cleanup_free_ char *zone = probe_zone();
+    const char *end = zone ? strrchr(zone, '-') : NULL;
     Region *region = context;
 
-    /* projects/123/zones/us-central1-a */
-    if (probe_metadata("instance/zone", METADATA_TIMEOUT, &reply) == 0 && reply.status == 200) {
-        const char *zone = strrchr(reply.body.data ?: "", '/'), *end = zone ? strrchr(zone, '-') : NULL;
-
-        region->name = end ? xstrndup(zone + 1, (size_t)(end - zone - 1)) : NULL;
-    }
+    region->name = end ? xstrndup(zone, (size_t)(end - zone)) : NULL;
     region->is_pending = false;
     return NULL;
 }

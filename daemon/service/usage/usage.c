@@ -7,7 +7,7 @@
 #define MICROSECOND (MILLISECOND / 1000)
 
 const char *const outcome_names[OUTCOME_COUNT] = {"hit", "revalidated", "miss", "forwarded", "write", "error"};
-const char *const tier_names[TIER_COUNT] = {"ram", "disk", "upstream", "forwarded"};
+const char *const tier_names[TIER_COUNT] = {"ram", "disk", "peer", "upstream", "forwarded"};
 
 const nsec_t latency_bounds[LATENCY_BOUNDS] = {
     100 * MICROSECOND,

@@ -26,6 +26,7 @@ typedef enum Outcome {
 typedef enum Tier {
     TIER_RAM,
     TIER_DISK,
+    TIER_PEER,
     TIER_UPSTREAM,
     TIER_FORWARDED,
     TIER_COUNT,

@@ -173,11 +173,11 @@ static void a_fragment_is_never_taken_for_its_block(void **state)
     assert_true(holds(1));
 }
 
-static void shares_leave_a_page_for_demand_reads(void **state)
+static void check_shares_before(Share end)
 {
     size_t total = 0;
 
-    for (Share share = 0; share < SHARE_COUNT; share++) {
+    for (Share share = 0; share < end; share++) {
         size_t limit = pool_share_limit(pool, share);
 
         assert_true(limit > 0 && pool_share_take(pool, share, limit));
@@ -186,6 +186,13 @@ static void shares_leave_a_page_for_demand_reads(void **state)
         total += limit;
     }
     assert_true(total < PAGE_COUNT);
+}
+
+static void shares_leave_a_page_for_demand_reads(void **state)
+{
+    check_shares_before(SHARE_PEERS);
+    pool_make_room_for_peers(pool);
+    check_shares_before(SHARE_COUNT);
 }
 
 static _Atomic size_t wrong_blocks;
