@@ -1,7 +1,7 @@
 /* One worker's way to GCS: a pool of connections, driven by the worker's loop. Everything runs on that loop.
  *
  * transfer.h sends one request; fetch.h repeats and hedges a read; download.h and buffered_get.h are its two kinds.
- * buffered_request.h repeats a write where that is safe. */
+ * buffered_request.h repeats a write where that is safe, and senders.h runs it on another thread. */
 #pragma once
 #include "upstream/credentials.h"
 

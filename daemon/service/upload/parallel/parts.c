@@ -25,6 +25,7 @@ static StagedPart *part_new(Parts *parts)
 
 static void part_free(Parts *parts, StagedPart *part)
 {
+    sending_cancel(part->sending);
     buffered_request_clear(&part->call);
     while (part->scratch_count > 0)
         scratch_give(parts->cache, &part->scratches[--part->scratch_count]);

@@ -3,7 +3,7 @@
 #pragma once
 #include "base/budget.h"
 #include "cache/capture/scratch.h"
-#include "upstream/buffered_request.h"
+#include "upstream/senders.h"
 
 #define PART_MIN (5 * MIB) /* That GCS allows. */
 
@@ -16,6 +16,7 @@ typedef struct StagedPart {
     /* For sending it. */
     struct ParallelUpload *upload;
     BufferedRequest call;
+    Sending *sending; /* NULL unless it is on its way. */
     unsigned sent_for_handle;
     unsigned damaged_tries;
     Slice *pieces;

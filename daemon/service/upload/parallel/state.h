@@ -1,7 +1,7 @@
 /* What a ParallelUpload and the Uploader are made of. Each file calls only those after it:
  *
- *     handler --> upload --> uploader --> sender --> stages --> journal --> state --> parts
- *     `- on workers -'       `------------ on the uploader's thread -----------'
+ *     handler --> upload --> uploader --> advance --> stages --> journal --> state --> parts
+ *     `- on workers -'       `------------ on the uploader's thread ------------'
  *
  * Workers fill parts and ask for things. Only the uploader's thread changes the stage, talks to GCS, uses the state
  * directory and frees an upload. */
@@ -89,6 +89,7 @@ struct Uploader {
 
     pthread_t owner; /* Of the rest: that thread, or the main one before it starts. */
     Upstream *upstream;
+    Senders *senders; /* Of the parts. */
     bool is_stopping;
     Timer tick;
     LIST_HEAD(, ParallelUpload) uploads; /* The newest first. */

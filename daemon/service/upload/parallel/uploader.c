@@ -4,8 +4,8 @@
 
 #include "base/log.h"
 #include "base/thread.h"
+#include "daemon/service/upload/parallel/advance.h"
 #include "daemon/service/upload/parallel/journal.h"
-#include "daemon/service/upload/parallel/sender.h"
 
 #define UPLOADS_MAX 1024
 #define OUTCOMES_MAX 512 /* Older ones are dropped early, so that they leave room for new uploads. */
@@ -22,7 +22,7 @@ static bool is_sending(const ParallelUpload *upload)
     const StagedPart *part;
 
     TAILQ_FOREACH (part, &upload->parts.full, link)
-        if (buffered_request_is_under_way(&part->call))
+        if (part->sending)
             return true;
     return buffered_request_is_under_way(&upload->call);
 }
@@ -229,6 +229,10 @@ static void load_earlier_uploads(Uploader *uploader)
 Uploader *uploader_start(Service *service)
 {
     const Settings *settings = service->settings;
+    UpstreamOptions upstream = {.url = settings->upstream,
+                                .ca_file = settings->ca_file,
+                                .credentials = service->credentials,
+                                .stall_timeout = settings->stall_timeout};
     Uploader *uploader = xnew(Uploader);
 
     uploader->service = service;
@@ -237,10 +241,8 @@ Uploader *uploader_start(Service *service)
     uploader->places.limit = UPLOADS_MAX;
     uploader->reservations.limit = scratch_limit(service->cache) * 7 / 8; /* Reading ahead goes on, if slowly. */
     uploader->loop = loop_new();
-    uploader->upstream = upstream_new(uploader->loop, &(UpstreamOptions){.url = settings->upstream,
-                                                                         .ca_file = settings->ca_file,
-                                                                         .credentials = service->credentials,
-                                                                         .stall_timeout = settings->stall_timeout});
+    uploader->upstream = upstream_new(uploader->loop, &upstream);
+    uploader->senders = senders_new(uploader->loop, settings->workers, &upstream);
     if (!settings->read_only)
         load_earlier_uploads(uploader);
     uploader->thread = thread_start("uploader", run, uploader);
@@ -261,6 +263,7 @@ void uploader_stop(Uploader *uploader)
     forget_finished(uploader);
     timer_stop(uploader->loop, &uploader->tick);
     upstream_free(uploader->upstream);
+    senders_free(uploader->senders);
     loop_free(uploader->loop);
     free(uploader->directory);
     free(uploader);

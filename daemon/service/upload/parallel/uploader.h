@@ -1,5 +1,5 @@
-/* The thread that sends all parallel uploads, so that one goes on between its client's requests and after them.
- * It has its own connections, and unlike a worker it may wait for the state directory. */
+/* The thread that runs all parallel uploads, so that one goes on between its client's requests and after them.
+ * It hands their parts to as many senders as there are workers. Unlike a worker it may wait for the state directory. */
 #pragma once
 #include "daemon/service/service.h"
 
