@@ -6,6 +6,8 @@
 
 #define UPLOAD_SIZE_UNKNOWN UINT64_MAX
 #define UPLOAD_PARTS_MAX 10000
+#define COMPOSE_SOURCES_MAX 32
+#define UPLOAD_SIZE_MAX (5120 * GIB)
 
 typedef enum UploadKind {
     UPLOAD_NONE,      /* Not an upload, or one whose body is compressed for transport or otherwise not understood. */

@@ -1,5 +1,5 @@
-/* Threads that send buffered requests for one loop, so that encrypting their bodies is not limited to one core. Each has
- * its own connections, and starts when it is first needed.
+/* Threads that send buffered requests for one loop, so that encrypting their bodies is not limited to one core. Each
+ * has its own connections, and starts when it is first needed.
  *
  * All calls are for the thread of that loop. A sender takes none of its caller's locks. */
 #pragma once

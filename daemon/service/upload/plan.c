@@ -221,16 +221,21 @@ void plan_append_path(const UploadPlan *plan, Buffer *target)
     url_append_encoded(target, plan->key + plan_bucket_length(plan) + 1);
 }
 
-void plan_describe_compose(const UploadPlan *plan, const char *staged_name, uint64_t staged_generation, Buffer *target,
-                           Buffer *body)
+void plan_add_source(json_t *sources, const char *name, uint64_t generation)
 {
-    char generation[DECIMAL_SIZE];
+    char digits[DECIMAL_SIZE];
 
-    format_number(generation, staged_generation);
+    format_number(digits, generation);
     /* As a precondition: naming the generation would let a late compose use it even once it is noncurrent. */
+    json_array_append_new(sources,
+                          json_pack("{ss s{ss}}", "name", name, "objectPreconditions", "ifGenerationMatch", digits));
+}
+
+void plan_describe_compose(const UploadPlan *plan, json_t *sources, Buffer *target, Buffer *body)
+{
     json_auto_t *compose =
-        json_pack("{sO s[{ss s{ss}}] sb}", "destination", plan->resource, "sourceObjects", "name", staged_name,
-                  "objectPreconditions", "ifGenerationMatch", generation, "deleteSourceObjects", true);
+        json_pack("{sO sO sb}", "destination", plan->resource, "sourceObjects", sources, "deleteSourceObjects", true);
+
     json_append(body, compose, false);
     plan_append_path(plan, target);
     buffer_printf(target, "/compose?prettyPrint=false%s", plan->conditions);

@@ -32,9 +32,9 @@ bool plan_accepts_crc32c(const UploadPlan *plan, uint32_t crc);
 /* Whether the resource is that of a composite object with the plan's custom metadata. */
 bool plan_could_have_made(const UploadPlan *plan, const json_t *resource);
 
-/* The request that publishes the staged object under the real name, and deletes it. */
-void plan_describe_compose(const UploadPlan *plan, const char *staged_name, uint64_t staged_generation, Buffer *target,
-                           Buffer *body);
+/* The request that publishes the staged objects under the real name, and deletes them. The first call lists one. */
+void plan_add_source(json_t *sources, const char *name, uint64_t generation);
+void plan_describe_compose(const UploadPlan *plan, json_t *sources, Buffer *target, Buffer *body);
 
 /* Fills an empty reply as GCS answers the upload that made this resource. */
 void plan_reply(const UploadPlan *plan, const Request *request, const char *host, json_t *resource, Reply *reply);

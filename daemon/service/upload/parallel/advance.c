@@ -54,7 +54,7 @@ static bool get_admitted(ParallelUpload *upload)
         return true;
     if (upload->parts.is_admitted && clock_now() - upload->touched_at < MEMORY_WAIT_MAX) {
         timer_start(upload->uploader->loop, &upload->pause, MEMORY_POLL, on_pause_over);
-    } else if (upload->journal.is_parked) {
+    } else if (upload_group(upload) != GROUP_OPENING) {
         upload->pending_status = 503;
         upload_wake_handle(upload);
     } else {
@@ -100,10 +100,20 @@ static void send_parts(ParallelUpload *upload)
     if (!TAILQ_EMPTY(&upload->parts.full))
         return;
     parts_trim(&upload->parts);
-    if (upload->is_sealed && !upload->journal.is_parked) {
+    if (!upload_has_filled_object(upload) || upload->journal.is_parked)
+        return;
+    if (upload->is_sealed)
         parts_release(&upload->parts);
-        upload->stage = STAGE_COMPLETING;
-    }
+    upload->stage = STAGE_COMPLETING;
+}
+
+static void resize_parts(ParallelUpload *upload)
+{
+    uint64_t parts_left = (COMPOSE_SOURCES_MAX - 1 - upload->earlier.count) * UPLOAD_PARTS_MAX;
+    uint64_t bytes_left = UPLOAD_SIZE_MAX - MIN(upload->session->size, UPLOAD_SIZE_MAX);
+
+    parts_enlarge(&upload->parts, ROUND_UP(DIV_ROUND_UP(bytes_left, parts_left), SCRATCH_BYTES));
+    upload->stage = STAGE_CONTINUING;
 }
 
 static void make_progress(ParallelUpload *upload)
@@ -114,6 +124,8 @@ static void make_progress(ParallelUpload *upload)
         unpark(upload);
     if (upload->stage == STAGE_RECEIVING)
         send_parts(upload);
+    if (upload->stage == STAGE_RESIZING && get_admitted(upload))
+        resize_parts(upload);
 }
 
 /* A 499 tells a session's client that nothing was committed, so it has to wait until that is known. Meanwhile the

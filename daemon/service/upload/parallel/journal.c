@@ -21,7 +21,7 @@ typedef struct PartHeader {
 DEFINE_CLEANUP(FILE *, fclose)
 
 /* Lets go of the upload's lock until the scope ends. Meanwhile workers leave its parts and its plan alone, because it
- * is starting, parked or over. */
+ * is starting, continuing, parked or over. */
 #define UNLOCK_SCOPE(upload) _cleanup_(pthread_mutex_lockp) __attribute__((unused)) Lock *released = release(upload)
 
 DEFINE_CLEANUP(Lock *, pthread_mutex_lock)
@@ -98,6 +98,22 @@ static json_t *read_json(FILE *file)
     return length > 0 ? json_parse_object(line, (size_t)length) : NULL;
 }
 
+static int write_staged(const ParallelUpload *upload)
+{
+    const EarlierObjects *earlier = &upload->earlier;
+    json_t *generations = json_array();
+
+    for (size_t i = 0; i < earlier->count; i++)
+        json_array_append_new(generations, json_integer((json_int_t)earlier->generations[i]));
+
+    json_auto_t *json =
+        json_pack("{si ss ss ss? ss ss? s{so sI sI}}", "format", FORMAT, "upstream",
+                  upload->uploader->service->settings->upstream, "key", upload->plan.key, "project",
+                  upload->plan.project, "multipart_id", upload->multipart_id, "session", upload->session->id, "earlier",
+                  "generations", generations, "size", (json_int_t)earlier->size, "crc32c", (json_int_t)earlier->crc);
+    return write_file(upload, "staged", json);
+}
+
 int journal_create(ParallelUpload *upload)
 {
     if (!upload->uploader->directory)
@@ -108,14 +124,14 @@ int journal_create(ParallelUpload *upload)
     int r = make_directories(path);
     if (r == 0)
         r = lock_directory(upload);
-    if (r < 0)
-        return r;
+    return r < 0 ? r : write_staged(upload);
+}
 
-    json_auto_t *json =
-        json_pack("{si ss ss ss? ss ss?}", "format", FORMAT, "upstream", upload->uploader->service->settings->upstream,
-                  "key", upload->plan.key, "project", upload->plan.project, "multipart_id", upload->multipart_id,
-                  "session", upload->session->id);
-    return write_file(upload, "staged", json);
+int journal_update(ParallelUpload *upload)
+{
+    UNLOCK_SCOPE(upload);
+
+    return write_staged(upload);
 }
 
 int journal_park(ParallelUpload *upload)
@@ -232,13 +248,29 @@ static bool load_session(ParallelUpload *upload)
     upload->crc = (uint32_t)crc;
     upload->is_sealed = is_sealed;
     upload->session->is_in_doubt = is_in_doubt;
-    upload->may_be_completing = is_sealed && count == 0 && staged_generation == 0;
+    upload->may_be_completing = upload_has_filled_object(upload) && count == 0 && staged_generation == 0;
     upload->old_generation = (uint64_t)old_generation;
     upload->staged_generation = (uint64_t)staged_generation;
     upload->stage = is_complete ? STAGE_CHECKING : STAGE_RECEIVING;
     upload->journal.is_parked = true;
     upload->journal.parked_count = (size_t)count;
     upload->idle_before = (nsec_t)MAX(time(NULL) - status.st_mtime, 0) * SECOND;
+    return true;
+}
+
+/* A record of the first release has none. */
+static bool load_earlier(json_t *json, EarlierObjects *earlier)
+{
+    json_t *generations = NULL;
+    json_int_t size = 0, crc = 0;
+
+    if (json && json_unpack(json, "{so sI sI}", "generations", &generations, "size", &size, "crc32c", &crc) < 0)
+        return false;
+    if (json_array_size(generations) > ELEMENTSOF(earlier->generations))
+        return false;
+    *earlier = (EarlierObjects){.count = json_array_size(generations), .size = (uint64_t)size, .crc = (uint32_t)crc};
+    for (size_t i = 0; i < earlier->count; i++)
+        earlier->generations[i] = (uint64_t)json_integer_value(json_array_get(generations, i));
     return true;
 }
 
@@ -256,7 +288,7 @@ static bool load_staged(ParallelUpload *upload)
     }
     if (json_unpack(json, "{si ss ss ss}", "format", &format, "upstream", &upstream, "key", &key, "multipart_id",
                     &multipart_id) < 0 ||
-        format != FORMAT || !strchr(key, '/')) {
+        format != FORMAT || !strchr(key, '/') || !load_earlier(json_object_get(json, "earlier"), &upload->earlier)) {
         log_warning_limited("%s holds an upload that cannot be read: leaving it", upload->uploader->directory);
         return false;
     }

@@ -1,6 +1,6 @@
 /* What the state directory keeps of an upload, in a directory of its own that the daemon holds locked:
  *
- *     staged    JSON: what to clean up in GCS, and the session's id. Written before the first part is sent.
+ *     staged    JSON: what to clean up in GCS, and the session's id. Written before each staged object's first part.
  *     parked    Only while a session is not in memory. A line of JSON, then the parts that GCS does not have.
  *
  * So a session outlives an orderly stop, and after a kill only its clean-up does. No token is kept.
@@ -11,6 +11,7 @@
 #include "daemon/service/upload/parallel/state.h"
 
 int journal_create(ParallelUpload *upload);
+int journal_update(ParallelUpload *upload); /* For the next staged object. */
 int journal_park(ParallelUpload *upload);
 int journal_read_part(ParallelUpload *upload, StagedPart *part); /* The next of those parked. */
 void journal_stop_reading(ParallelUpload *upload);

@@ -94,6 +94,25 @@ void parts_trim(Parts *parts)
         part_free(parts, part);
 }
 
+void parts_enlarge(Parts *parts, uint64_t size)
+{
+    Parts larger = {.cache = parts->cache, .reservations = parts->reservations, .size = size};
+
+    TAILQ_INIT(&larger.full);
+    TAILQ_INIT(&larger.spare);
+    if (size > parts->size && parts_admit(&larger)) {
+        StagedPart *part = pop(&larger.spare);
+
+        parts_release(parts);
+        parts->size = size;
+        parts->is_admitted = true;
+        parts->held = 1;
+        TAILQ_INSERT_HEAD(&parts->spare, part, link);
+    } else {
+        parts_release(&larger);
+    }
+}
+
 void parts_release(Parts *parts)
 {
     for (StagedPart *part; (part = TAKE_PTR(parts->filling) ?: pop(&parts->full) ?: pop(&parts->spare));)

@@ -40,7 +40,8 @@ typedef struct Parts {
 bool parts_admit(Parts *parts);         /* Keeps what it has got so far, and returns true once that is a part. */
 StagedPart *parts_obtain(Parts *parts); /* Or NULL. */
 void parts_recycle(Parts *parts, StagedPart *part);
-void parts_trim(Parts *parts); /* To one, as far as they are spare. */
+void parts_enlarge(Parts *parts, uint64_t size); /* If there is memory. It must be admitted, with only spare parts. */
+void parts_trim(Parts *parts);                   /* To one, as far as they are spare. */
 void parts_release(Parts *parts);
 
 /* Returns how many bytes it took, which is no more than fit the present scratch. */

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "base/checksum.h"
 #include "base/log.h"
 #include "base/metrics.h"
 #include "daemon/service/upload/parallel/journal.h"
@@ -88,15 +89,17 @@ static bool wait_for_gcs(ParallelUpload *upload)
     return true;
 }
 
-static char *staged_name(const ParallelUpload *upload)
+/* A number of 0, which is the first object's, prints as nothing. */
+static char *staged_name(const ParallelUpload *upload, size_t number)
 {
-    return xasprintf(STAGING_PREFIX "%.*s", STAGING_DIGITS, upload->id + strlen(UPLOAD_ID_PREFIX));
+    return xasprintf(STAGING_PREFIX "%.*s%s%.0zu", STAGING_DIGITS, upload->id + strlen(UPLOAD_ID_PREFIX),
+                     number > 0 ? "-" : "", number);
 }
 
 /* The daemon's token may take over, since what is staged has no effect until the compose, which uses the client's. */
 static void describe_staged(ParallelUpload *upload, BufferedRequest *call)
 {
-    _cleanup_free_ char *name = staged_name(upload);
+    _cleanup_free_ char *name = staged_name(upload, upload->earlier.count + (upload->stage == STAGE_CONTINUING));
 
     call->is_repeatable = true;
     call->may_become_daemon = upload_group(upload) != GROUP_OPENING;
@@ -137,11 +140,16 @@ static UploadStage begin_receiving(ParallelUpload *upload)
     return STAGE_RECEIVING;
 }
 
+static char *multipart_id_in(const BufferedRequest *call)
+{
+    if (call->status != 200)
+        return NULL;
+    return upload_id_from_reply(UPLOAD_OPEN_PARTS, &call->reply_headers, call->reply.data ?: "", call->reply.size);
+}
+
 static UploadStage judge_start(ParallelUpload *upload, const BufferedRequest *call)
 {
-    if (call->status == 200)
-        upload->multipart_id =
-            upload_id_from_reply(UPLOAD_OPEN_PARTS, &call->reply_headers, call->reply.data ?: "", call->reply.size);
+    upload->multipart_id = multipart_id_in(call);
     if (!upload->multipart_id)
         return upload_decline(upload, "GCS does not take a multipart upload to the bucket's root");
 
@@ -245,6 +253,12 @@ static UploadStage judge_completion(ParallelUpload *upload, const BufferedReques
     return end_as_refused(upload, call);
 }
 
+static bool completes_the_bytes(const ParallelUpload *upload, const ObjectFacts *staged)
+{
+    return upload->earlier.size + staged->size == upload->session->size && staged->has_crc32c &&
+           (crc32c_shift(upload->earlier.crc, staged->size) ^ staged->crc32c) == upload->crc;
+}
+
 static UploadStage judge_check(ParallelUpload *upload, const BufferedRequest *call)
 {
     ObjectReply staged;
@@ -259,14 +273,36 @@ static UploadStage judge_check(ParallelUpload *upload, const BufferedRequest *ca
     if (upload->may_be_completing)
         upload->waiting_since = 0;
     upload->may_be_completing = false;
-    if (object_reply_parse(200, &call->reply_headers, &staged) < 0 || staged.facts.size != upload->session->size ||
-        !staged.facts.has_crc32c || staged.facts.crc32c != upload->crc) {
+    if (object_reply_parse(200, &call->reply_headers, &staged) < 0 || !completes_the_bytes(upload, &staged.facts)) {
         metric_count(upstream_checksum_errors_total);
         log_warning_limited("uploading gs://%s: the parts do not add up to the bytes received", upload->plan.key);
         return upload_end(upload, 410, "The parts that GCS holds do not add up to the bytes received. " START_AGAIN);
     }
     upload->staged_generation = staged.facts.generation;
+    if (!upload->is_sealed)
+        return STAGE_RESIZING;
     return upload->session->is_in_doubt ? STAGE_COMPOSING : STAGE_LOOKING;
+}
+
+static UploadStage judge_continuation(ParallelUpload *upload, const BufferedRequest *call)
+{
+    char *multipart_id = multipart_id_in(call);
+    EarlierObjects *earlier = &upload->earlier;
+
+    if (!multipart_id)
+        return end_as_refused(upload, call);
+    free(upload->multipart_id);
+    upload->multipart_id = multipart_id;
+    earlier->generations[earlier->count++] = upload->staged_generation;
+    earlier->size = upload->session->size;
+    earlier->crc = upload->crc;
+    upload->staged_generation = 0;
+    json_array_clear(upload->etags);
+
+    if (journal_update(upload) < 0)
+        return upload_end(upload, 410, "gcscache cannot write to its state-dir. " START_AGAIN);
+    upload_wake_handle(upload);
+    return STAGE_RECEIVING;
 }
 
 static void describe_real_name(ParallelUpload *upload, BufferedRequest *call)
@@ -299,9 +335,15 @@ static UploadStage judge_look(ParallelUpload *upload, const BufferedRequest *cal
 
 static void describe_compose(ParallelUpload *upload, BufferedRequest *call)
 {
-    _cleanup_free_ char *name = staged_name(upload);
+    const EarlierObjects *earlier = &upload->earlier;
+    json_auto_t *sources = json_array();
 
-    plan_describe_compose(&upload->plan, name, upload->staged_generation, &call->target, &upload->body);
+    for (size_t i = 0; i <= earlier->count; i++) {
+        _cleanup_free_ char *name = staged_name(upload, i);
+
+        plan_add_source(sources, name, i < earlier->count ? earlier->generations[i] : upload->staged_generation);
+    }
+    plan_describe_compose(&upload->plan, sources, &call->target, &upload->body);
     headers_add(&call->headers, "Content-Type", JSON_CONTENT_TYPE);
     session_begin_write(upload->session, upload->uploader->service->cache);
 }
@@ -399,7 +441,13 @@ static UploadStage judge_cleaning(ParallelUpload *upload, const BufferedRequest 
     upload->may_be_completing &= found_nothing;
     if (is_abort)
         return STAGE_DELETING;
-    return upload->may_be_completing && wait_for_gcs(upload) ? STAGE_ABORTING : STAGE_CLEAN;
+    if (upload->may_be_completing && wait_for_gcs(upload))
+        return STAGE_ABORTING;
+    if (upload->earlier.count == 0)
+        return STAGE_CLEAN;
+    upload->may_be_completing = false;
+    upload->staged_generation = upload->earlier.generations[--upload->earlier.count];
+    return STAGE_DELETING;
 }
 
 static const struct Stage {
@@ -417,6 +465,8 @@ static const struct Stage {
     [STAGE_RECEIVING] = {.group = GROUP_STAGING},
     [STAGE_COMPLETING] = {GROUP_STAGING, "POST", describe_completion, judge_completion, true},
     [STAGE_CHECKING] = {GROUP_STAGING, "HEAD", describe_staged, judge_check, false},
+    [STAGE_RESIZING] = {.group = GROUP_STAGING},
+    [STAGE_CONTINUING] = {GROUP_STAGING, "POST", describe_start, judge_continuation, false},
     [STAGE_LOOKING] = {GROUP_COMMITTING, "GET", describe_real_name, judge_look, false},
     [STAGE_COMPOSING] = {GROUP_COMMITTING, "POST", describe_compose, judge_compose, true},
     [STAGE_WITHDRAWING] = {GROUP_COMMITTING, "DELETE", describe_staged, judge_withdrawal, false},

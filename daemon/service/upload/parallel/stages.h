@@ -9,7 +9,10 @@
  *                     v            |                 v
  *     committing   LOOKING --> COMPOSING ------> CONFIRMING <-- WITHDRAWING <-- cancelled in doubt
  *
- *     cleaning    ABORTING <--> DELETING --> CLEAN          upload_end() leads here from any stage. */
+ *     cleaning    ABORTING <--> DELETING --> CLEAN          upload_end() leads here from any stage.
+ *
+ * If more bytes follow the last part that a staged object can have, CHECKING leads through RESIZING and CONTINUING back
+ * to RECEIVING, for the next staged object. */
 #pragma once
 #include "daemon/service/upload/parallel/parts.h"
 
@@ -25,13 +28,15 @@ typedef enum UploadStage {
     STAGE_TAKING_OVER, /* Cancelling the client's resumable session in GCS, if it has one. */
     STAGE_RECEIVING,   /* The client's bytes, and sending them as parts. */
     STAGE_COMPLETING,
-    STAGE_CHECKING, /* The staged object's size and CRC32C. */
-    STAGE_LOOKING,  /* At the version to be replaced, so that it is not taken for the new one if a reply is lost. */
+    STAGE_CHECKING,   /* The staged object's size and CRC32C. */
+    STAGE_RESIZING,   /* The parts, so that the staged objects that are left can hold the largest upload. */
+    STAGE_CONTINUING, /* Starting the next staged object. */
+    STAGE_LOOKING,    /* At the version to be replaced, so that it is not taken for the new one if a reply is lost. */
     STAGE_COMPOSING,
     STAGE_WITHDRAWING, /* Deleting the staged object, after which no compose can succeed. */
     STAGE_CONFIRMING,  /* Whether the real name holds the upload. */
     STAGE_ABORTING,    /* Deleting the parts. */
-    STAGE_DELETING,    /* The staged object. */
+    STAGE_DELETING,    /* Each staged object, the last first. */
     STAGE_CLEAN,
 } UploadStage;
 

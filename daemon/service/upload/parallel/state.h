@@ -29,6 +29,14 @@ typedef struct Journal {
     size_t unparked_count;
 } Journal;
 
+/* The staged objects before the present one, each of UPLOAD_PARTS_MAX parts. */
+typedef struct EarlierObjects {
+    uint64_t generations[COMPOSE_SOURCES_MAX - 1];
+    size_t count;
+    uint64_t size; /* Of them all; and likewise: */
+    uint32_t crc;
+} EarlierObjects;
+
 struct ParallelUpload {
     Uploader *uploader;
     UploadSession *session; /* Its lock guards the rest. */
@@ -51,10 +59,11 @@ struct ParallelUpload {
     uint32_t crc;
     bool is_sealed;
     Parts parts;
-    json_t *etags; /* One for each part; null until GCS has that. */
+    json_t *etags; /* One for each part of the present staged object; null until GCS has that. */
 
     /* What is known of GCS. */
     char *gcs_session; /* The target of the resumable session that it takes over, or NULL. */
+    EarlierObjects earlier;
     char *multipart_id;
     uint64_t staged_generation;
     uint64_t old_generation; /* Of the real name before any compose: 0 if there was none, or GENERATION_UNKNOWN. */
@@ -99,6 +108,13 @@ static inline void upload_assert_owned(ParallelUpload *upload)
 {
     assert(pthread_equal(upload->uploader->owner, pthread_self()));
     session_assert_locked(upload->session);
+}
+
+/* Whether the present staged object takes no more bytes. */
+static inline bool upload_has_filled_object(const ParallelUpload *upload)
+{
+    return upload->is_sealed || (json_array_size(upload->etags) == UPLOAD_PARTS_MAX && !upload->parts.filling &&
+                                 upload->earlier.count < ELEMENTSOF(upload->earlier.generations));
 }
 
 /* Neither needs the lock. A NULL id draws a new one. Returns NULL if too many are open. */

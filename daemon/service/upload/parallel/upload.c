@@ -4,8 +4,7 @@
 #include "base/log.h"
 #include "daemon/service/upload/parallel/state.h"
 
-/* Of unknown length, an upload may then reach 156 GiB. Larger parts would leave small objects too few streams. */
-#define GUESSED_PART_MAX (16 * MIB)
+#define GUESSED_PART_MAX (16 * MIB) /* Larger parts would leave small objects too few streams. */
 #define MEMORY_PER_GUESSED_PART 256
 
 static void cancel(ParallelUpload *upload, int status, const char *message)
@@ -148,7 +147,8 @@ HandleResult upload_check(UploadHandle *handle, uint64_t *ret_size, uint64_t *re
 static bool begin_part(ParallelUpload *upload)
 {
     if (json_array_size(upload->etags) == UPLOAD_PARTS_MAX) {
-        cancel(upload, 413, "The object needs more than 10000 parts. State its length, or turn parallel-upload off.");
+        if (!upload_has_filled_object(upload))
+            cancel(upload, 413, "The object is larger than 5 TiB, or gcscache has had no memory for larger parts.");
         return false;
     }
     upload->parts.filling = parts_obtain(&upload->parts);

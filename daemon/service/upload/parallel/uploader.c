@@ -38,6 +38,8 @@ static bool park(ParallelUpload *upload)
         upload_end_write(upload, NULL);
     }
     upload->may_be_completing |= upload->stage == STAGE_COMPLETING;
+    if (upload->stage == STAGE_CONTINUING)
+        upload->stage = STAGE_RESIZING; /* That gets its memory back. */
 
     int r = upload->journal.is_parked ? 0 : journal_park(upload);
     if (r < 0) {
