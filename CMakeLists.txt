@@ -28,8 +28,9 @@ include_directories(${PROJECT_SOURCE_DIR})
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 # docs/platforms.md says which versions have been run.
-foreach(requirement expat>=2.2 fuse3>=3.10 inih>=49 jansson>=2.13 libcrypto>=3.0 libcurl>=7.80 libisal>=2.30 libmicrohttpd>=0.9.75
-                    libsystemd>=239 liburing>=2.0 libxxhash>=0.8 lmdb>=0.9.24 zlib>=1.2)
+foreach(requirement expat>=2.2 fuse3>=3.10 inih>=49 jansson>=2.13 libcrypto>=3.0 libcurl>=7.80 libisal>=2.30
+                    libmicrohttpd>=0.9.75 libnghttp2>=1.43 libprotobuf-c>=1.3 libssl>=3.0 libsystemd>=239 liburing>=2.0
+                    libxxhash>=0.8 lmdb>=0.9.24 zlib>=1.2)
     string(REGEX REPLACE ">=.*" "" library ${requirement})
     pkg_check_modules(${library} REQUIRED IMPORTED_TARGET ${requirement})
 endforeach()

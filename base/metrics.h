@@ -5,6 +5,7 @@
 /* name, type, help: yields the enum, /_gcscache/metrics and docs/metrics.md. */
 #define METRICS(X)                                                                                                    \
     X(requests_total, COUNTER, "Requests received from clients")                                                      \
+    X(grpc_requests_total, COUNTER, "gRPC calls, which the other counters of requests include")                       \
     X(requests_active, GAUGE, "Requests being served")                                                                \
     X(requests_forwarded_total, COUNTER, "Requests passed to GCS without using the cache")                            \
     X(requests_refused_total, COUNTER, "Requests refused by a limit or an access setting")                            \

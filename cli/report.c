@@ -148,9 +148,11 @@ static void format_traffic(const View *view)
     double ahead = counted(view, "read_ahead_bytes_total"), connections = MAX(gauge(view, "connections_open") - 1, 0);
     Buffer *out = view->out;
 
-    buffer_printf(out, "Requests    %s, errors %s; %s connection%s open\n", flow(view, figure_count, all.requests).text,
-                  flow(view, figure_count, all.errors).text, figure_count(connections).text,
-                  connections == 1 ? "" : "s");
+    buffer_printf(out, "Requests    %s", flow(view, figure_count, all.requests).text);
+    if (counted(view, "grpc_requests_total") > 0)
+        buffer_printf(out, " (%s by gRPC)", flow(view, figure_count, counted(view, "grpc_requests_total")).text);
+    buffer_printf(out, ", errors %s; %s connection%s open\n", flow(view, figure_count, all.errors).text,
+                  figure_count(connections).text, connections == 1 ? "" : "s");
     if (reads == 0 && served(&all) == 0)
         buffer_append_text(out, "Hit ratio   -\n");
     else

@@ -1,1 +1,2 @@
-add_layer(daemon cache upstream protocol PkgConfig::libmicrohttpd PkgConfig::inih PkgConfig::libsystemd)
+add_layer(daemon cache upstream protocol PkgConfig::libmicrohttpd PkgConfig::libnghttp2 PkgConfig::libssl
+          PkgConfig::inih PkgConfig::libsystemd)

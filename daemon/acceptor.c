@@ -9,6 +9,7 @@
 #include "daemon/sockets.h"
 
 #define TLS_HANDSHAKE 0x16
+#define HTTP2_START "PRI "
 #define ACCEPTS_PER_TURN 64
 #define PAUSE (20 * MILLISECOND)
 #define SILENCE_MAX (10 * SECOND)
@@ -19,11 +20,13 @@ typedef struct Listener {
     Watch watch;
 } Listener;
 
-/* Accepted, and waiting for a first byte that tells HTTP from TLS. */
+/* Accepted, and waiting for the first bytes, which tell its protocol. */
 typedef struct Newcomer {
     Acceptor *acceptor;
     SocketAddress peer;
     Watch watch;
+    char start[sizeof(HTTP2_START)];
+    bool awaits_more;
     Timer silence;
     LIST_ENTRY(Newcomer) link;
 } Newcomer;
@@ -41,43 +44,64 @@ struct Acceptor {
     Listener listeners[];
 };
 
-static FrontEnd *least_loaded(const Acceptor *acceptor)
+/* Each protocol is spread by itself, since one gRPC connection carries as much as many of HTTP. */
+static FrontEnd *least_loaded(const Acceptor *acceptor, Protocol protocol)
 {
-    FrontEnd *best = acceptor->workers[0].http;
+    FrontEnd *best = acceptor->workers[0].front_ends[protocol];
 
     for (size_t i = 1; i < acceptor->worker_count; i++)
-        if (acceptor->workers[i].http->connections < best->connections)
-            best = acceptor->workers[i].http;
+        if (acceptor->workers[i].front_ends[protocol]->connections < best->connections)
+            best = acceptor->workers[i].front_ends[protocol];
     return best;
+}
+
+static void set_awaited_bytes(Newcomer *newcomer, int count)
+{
+    setsockopt(newcomer->watch.fd, SOL_SOCKET, SO_RCVLOWAT, &count, sizeof(count));
+    newcomer->awaits_more = count > 1;
+}
+
+static void peek(Newcomer *newcomer)
+{
+    recv(newcomer->watch.fd, newcomer->start, strlen(HTTP2_START), MSG_PEEK);
 }
 
 static void pass_on(Newcomer *newcomer)
 {
     Acceptor *acceptor = newcomer->acceptor;
     int fd = newcomer->watch.fd;
-    uint8_t first;
 
     loop_unwatch(acceptor->loop, &newcomer->watch);
     timer_stop(acceptor->loop, &newcomer->silence);
-    if (recv(fd, &first, 1, MSG_PEEK) == 1 && first == TLS_HANDSHAKE) {
+    if (newcomer->awaits_more)
+        set_awaited_bytes(newcomer, 1);
+    if (newcomer->start[0] == TLS_HANDSHAKE) {
         metric_count(connections_tls_total);
         log_once(LOG_WARNING, "a client spoke TLS to this plain HTTP port. If it is gcsfs, every call will stall: set "
                               "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT=false, as `gcscache run` and `gcscache env` do. "
                               "Otherwise begin the address with http://");
         close(fd);
     } else {
-        FrontEnd *http = least_loaded(acceptor);
+        FrontEnd *front_end =
+            least_loaded(acceptor, streq(newcomer->start, HTTP2_START) ? PROTOCOL_GRPC : PROTOCOL_HTTP);
 
-        http->methods->adopt(http, fd, &newcomer->peer);
+        front_end->methods->adopt(front_end, fd, &newcomer->peer);
     }
     LIST_REMOVE(newcomer, link);
     acceptor->newcomer_count--;
     free(newcomer);
 }
 
-static void on_first_byte(Watch *watch, uint32_t events)
+/* "P" may begin a POST or HTTP/2's preface. */
+static void on_first_bytes(Watch *watch, uint32_t events)
 {
-    pass_on(CONTAINER_OF(watch, Newcomer, watch));
+    Newcomer *newcomer = CONTAINER_OF(watch, Newcomer, watch);
+
+    peek(newcomer);
+    if (!newcomer->awaits_more && newcomer->start[0] && !isempty(startswith(HTTP2_START, newcomer->start)))
+        set_awaited_bytes(newcomer, strlen(HTTP2_START));
+    else
+        pass_on(newcomer);
 }
 
 static void on_silence(Timer *timer)
@@ -99,7 +123,7 @@ static void admit(Acceptor *acceptor, int fd, const SocketAddress *peer)
     }
 
     Newcomer *newcomer = xnew(Newcomer);
-    *newcomer = (Newcomer){acceptor, *peer, .watch = {on_first_byte, fd}};
+    *newcomer = (Newcomer){acceptor, *peer, .watch = {on_first_bytes, fd}};
     LIST_INSERT_HEAD(&acceptor->newcomers, newcomer, link);
     acceptor->newcomer_count++;
     timer_start(acceptor->loop, &newcomer->silence, SILENCE_MAX, on_silence);
@@ -123,7 +147,7 @@ static bool is_full(const Acceptor *acceptor)
     size_t count = acceptor->newcomer_count;
 
     for (size_t i = 0; i < acceptor->worker_count; i++)
-        count += acceptor->workers[i].http->connections;
+        count += worker_count_connections(&acceptor->workers[i]);
     return count >= acceptor->most_connections;
 }
 
@@ -208,6 +232,7 @@ void acceptor_close(Acceptor *acceptor)
     }
     for (Newcomer *newcomer = LIST_FIRST(&acceptor->newcomers), *next; newcomer; newcomer = next) {
         next = LIST_NEXT(newcomer, link);
+        peek(newcomer);
         pass_on(newcomer);
     }
     free(acceptor);

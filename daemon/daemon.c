@@ -229,14 +229,14 @@ static bool is_drained(const Daemon *daemon)
     size_t requests = 0;
 
     for (size_t i = 0; i < daemon->worker_count; i++)
-        requests += daemon->workers[i].http->requests;
+        requests += worker_count_requests(&daemon->workers[i]);
     return requests == 0 || daemon->signal_count > 1;
 }
 
 static bool is_idle(const Daemon *daemon)
 {
     for (size_t i = 0; i < daemon->worker_count; i++)
-        if (daemon->workers[i].http->connections > 0)
+        if (worker_count_connections(&daemon->workers[i]) > 0)
             return false;
     return warmer_is_idle(daemon->service.warmer) && prefetcher_is_idle(daemon->service.prefetcher) &&
            peer_node_is_idle(daemon->peers) && cache_is_idle(daemon->service.cache);

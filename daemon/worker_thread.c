@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/thread.h"
+#include "daemon/grpc/server.h"
 #include "daemon/http/handlers/route.h"
 #include "daemon/http/server.h"
 #include "upstream/gcs_origin.h"
@@ -27,20 +28,47 @@ int worker_prepare(WorkerThread *thread, Service *service, PeerNode *peers, size
         return r;
     }
 
-    thread->http = http_server_new(worker, route_request);
-    if (!thread->http) {
+    thread->front_ends[PROTOCOL_GRPC] = grpc_server_new(worker);
+    thread->front_ends[PROTOCOL_HTTP] = http_server_new(worker, route_request);
+    if (!thread->front_ends[PROTOCOL_HTTP]) {
         log_error("cannot start an HTTP server: %s", strerror(errno));
         return -EIO;
     }
     return 0;
 }
 
+size_t worker_count_connections(const WorkerThread *thread)
+{
+    size_t count = 0;
+
+    for (Protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
+        count += thread->front_ends[protocol]->connections;
+    return count;
+}
+
+size_t worker_count_requests(const WorkerThread *thread)
+{
+    size_t count = 0;
+
+    for (Protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
+        count += thread->front_ends[protocol]->requests;
+    return count;
+}
+
 static void *run(void *context)
 {
     WorkerThread *thread = context;
 
-    while (!thread->is_stopping)
-        loop_run_once(thread->worker.loop, thread->http->methods->run(thread->http));
+    while (!thread->is_stopping) {
+        nsec_t longest_wait = FOREVER;
+
+        for (Protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++) {
+            nsec_t wait = thread->front_ends[protocol]->methods->run(thread->front_ends[protocol]);
+
+            longest_wait = MIN(longest_wait, wait);
+        }
+        loop_run_once(thread->worker.loop, longest_wait);
+    }
     return NULL;
 }
 
@@ -51,9 +79,10 @@ void worker_start(WorkerThread *thread)
 
 static void drain(Task *task)
 {
-    FrontEnd *http = CONTAINER_OF(task, WorkerThread, drain)->http;
+    WorkerThread *thread = CONTAINER_OF(task, WorkerThread, drain);
 
-    http->methods->drain(http);
+    for (Protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
+        thread->front_ends[protocol]->methods->drain(thread->front_ends[protocol]);
 }
 
 void worker_drain(WorkerThread *thread)
@@ -66,7 +95,8 @@ static void abandon(Task *task)
     WorkerThread *thread = CONTAINER_OF(task, WorkerThread, abandon);
 
     upstream_cancel(thread->worker.upstream);
-    thread->http->methods->cut(thread->http);
+    for (Protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
+        thread->front_ends[protocol]->methods->cut(thread->front_ends[protocol]);
 }
 
 void worker_abandon(WorkerThread *thread)
@@ -91,8 +121,9 @@ void worker_release(WorkerThread *thread)
 
     if (!worker->loop)
         return;
-    if (thread->http)
-        thread->http->methods->free(thread->http);
+    for (Protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
+        if (thread->front_ends[protocol])
+            thread->front_ends[protocol]->methods->free(thread->front_ends[protocol]);
     upstream_free(worker->upstream);
     gcs_origin_free(worker->origin);
     cache_worker_free(worker->cache_worker);

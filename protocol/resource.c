@@ -224,20 +224,36 @@ int resource_parse(const char *json, size_t size, bool full_projection, Resource
     return resource_from_json(resource, full_projection, ret, blob);
 }
 
+static bool has_projection(const char *blob, size_t size, bool full_projection)
+{
+    return size > 0 && (*blob == PROJECTION_FULL || (*blob == PROJECTION_NO_ACL && !full_projection));
+}
+
 bool resource_can_answer(const Request *request, const void *blob, size_t size)
 {
-    const char *projection = blob;
+    return has_projection(blob, size, request->full_projection);
+}
 
-    return size > 0 &&
-           (*projection == PROJECTION_FULL || (*projection == PROJECTION_NO_ACL && !request->full_projection));
+static void project(json_t *resource, bool full_projection)
+{
+    if (!full_projection) {
+        json_object_del(resource, "acl");
+        json_object_del(resource, "owner");
+    }
+}
+
+json_t *resource_unpack(const char *bucket, const char *name, bool full_projection, const void *blob, size_t size)
+{
+    Identity identity = {.bucket = bucket, .name = name};
+    json_t *resource = has_projection(blob, size, full_projection) ? unpack(blob, size, "", &identity) : NULL;
+
+    project(resource, full_projection);
+    return resource;
 }
 
 static void append_selection(const Request *request, json_t *resource, Buffer *body)
 {
-    if (!request->full_projection) {
-        json_object_del(resource, "acl");
-        json_object_del(resource, "owner");
-    }
+    project(resource, request->full_projection);
 
     json_auto_t *selected = request->fields ? fields_select(request->fields, resource) : json_incref(resource);
     json_append(body, selected, request->pretty_print);

@@ -24,6 +24,10 @@ int resource_from_json(struct json_t *resource, bool full_projection, ResourceFa
 /* Whether the blob holds the projection that a REQUEST_STAT asks for. */
 bool resource_can_answer(const Request *request, const void *blob, size_t size);
 
+/* The resource in a blob, which the caller releases; or NULL if the blob lacks the projection or is damaged. */
+struct json_t *resource_unpack(const char *bucket, const char *name, bool full_projection, const void *blob,
+                               size_t size);
+
 /* Fills an empty reply with a 200, 304 or 412 whose links begin with base_url, such as "http://localhost:7427".
  * Returns -ENODATA unless resource_can_answer(), and -EBADMSG if the blob is damaged. */
 int resource_answer(const Request *request, const void *blob, size_t size, const char *base_url, Reply *reply);

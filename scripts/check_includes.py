@@ -25,7 +25,7 @@ LEVELS = [
     "daemon/service/usage/",
     "daemon/attach/ daemon/service/",
     "daemon/service/upload/ daemon/service/warm/",
-    "daemon/http/",
+    "daemon/http/ daemon/grpc/",
     "daemon/http/handlers/",
     "daemon/",
     "cli/",
@@ -47,6 +47,8 @@ VISIBLE = {
 # Each of these libraries stays behind one folder.
 LIBRARY_USERS = {
     "microhttpd.h": "daemon/http",
+    "nghttp2/nghttp2.h": "daemon/grpc",
+    "storage.pb-c.h": "protocol/grpc",
     "curl/curl.h": "upstream",
     "fuse_lowlevel.h": "mount",
     "lmdb.h": "cache/index",

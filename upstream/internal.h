@@ -25,6 +25,7 @@ struct Upstream {
     Task token_waiter; /* One for all the transfers, since it cannot be withdrawn. */
     bool awaits_token;
 
+    LIST_HEAD(, Dial) dials;
     Hedging hedging;
 };
 
@@ -40,6 +41,8 @@ void upstream_set_paused(Upstream *upstream, const CURL *easy, bool is_paused);
 
 /* Then a request that cannot be repeated needs a new one. */
 bool upstream_may_reuse_closed_connection(Upstream *upstream);
+
+void dial_conclude(Upstream *upstream, const CURL *easy, CURLcode result);
 
 bool transfer_is_paused(const Transfer *transfer);
 void transfer_conclude(Transfer *transfer, CURLcode result);

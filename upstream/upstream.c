@@ -28,7 +28,10 @@ static void drive(Upstream *upstream, curl_socket_t fd, int events)
         char *transfer;
 
         curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &transfer);
-        transfer_conclude((Transfer *)transfer, message->data.result);
+        if (transfer)
+            transfer_conclude((Transfer *)transfer, message->data.result);
+        else
+            dial_conclude(upstream, message->easy_handle, message->data.result);
     }
 }
 

@@ -360,7 +360,8 @@ Version *names_offer(Names *names, const char *key, const ObjectInfo *info, Cont
     LOCK_SCOPE(entries_lock(names->entries, key));
     Entry *entry = entries_find_or_add(names->entries, key);
 
-    if (has_generation(entry, info->generation))
+    /* What was seen of the object while it grew is no reason to drop its final bytes. */
+    if (has_generation(entry, info->generation) && !entry->version->info.may_grow)
         return NULL;
 
     _cleanup_(content_unrefp) Content *content = content_new(id, key, info);

@@ -19,6 +19,7 @@ typedef struct Plan {
     PlanKind kind;
     BlockSource source; /* Of the first bytes. */
     struct iovec pieces[PIECES_MAX];
+    const uint32_t *piece_crcs[PIECES_MAX]; /* The CRC32C of each that is a whole block, or NULL. */
     size_t piece_count;
     FileRange file;
 } Plan;

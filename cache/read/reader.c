@@ -207,7 +207,8 @@ static struct iovec serve(Reader *reader, size_t n, size_t most)
     metric_add_to(served[reader->source], (int64_t)length);
     reader->served[reader->source] += length;
     tell_series(reader, demand.offset + length);
-    if (sendfile_cache && is_ready && reader->source == SOURCE_RAM && reader->end - reader->start >= FILE_BYTES_MIN)
+    if (sendfile_cache && !reader->takes_no_file && is_ready && reader->source == SOURCE_RAM &&
+        reader->end - reader->start >= FILE_BYTES_MIN)
         sendfile_cache_note_sent(sendfile_cache, block, reader->version->content->size, length);
     return (struct iovec){block->data + within, length};
 }
@@ -217,7 +218,7 @@ static bool plan_file(Reader *reader, Plan *plan)
     SendfileCache *sendfile_cache = reader->worker->cache->sendfile_cache;
     uint64_t length = reader->end - reader->start;
 
-    if (!sendfile_cache || length < FILE_BYTES_MIN || reader->has_offered_file ||
+    if (!sendfile_cache || length < FILE_BYTES_MIN || reader->has_offered_file || reader->takes_no_file ||
         !sendfile_cache_find(sendfile_cache, &reader->version->content->id, reader->start, length, &plan->file))
         return false;
 
@@ -266,6 +267,11 @@ static bool is_small(const Reader *reader)
     return reader->end - reader->start <= COPY_BYTES_MAX && pieces_left(reader) == 1;
 }
 
+static const uint32_t *whole_block_crc(const Block *block, size_t length)
+{
+    return length == block->size && !block->is_fragment && block->state == BLOCK_READY ? &block->crc : NULL;
+}
+
 int reader_plan(Reader *reader, Task *waiter, Plan *ret)
 {
     if (!reader->has_kind) {
@@ -299,6 +305,7 @@ int reader_plan(Reader *reader, Task *waiter, Plan *ret)
     ret->piece_count = count;
     for (size_t n = 0; n < count; n++) {
         ret->pieces[n] = serve(reader, n, is_stream ? 0 : BLOCK_BYTES);
+        ret->piece_crcs[n] = whole_block_crc(reader->pieces[n].block, ret->pieces[n].iov_len);
         if (n == 0)
             ret->source = reader->source;
     }

@@ -22,6 +22,7 @@ typedef struct Reader {
     PlanKind kind;
     bool has_kind;
     bool has_offered_file;
+    bool takes_no_file;       /* The caller may set it after reader_begin(). */
     Piece pieces[PIECES_MAX]; /* From the block at offset on. */
     size_t shares;            /* Pages of SHARE_RESPONSES. */
 

@@ -21,7 +21,7 @@ struct Read {
     ReadStatus refusal; /* READ_WAIT unless the settings keep the read out of the cache. */
     Task waiter;
     bool is_waiting; /* The cache holds the waiter, and will post it. */
-    bool is_counted, sends_page, may_prefetch;
+    bool is_counted, sends_page, may_prefetch, takes_no_file;
     unsigned restarts;
     char *probed_key;
     ByteSpan span;
@@ -138,6 +138,7 @@ Read *read_start(Worker *worker, const ReadRequest *request, const ReadClient *c
     read->worker = worker;
     read->kind = request->kind;
     read->may_prefetch = policy_prefetches_datasets(policy) && !request->project;
+    read->takes_no_file = request->takes_no_file;
     read->client = client;
     read->owner = owner;
     read->waiter = (Task){.run = on_wake, .loop = worker->loop};
@@ -221,6 +222,7 @@ static ReadStatus find_bytes(Read *read, Plan *ret_plan)
             if (status != READ_READY || read->span.length == 0)
                 return status;
             reader_begin(&read->reader, &read->resolve, read->span.offset, read->span.length);
+            read->reader.takes_no_file = read->takes_no_file;
         }
 
         int r = reader_plan(&read->reader, &read->waiter, ret_plan);

@@ -75,6 +75,7 @@ typedef struct ReadRequest {
     bool wants_lease;    /* It is a mount's: see protocol/lease.h. */
 
     Range range;          /* READ_BYTES: what will be read, so that the first request to GCS can bring it. */
+    bool takes_no_file;   /* READ_BYTES: the plan is never PLAN_FILE. */
     bool full_projection; /* READ_STAT: with the ACL. */
 
     struct {

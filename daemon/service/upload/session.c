@@ -1,5 +1,7 @@
 #include "daemon/service/upload/session.h"
 
+#include "base/metrics.h"
+
 #define SESSIONS_MAX 1024
 #define PARTS_MAX 16384 /* Of all sessions together. */
 #define SWEEPS_PER_IDLE 10
@@ -126,7 +128,7 @@ UploadSession *session_find(UploadSessions *table, const char *bucket, const cha
     UploadSession *session;
 
     TAILQ_FOREACH (session, &table->list, link)
-        if (streq(session->id, id) && *(startswith(session->key, bucket) ?: "") == '/') {
+        if (streq(session->id, id) && (!bucket || *(startswith(session->key, bucket) ?: "") == '/')) {
             session->references++;
             return session;
         }
@@ -208,6 +210,31 @@ bool session_publish(UploadSession *session, CacheWorker *cache_worker)
     bool is_kept = cache_worker && publish(session, cache_worker);
     drop_bytes(session);
     return is_kept;
+}
+
+void session_add_relayed(UploadSession *session, CacheWorker *cache_worker, uint64_t offset, const void *data,
+                         size_t size)
+{
+    LOCK_SCOPE(&session->lock);
+
+    plan_clear(&session->plan);
+    if (!session->parallel && offset <= session->size) {
+        size_t resent = session_count_resent(session, offset, size);
+        session_append(session, cache_worker, (const char *)data + resent, size - resent);
+    }
+}
+
+void session_close_relayed(UploadSession *session, CacheWorker *cache_worker, const ObjectFacts *committed)
+{
+    LOCK_SCOPE(&session->lock);
+
+    if (session->parallel)
+        return;
+    plan_clear(&session->plan);
+    session->is_closed = true;
+    session->committed = *committed;
+    if (session_publish(session, cache_worker))
+        metric_count(uploads_kept_total);
 }
 
 void session_begin_write(UploadSession *session, Cache *cache)

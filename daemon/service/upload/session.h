@@ -52,11 +52,18 @@ void sessions_free(UploadSessions *table); /* Once no session is referred to. Ac
 
 /* Both return a new reference. */
 UploadSession *session_open(UploadSessions *table, const char *key, const char *id, bool keeps_bytes);
-UploadSession *session_find(UploadSessions *table, const char *bucket, const char *id); /* Or NULL. */
+/* Or NULL. The bucket is NULL where the request does not name it. */
+UploadSession *session_find(UploadSessions *table, const char *bucket, const char *id);
 
 /* Gives up a reference. Accepts NULL. */
 void session_leave(UploadSession *session);
 DEFINE_CLEANUP(UploadSession *, session_leave)
+
+/* For a request that is relayed, which says nothing about a session that is composed. The first passes over bytes that
+ * the session has had already, and those beyond a gap. The second keeps the object, if it has a generation. */
+void session_add_relayed(UploadSession *session, CacheWorker *cache_worker, uint64_t offset, const void *data,
+                         size_t size);
+void session_close_relayed(UploadSession *session, CacheWorker *cache_worker, const ObjectFacts *committed);
 
 /* The rest need the session's lock. */
 

@@ -1,6 +1,5 @@
 #include "daemon/service/upload/tap.h"
 
-#include "base/metrics.h"
 #include "daemon/service/policy.h"
 #include "daemon/service/upload/session.h"
 #include "protocol/upload.h"
@@ -19,23 +18,14 @@ struct Tap {
     Buffer opening;
 };
 
-/* Passes over bytes that the session has had already, and those beyond a gap. */
 static void on_payload(void *context, uint64_t offset, const void *data, size_t size)
 {
     Tap *tap = context;
-    UploadSession *session = tap->session;
 
-    if (tap->part) {
+    if (tap->part)
         capture_append(tap->part, tap->worker->cache_worker, data, size);
-        return;
-    }
-
-    LOCK_SCOPE(&session->lock);
-    plan_clear(&session->plan);
-    if (!session->parallel && offset <= session->size) {
-        size_t resent = session_count_resent(session, offset, size);
-        session_append(session, tap->worker->cache_worker, (const char *)data + resent, size - resent);
-    }
+    else
+        session_add_relayed(tap->session, tap->worker->cache_worker, offset, data, size);
 }
 
 static bool has_payload(UploadKind kind)
@@ -112,21 +102,6 @@ static void settle_opening(Tap *tap, const Headers *headers, const char *body, s
         plan_clear(plan);
 }
 
-/* A request that has gone to GCS says nothing about a session that is composed. */
-static void close_session(Tap *tap, const ObjectFacts *committed)
-{
-    UploadSession *session = tap->session;
-    LOCK_SCOPE(&session->lock);
-
-    if (session->parallel)
-        return;
-    plan_clear(&session->plan);
-    session->is_closed = true;
-    session->committed = *committed;
-    if (session_publish(session, tap->worker->cache_worker))
-        metric_count(uploads_kept_total);
-}
-
 void tap_settle(Tap *tap, int status, const Headers *headers, const char *body, size_t size)
 {
     if (!tap)
@@ -136,7 +111,7 @@ void tap_settle(Tap *tap, int status, const Headers *headers, const char *body, 
     UploadKind kind = tap->upload.kind;
     bool is_gone = kind == UPLOAD_CANCEL || status == 404 || status == 410 || status == 412 || status == 499;
     if (is_gone && tap->session)
-        close_session(tap, &committed);
+        session_close_relayed(tap->session, tap->worker->cache_worker, &committed);
 
     /* Go asks for a 200 in place of the 308 that means "go on". */
     if (is_gone || status >= 300 || headers_get(headers, "X-Http-Status-Code-Override"))
@@ -151,6 +126,6 @@ void tap_settle(Tap *tap, int status, const Headers *headers, const char *body, 
     } else {
         if (payload_end(&tap->payload))
             upload_read_commit(tap->request->api, status, headers, body, size, &committed);
-        close_session(tap, &committed);
+        session_close_relayed(tap->session, tap->worker->cache_worker, &committed);
     }
 }

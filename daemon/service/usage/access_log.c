@@ -152,7 +152,7 @@ static char *format_line(const Account *account, bool is_complete)
     json_object_set_new(line, "time", json_string(time));
     json_object_set_new(line, "peer", json_string(peer));
     json_object_set_new(line, "client", json_string(account->client));
-    json_object_set_new(line, "method", json_stringn(request->method, strnlen(request->method, 16)));
+    json_object_set_new(line, "method", json_stringn(request->method, strnlen(request->method, 32)));
     json_object_set_new(line, "bucket", json_string(request->bucket));
     json_object_set_new(line, "object", name && object_name_is_valid(name) ? json_string(name) : NULL);
     json_object_set_new(line, "rule", streq(entry->rule, LABEL_NONE) ? NULL : json_string(entry->rule));
