@@ -144,3 +144,14 @@ def test_write_does_not_wait_long_for_a_frozen_owner(gcs, make_group):
     with frozen(owner):
         assert writer.put(group.find_path(owner), b"new").status == 200
         assert writer.metric("peer_requests_active") == 1
+
+
+def test_many_writes_take_few_connections_and_all_are_told(gcs, make_group, background):
+    owner, writer = make_group(2, stall_timeout="1h")
+
+    with frozen(owner):
+        for write in [background(writer.put, f"data/{number}", b"new") for number in range(50)]:
+            assert write.result().status == 200
+        assert writer.metric("peer_requests_active") == 32
+
+    wait_until(lambda: writer.metric("peer_notices_total") == 50 and writer.metric("peer_requests_active") == 0)

@@ -6,6 +6,9 @@
 #define WAIT_MAX (100 * MILLISECOND)
 #define EXPIRY_RANKS 2
 
+/* Each message takes a connection, and one batch may change thousands of names. */
+#define MESSAGES_AT_ONCE 32
+
 /* Or a place in the queue for someone who waits, if it has no key. */
 typedef struct Notice {
     Notices *notices;
@@ -14,10 +17,10 @@ typedef struct Notice {
     bool is_drop;
     Task *waiter;
 
-    size_t unanswered;
+    nsec_t arrived_at;
+    size_t unanswered; /* Its messages, and one more until they are sent. */
     bool is_queued;
-    nsec_t sent_at;
-    STAILQ_ENTRY(Notice) link;
+    STAILQ_ENTRY(Notice) link, unsent_link;
 } Notice;
 
 struct NoticeWait {
@@ -33,6 +36,8 @@ struct Notices {
     Members *members;
     _Atomic size_t count;        /* Notices and waits. */
     STAILQ_HEAD(, Notice) queue; /* In order, from the oldest that is worth waiting for. */
+    STAILQ_HEAD(, Notice) unsent;
+    size_t messages;
     Timer timer;
 };
 
@@ -42,6 +47,7 @@ Notices *notices_new(Loop *loop, PeerClient *client, Members *members)
 
     *notices = (Notices){loop, client, .members = members};
     STAILQ_INIT(&notices->queue);
+    STAILQ_INIT(&notices->unsent);
     return notices;
 }
 
@@ -67,7 +73,7 @@ static void advance_queue(Timer *timer)
     Notices *notices = CONTAINER_OF(timer, Notices, timer);
 
     for (Notice *notice; (notice = STAILQ_FIRST(&notices->queue));) {
-        nsec_t age = clock_now() - notice->sent_at;
+        nsec_t age = clock_now() - notice->arrived_at;
 
         if (notice->unanswered > 0 && age < WAIT_MAX) {
             timer_start(notices->loop, timer, WAIT_MAX - age, advance_queue);
@@ -81,14 +87,17 @@ static void advance_queue(Timer *timer)
     }
 }
 
+static void send_more(Notices *notices);
+
 static void on_reply(void *context, int error, Slice reply)
 {
     Notice *notice = context;
     Notices *notices = notice->notices;
 
+    notices->messages--;
     notice->unanswered--;
     free_if_over(notice);
-    advance_queue(&notices->timer);
+    send_more(notices);
 }
 
 static void send_to(Notice *notice, const Member *members, size_t count)
@@ -98,30 +107,52 @@ static void send_to(Notice *notice, const Member *members, size_t count)
             peer_message_send(notice->notices->client, member, notice->is_drop ? TOPIC_DROP : TOPIC_EXPIRE,
                               (Slice){notice->key, strlen(notice->key)}, on_reply, notice);
             notice->unanswered++;
+            notice->notices->messages++;
             metric_count(peer_notices_total);
         }
+}
+
+static void send_notice(Notice *notice)
+{
+    Members *members = notice->notices->members;
+    size_t count;
+
+    if (notice->is_drop) {
+        _cleanup_free_ Member *all = members_list(members, &count);
+
+        send_to(notice, all, count);
+    } else {
+        Member best[EXPIRY_RANKS];
+
+        count = members_rank(members, notice->key, 0, best, EXPIRY_RANKS);
+        send_to(notice, best, count);
+    }
+}
+
+static void send_more(Notices *notices)
+{
+    for (Notice *notice; notices->messages < MESSAGES_AT_ONCE && (notice = STAILQ_FIRST(&notices->unsent));) {
+        STAILQ_REMOVE_HEAD(&notices->unsent, unsent_link);
+        send_notice(notice);
+        notice->unanswered--;
+        free_if_over(notice);
+    }
+    advance_queue(&notices->timer);
 }
 
 static void on_arrival(Task *task)
 {
     Notice *notice = CONTAINER_OF(task, Notice, arrival);
     Notices *notices = notice->notices;
-    size_t count;
 
-    if (notice->is_drop) {
-        _cleanup_free_ Member *all = members_list(notices->members, &count);
-
-        send_to(notice, all, count);
-    } else if (notice->key) {
-        Member best[EXPIRY_RANKS];
-
-        count = members_rank(notices->members, notice->key, 0, best, EXPIRY_RANKS);
-        send_to(notice, best, count);
-    }
-    notice->sent_at = clock_now();
+    notice->arrived_at = clock_now();
     notice->is_queued = true;
     STAILQ_INSERT_TAIL(&notices->queue, notice, link);
-    advance_queue(&notices->timer);
+    if (notice->key) {
+        notice->unanswered = 1;
+        STAILQ_INSERT_TAIL(&notices->unsent, notice, unsent_link);
+    }
+    send_more(notices);
 }
 
 static void post(Notices *notices, Notice contents)
