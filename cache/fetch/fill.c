@@ -363,11 +363,17 @@ uint64_t fill_run_length(CacheWorker *worker, uint64_t window_blocks, uint64_t r
     return CLAMP(blocks, 1, RUN_BLOCKS_MAX);
 }
 
-void fill_block(CacheWorker *worker, Version *version, Block *block, bool holds_share)
+void fill_block_by_route(CacheWorker *worker, Version *version, Block *block, bool holds_share, CallRoute route)
 {
     Run run;
 
     run_begin_at(&run, version, block->key.index, !holds_share);
     run.blocks[run.count++] = block_ref(block);
+    run.route = route;
     fill_start(worker, &run, PRIORITY_DEMAND);
+}
+
+void fill_block(CacheWorker *worker, Version *version, Block *block, bool holds_share)
+{
+    fill_block_by_route(worker, version, block, holds_share, CALL_ROUTE_ANY);
 }

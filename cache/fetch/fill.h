@@ -46,6 +46,7 @@ void run_end(Run *run, CacheWorker *worker, ReadError error);
 void fill_start(CacheWorker *worker, Run *run, Priority priority);
 /* The same for one block that the caller has acquired, as a demand. */
 void fill_block(CacheWorker *worker, Version *version, Block *block, bool holds_share);
+void fill_block_by_route(CacheWorker *worker, Version *version, Block *block, bool holds_share, CallRoute route);
 
 /* How many blocks a run should have, of a window that would like to be fetched in that many runs at once. */
 uint64_t fill_run_length(CacheWorker *worker, uint64_t window_blocks, uint64_t runs_per_window);

@@ -79,7 +79,7 @@ static void on_done(Call *call, ReadError error)
     worker->operations--;
 }
 
-void sparse_fetch(CacheWorker *worker, Version *version, Block *fragment)
+void sparse_fetch(CacheWorker *worker, Version *version, Block *fragment, CallRoute route)
 {
     SparseFetch *fetch = xnew(SparseFetch);
 
@@ -91,6 +91,7 @@ void sparse_fetch(CacheWorker *worker, Version *version, Block *fragment)
                          .generation = version->info.generation,
                          .offset = fragment->key.index * BLOCK_BYTES + fragment->start,
                          .length = fragment->size,
+                         .route = route,
                          .needs_no_check = true,
                          .place = find_place,
                          .answered = on_answer,

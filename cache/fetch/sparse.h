@@ -11,4 +11,4 @@
 bool sparse_note_touch(Content *content, uint64_t offset, uint64_t length);
 
 /* Fills a fragment from the origin. Takes a reference. */
-void sparse_fetch(CacheWorker *worker, Version *version, Block *fragment);
+void sparse_fetch(CacheWorker *worker, Version *version, Block *fragment, CallRoute route);

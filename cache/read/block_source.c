@@ -48,7 +48,7 @@ int block_get(CacheWorker *worker, Version *version, const Demand *demand, Block
         *ret = block_new_fragment(cache->pool, &key, within, demand->length);
         if (!*ret)
             return ERROR_NO_MEMORY;
-        sparse_fetch(worker, version, *ret);
+        sparse_fetch(worker, version, *ret, demand->route);
         return 1;
     }
 
@@ -56,7 +56,7 @@ int block_get(CacheWorker *worker, Version *version, const Demand *demand, Block
     if (r > 0 && is_on_disk)
         disk_read_start(worker, version, *ret, &location, false, fill_block);
     else if (r > 0)
-        fill_block(worker, version, *ret, false);
+        fill_block_by_route(worker, version, *ret, false, demand->route);
     return r;
 }
 

@@ -7,6 +7,7 @@ typedef struct Demand {
     bool is_scattered;       /* The rest of the block is unlikely to be read. */
     bool is_sparse;          /* So is the whole request, which is short. */
     bool avoids_disk;
+    CallRoute route;
 } Demand;
 
 /* Stores a reference to a block or fragment, which may still be filling. Returns 1 if it started the fill, 0 if not,

@@ -141,11 +141,14 @@ static int take_block(PeerReader *reader)
     reader->block = block_find(worker->cache->pool, &key);
     if (reader->block)
         return 0;
-    if (!take_share(reader))
+
+    /* A load from disk is over too soon to starve anyone, and refusing it would cost a miss. */
+    if (!has_block(worker->cache, version->content, reader->offset) && !take_share(reader))
         return ERROR_NO_MEMORY;
-    return block_get(worker, version,
-                     &(Demand){reader->offset, piece_length(reader), is_part, is_part, reader->avoids_disk},
-                     &reader->block);
+    return block_get(
+        worker, version,
+        &(Demand){reader->offset, piece_length(reader), is_part, is_part, reader->avoids_disk, query->route},
+        &reader->block);
 }
 
 static const uint8_t *piece_data(const PeerReader *reader)

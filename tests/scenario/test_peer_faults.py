@@ -200,3 +200,35 @@ def test_object_that_fails_its_checksum_is_dropped_by_its_owners_and_fetched_fro
     asker.verify(version)
     assert asker.metric("fetched_bytes_total") == version.size
     assert second.get(version.path, (STRIPE, STRIPE + MIB)).body == version.read(STRIPE, STRIPE + MIB)
+
+
+@pytest.mark.parametrize("span", [(0, MIB), (MIB + 5, MIB + 50)], ids=["small", "sparse"])
+def test_stand_in_does_not_wait_for_the_owner_again(gcs, make_group, span):
+    """Only the asker knows that the owner is gone. The stand-in knows the name, but lacks the bytes."""
+    owner, stand_in, asker = group = make_group(3, stall_timeout="1h")
+    version = gcs.put_synthetic(group.find_path(owner, stand_in), MIB if span[0] == 0 else 4 * MIB)
+    stand_in.head(version.path)
+    group.introduce(asker, [asker, stand_in])
+    group.wait_until_up(2, [asker])
+    asker.head(version.path)
+
+    with frozen(owner):
+        asker.verify(version, span)
+
+    assert stand_in.metric("fetched_bytes_total") == span[1] - span[0]
+
+
+@pytest.mark.slow
+def test_owner_that_is_cut_off_from_gcs_is_hedged_too(gcs, make_group):
+    group = make_group(0)
+    owner, asker = group.add(), group.add(hedge=True, workers=1, **IMPATIENT)
+    group.start()
+    *earners, late = (gcs.put(group.find_path(owner, prefix=f"data/{n}-x"), b"bytes") for n in range(21))
+    for version in earners:
+        asker.verify(version)
+
+    with gcs.hold_next_response("GET", late.path):
+        asker.verify(late)
+
+    assert asker.metric("peer_fallbacks_slow_total") == 1
+    assert asker.metric("peer_members_down") == 0

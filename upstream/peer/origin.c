@@ -10,6 +10,7 @@
 #define LOOK_INTERVAL (100 * MILLISECOND)
 #define HEDGE_DELAY_MIN (500 * MILLISECOND) /* By then a member that waits for GCS has said so. */
 #define SECOND_IN_RANK_DIVISOR 20           /* Of stall-timeout. */
+#define HEDGE_AWAITING_GCS_DIVISOR 2        /* Likewise. */
 #define STALLS_AWAITING_GCS 3               /* An owner's own tries may take that long. */
 #define STREAMS_FACTOR_MAX 4
 
@@ -153,6 +154,14 @@ static void ask_gcs(RoutedCall *routed)
     peers->gcs->start(peers->gcs, begin_leg(routed, STAGE_AT_GCS));
 }
 
+static bool hedges(RoutedCall *routed, nsec_t waited, nsec_t delay_min)
+{
+    PeerOrigin *peers = routed->peers;
+
+    return peers->options.hedge && routed->priority == PRIORITY_DEMAND &&
+           waited >= MAX(peers->hedging.delay, MAX(delay_min, HEDGE_DELAY_MIN)) && hedging_spend(&peers->hedging);
+}
+
 /* Returns whether to leave a member that is alive, but has brought nothing for too long. */
 static bool is_too_slow(RoutedCall *routed)
 {
@@ -162,15 +171,15 @@ static bool is_too_slow(RoutedCall *routed)
 
     if (routed->read.role == ROLE_CACHED_ONLY)
         return waited >= MAX(stall_timeout / SECOND_IN_RANK_DIVISOR, HEDGE_DELAY_MIN);
-    /* The member has hedges of its own for that. If its askers hedged too, one stall would send them all to GCS. */
+    /* The member's own hedges come first, or one stall of GCS would send all its askers there. */
     if (read->waits_for_gcs)
-        return waited / STALLS_AWAITING_GCS >= stall_timeout;
+        return waited / STALLS_AWAITING_GCS >= stall_timeout ||
+               hedges(routed, waited, stall_timeout / HEDGE_AWAITING_GCS_DIVISOR);
     if (waited >= stall_timeout) {
         members_note_down(peers->options.members, read->request.member.address, "it sends too slowly");
         return true;
     }
-    return peers->options.hedge && routed->priority == PRIORITY_DEMAND &&
-           waited >= MAX(peers->hedging.delay, HEDGE_DELAY_MIN) && hedging_spend(&peers->hedging);
+    return hedges(routed, waited, 0);
 }
 
 static void on_look(Timer *timer)
