@@ -43,6 +43,13 @@ char *remote_configured(const char *flag)
     return url;
 }
 
+bool remote_is_local(const char *url)
+{
+    ListenAddress at;
+
+    return listen_address_parse(strstr(url, "://") + strlen("://"), &at) && address_is_loopback(&at.address);
+}
+
 static RemoteState call(const char *url, const char *method, const char *route, long wanted, char **ret_reason)
 {
     _cleanup_(probe_reply_clear) ProbeReply reply = {0};

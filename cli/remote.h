@@ -23,6 +23,9 @@ char *remote_configured(const char *flag);
  * jobs. That one ends with those jobs, so it must not be given to another. */
 char *remote_find(const char *flag);
 
+/* Whether a URL from remote_url_parse() names this machine by a loopback address. */
+bool remote_is_local(const char *url);
+
 /* Tries until the daemon is up or the time has passed, and at least once. With expire, up also means that it has
  * ended all earlier trust. Unless it is up, *ret_reason is a sentence for the log, which the caller frees. */
 RemoteState remote_wait(const char *url, nsec_t patience, bool expire, char **ret_reason);

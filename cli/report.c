@@ -3,6 +3,8 @@
 #include <stdio.h>
 
 #include "cli/format.h"
+#include "cli/jobs/activity.h"
+#include "cli/jobs/table.h"
 #include "cli/remote.h"
 #include "cli/warm/progress.h"
 #include "daemon/service/usage/usage.h"
@@ -19,12 +21,6 @@ typedef struct View {
     double seconds;        /* Between the two. */
     Buffer *out;
 } View;
-
-typedef struct Totals {
-    const char *label;
-    double requests, errors, uploaded, waited;
-    double ram, disk, gcs;
-} Totals;
 
 json_t *report_fetch(const char *url, const char *target, char **ret_reason)
 {
@@ -53,11 +49,6 @@ void report_add_warms(const char *url, json_t *status)
         json_object_set(status, "warms", json_object_get(warms, "jobs"));
 }
 
-static const char *text_in(const json_t *object, const char *key)
-{
-    return json_string_value(json_object_get(object, key)) ?: "?";
-}
-
 static double gauge(const View *view, const char *name)
 {
     return number_in(json_object_get(view->now, "metrics"), name);
@@ -78,25 +69,6 @@ static Figure flow(const View *view, Figure (*format)(double), double amount)
     return figure;
 }
 
-static double served(const Totals *totals)
-{
-    return totals->ram + totals->disk + totals->gcs;
-}
-
-static void add_row(Totals *totals, const json_t *row, double sign)
-{
-    const json_t *requests = json_object_get(row, "requests"), *bytes = json_object_get(row, "served_bytes");
-
-    for (Outcome outcome = 0; outcome < OUTCOME_COUNT; outcome++)
-        totals->requests += sign * number_in(requests, outcome_names[outcome]);
-    totals->errors += sign * number_in(requests, "error");
-    totals->ram += sign * number_in(bytes, "ram");
-    totals->disk += sign * number_in(bytes, "disk");
-    totals->gcs += sign * (number_in(bytes, "upstream") + number_in(bytes, "forwarded"));
-    totals->uploaded += sign * number_in(row, "uploaded_bytes");
-    totals->waited += sign * number_in(row, "wait_seconds");
-}
-
 /* Over the rows that have that label, or over all of them for NULL. */
 static Totals sum_rows(const View *view, const char *dimension, const char *label)
 {
@@ -109,7 +81,7 @@ static Totals sum_rows(const View *view, const char *dimension, const char *labe
 
         json_array_foreach (rows, index, row)
             if (!label || streq(text_in(row, dimension), label))
-                add_row(&totals, row, i == 0 ? 1 : -1);
+                totals_add(&totals, row, i == 0 ? 1 : -1);
     }
     return totals;
 }
@@ -141,6 +113,18 @@ static void format_latency(const View *view, const char *title, const char *outc
     buffer_append_char(view->out, '\n');
 }
 
+/* Jobs count a wait while it lasts, and the rows of usage only once it has ended. */
+static double requests_waited(const View *view)
+{
+    const json_t *job;
+    double sum = 0;
+    size_t index;
+
+    json_array_foreach (json_object_get(view->now, "jobs"), index, job)
+        sum += activity_of(job, view->earlier, view->seconds).requests_waited;
+    return sum;
+}
+
 static void format_traffic(const View *view)
 {
     Totals all = sum_rows(view, NULL, NULL);
@@ -158,9 +142,11 @@ static void format_traffic(const View *view)
     else
         buffer_printf(out, "Hit ratio   %s of reads, %s of bytes\n", figure_percent(hits, reads).text,
                       figure_percent(all.ram + all.disk, served(&all)).text);
-    buffer_printf(out, "Served      %s: RAM %s, disk %s, GCS %s\n", flow(view, figure_bytes, served(&all)).text,
-                  flow(view, figure_bytes, all.ram).text, flow(view, figure_bytes, all.disk).text,
-                  flow(view, figure_bytes, all.gcs).text);
+    buffer_printf(out, "Served      %s: RAM %s, disk %s, ", flow(view, figure_bytes, served(&all)).text,
+                  flow(view, figure_bytes, all.ram).text, flow(view, figure_bytes, all.disk).text);
+    if (all.peer > 0)
+        buffer_printf(out, "peers %s, ", flow(view, figure_bytes, all.peer).text);
+    buffer_printf(out, "GCS %s\n", flow(view, figure_bytes, all.gcs).text);
     buffer_printf(out, "Fetched     %s; read ahead %s, unused %s\n",
                   flow(view, figure_bytes, counted(view, "fetched_bytes_total")).text,
                   flow(view, figure_bytes, ahead).text,
@@ -169,9 +155,9 @@ static void format_traffic(const View *view)
     format_latency(view, "Hit delay", "hit");
     format_latency(view, "Miss delay", "miss");
     if (view->earlier)
-        buffer_printf(out, "Waiting     %.2f reads on average\n", MAX(all.waited, 0) / view->seconds);
+        buffer_printf(out, "Waiting     %.2f requests on average\n", requests_waited(view) / view->seconds);
     else
-        buffer_printf(out, "Waited      %s, summed over all reads\n", figure_seconds(all.waited).text);
+        buffer_printf(out, "Waited      %s, summed over all requests\n", figure_seconds(all.waited).text);
 }
 
 static void format_room(const View *view)
@@ -243,6 +229,7 @@ static void format_savings(const View *view)
 {
     const json_t *saved = json_object_get(view->now, "saved");
     double dollars = number_in(saved, "dollars"), size = dollars < 0 ? -dollars : dollars;
+    double gets = number_in(saved, "gets"), listings = number_in(saved, "listings");
 
     if (number_in(saved, "bytes") < 0) {
         buffer_printf(view->out, "Saved       nothing yet: %s more fetched than clients have read",
@@ -252,9 +239,11 @@ static void format_savings(const View *view)
         buffer_append_char(view->out, '\n');
         return;
     }
-    buffer_printf(view->out, "Saved       %s reads, %s listings and %s: about %s$%.2f\n",
-                  figure_count(number_in(saved, "gets")).text, figure_count(number_in(saved, "listings")).text,
-                  figure_bytes(number_in(saved, "bytes")).text, dollars <= -0.005 ? "-" : "", size);
+    buffer_printf(view->out, "Saved       %s reads, %s listings and %s", figure_count(MAX(gets, 0)).text,
+                  figure_count(MAX(listings, 0)).text, figure_bytes(number_in(saved, "bytes")).text);
+    if (gets < 0 || listings < 0)
+        buffer_printf(view->out, ", for %s extra requests", figure_count(-MIN(gets, 0) - MIN(listings, 0)).text);
+    buffer_printf(view->out, ": %sabout $%.2f\n", dollars <= -0.005 ? "a cost of " : "", size);
 }
 
 static int busiest_first(const void *a, const void *b)
@@ -278,7 +267,7 @@ static size_t group_rows(const View *view, const char *dimension, Totals *groups
         Totals own = {0};
         size_t known = 0;
 
-        add_row(&own, row, 1);
+        totals_add(&own, row, 1);
         while (known < count && !streq(groups[known].label, label))
             known++;
         if (known == count && own.requests > 0)
@@ -326,8 +315,9 @@ static void format_table(const View *view, const char *dimension, const char *ti
         buffer_printf(view->out, "and %zu more\n", count - most_rows);
 }
 
-void report_format(const char *url, const json_t *status, const json_t *earlier, size_t most_rows, Buffer *out)
+void report_format(const char *url, const json_t *status, const json_t *earlier, const Layout *layout, Buffer *out)
 {
+    size_t most_rows = layout->most_rows;
     double uptime = number_in(status, "uptime_seconds");
     View view = {status, earlier, MAX(uptime - number_in(earlier, "uptime_seconds"), 1e-3), out};
 
@@ -341,25 +331,17 @@ void report_format(const char *url, const json_t *status, const json_t *earlier,
         buffer_append_escaped(out, text_in(status, "identity"));
         buffer_append_char(out, '\n');
     }
+    size_t size = out->size;
+    job_table_format(status, earlier, view.seconds, layout, out);
+    if (out->size > size)
+        buffer_append_char(out, '\n');
     format_traffic(&view);
     format_room(&view);
     format_warms(&view);
     format_prefetching(&view);
-    format_savings(&view);
+    if (!earlier)
+        format_savings(&view);
     format_table(&view, "bucket", "BUCKET", most_rows);
     format_table(&view, "rule", "RULE", most_rows);
     format_table(&view, "client", "CLIENT", most_rows);
-}
-
-void report_format_summary(const json_t *status, Buffer *out)
-{
-    Totals all = sum_rows(&(View){.now = status}, NULL, NULL);
-
-    if (all.requests == 0)
-        buffer_append_text(out, "the job sent no request to the cache; gcscache doctor names libraries that bypass it");
-    else if (served(&all) == 0)
-        buffer_printf(out, "the job read no object and uploaded %s", figure_bytes(all.uploaded).text);
-    else
-        buffer_printf(out, "the job read %s, %s of it from the cache", figure_bytes(served(&all)).text,
-                      figure_percent(all.ram + all.disk, served(&all)).text);
 }

@@ -99,7 +99,7 @@ static int show(const char *url, const char *prefix, bool wants_json)
         format_prefix(prefix, shown, &out);
     } else {
         report_add_warms(url, status);
-        report_format(url, status, NULL, TABLE_ROWS_MAX, &out);
+        report_format(url, status, NULL, &(Layout){.most_jobs = TABLE_ROWS_MAX, .most_rows = TABLE_ROWS_MAX}, &out);
     }
     return print_buffer(&out);
 }

@@ -7,13 +7,14 @@
 
 #include "base/log.h"
 #include "cli/command.h"
+#include "cli/jobs/gpus.h"
 #include "cli/remote.h"
 #include "cli/report.h"
 
 #define STATUS_TARGET "/_gcscache/status"
 #define FIRST_INTERVAL (250 * MILLISECOND)
 #define PLAIN_TABLE_ROWS 10
-#define LINES_BESIDE_TABLE_ROWS 22
+#define LINES_BESIDE_TABLE_ROWS 26
 
 /* The alternate screen, no cursor, and no wrapping of long lines. */
 #define ENTER_SCREEN "\033[?1049h\033[?25l\033[?7l"
@@ -29,8 +30,9 @@ typedef struct Screen {
 static void describe(Buffer *out)
 {
     buffer_append_text(out, "Usage: gcscache top [FLAG...]\n\n"
-                            "Shows what the daemon is doing, until q or Ctrl-C. Into a pipe or a file, it\n"
-                            "prints one report after another.\n\n"
+                            "Shows which jobs are waiting and for what, how busy their GPUs are, and what\n"
+                            "the daemon is doing, until q or Ctrl-C. Into a pipe or a file, it prints one\n"
+                            "report after another.\n\n"
                             "  --interval TIME   Between reports. Default: 1s\n"
                             "  --count N         Stop after that many\n" DAEMON_FLAG_HELP);
 }
@@ -132,12 +134,24 @@ static int draw(const Screen *screen, Buffer *report)
     return print_buffer(&frame);
 }
 
+/* The jobs are at the top, so a short screen loses the other tables first. */
+static Layout choose_layout(const Screen *screen)
+{
+    size_t lines = screen_lines();
+
+    if (!screen->is_terminal)
+        return (Layout){.most_jobs = SIZE_MAX, .most_rows = PLAIN_TABLE_ROWS};
+    return (Layout){.most_jobs = MAX(lines / 3, 1),
+                    .most_rows = (MAX(lines, LINES_BESIDE_TABLE_ROWS + 3) - LINES_BESIDE_TABLE_ROWS) / 3,
+                    .has_colour = isempty(getenv("NO_COLOR"))};
+}
+
 /* Replaces the earlier status. A restart of the daemon is waited out. */
-static void format_next(const Screen *screen, const char *url, json_t **earlier, Buffer *out)
+static void format_next(const Screen *screen, const char *url, Gpus *gpus, json_t **earlier, Buffer *out)
 {
     _cleanup_free_ char *reason = NULL;
     json_t *status = report_fetch(url, STATUS_TARGET, &reason);
-    size_t spare_lines = MAX(screen_lines(), LINES_BESIDE_TABLE_ROWS + 3) - LINES_BESIDE_TABLE_ROWS;
+    Layout layout = choose_layout(screen);
 
     if (!status) {
         buffer_append_escaped(out, reason);
@@ -148,8 +162,8 @@ static void format_next(const Screen *screen, const char *url, json_t **earlier,
         json_auto_t *nothing = json_object();
 
         report_add_warms(url, status);
-        report_format(url, status, is_same_run ? *earlier : nothing,
-                      screen->is_terminal ? spare_lines / 3 : PLAIN_TABLE_ROWS, out);
+        gpus_add_to_status(gpus, status);
+        report_format(url, status, is_same_run ? *earlier : nothing, &layout, out);
         json_decref(*earlier);
         *earlier = status;
     }
@@ -169,16 +183,18 @@ static int watch(const char *url, nsec_t interval, uint64_t count)
     /* A few reports are meant to stay on the screen. */
     Screen screen = {.signals = watch_signals()};
     screen.is_terminal = isatty(STDOUT_FILENO) && count == UINT64_MAX && !streq(getenv("TERM") ?: "", "dumb");
+    Gpus *gpus = remote_is_local(url) ? gpus_open() : NULL;
     take_terminal(&screen);
     for (uint64_t shown = 0; shown < count && status == EXIT_SUCCESS; shown++) {
         _cleanup_(buffer_clear) Buffer report = {0};
 
         if (!rest(&screen, shown == 0 && screen.is_terminal ? MIN(interval, FIRST_INTERVAL) : interval))
             break;
-        format_next(&screen, url, &earlier, &report);
+        format_next(&screen, url, gpus, &earlier, &report);
         status = draw(&screen, &report);
     }
     give_terminal_back(&screen);
+    gpus_close(gpus);
     closep(&screen.signals);
     return status;
 }

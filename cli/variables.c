@@ -149,6 +149,16 @@ void variables_plan(const char *url, Libraries except, Variables *changes)
         plan_no_proxy(url, changes);
 }
 
+void variables_take_away(const char *url)
+{
+    _cleanup_(variables_clear) Variables changes = {0};
+
+    variables_plan(url, LIBRARIES_ALL, &changes);
+    for (size_t i = 0; i < changes.count; i++)
+        if (!changes.items[i].value)
+            unsetenv(changes.items[i].name);
+}
+
 void variables_clear(Variables *changes)
 {
     while (changes->count > 0)

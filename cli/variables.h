@@ -31,4 +31,8 @@ extern const Kind kind_libraries;
 /* What to change in this process's environment so that all libraries but the excepted ones use the daemon.
  * What an earlier `env` or `run` set for the excepted ones is taken away; the user's own values are left. */
 void variables_plan(const char *url, Libraries except, Variables *changes);
+
+/* Takes what an earlier `env` or `run` set for that address out of this process's environment. */
+void variables_take_away(const char *url);
+
 void variables_clear(Variables *changes); /* Fits _cleanup_(). */

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "daemon/service/access.h"
+#include "daemon/service/identify.h"
 #include "daemon/sockets.h"
 
 #define TLS_HANDSHAKE 0x16
@@ -23,7 +24,7 @@ typedef struct Listener {
 /* Accepted, and waiting for the first bytes, which tell its protocol. */
 typedef struct Newcomer {
     Acceptor *acceptor;
-    SocketAddress peer;
+    Requester requester;
     Watch watch;
     char start[sizeof(HTTP2_START)];
     bool awaits_more;
@@ -40,6 +41,9 @@ struct Acceptor {
     LIST_HEAD(, Newcomer) newcomers;
     size_t newcomer_count;
     Timer pause;
+    Identifier *identifier;
+    JobPorts *job_ports;
+    Watch job_clients;
     size_t listener_count;
     Listener listeners[];
 };
@@ -81,11 +85,12 @@ static void pass_on(Newcomer *newcomer)
                               "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT=false, as `gcscache run` and `gcscache env` do. "
                               "Otherwise begin the address with http://");
         close(fd);
+        requester_clear(&newcomer->requester);
     } else {
         FrontEnd *front_end =
             least_loaded(acceptor, streq(newcomer->start, HTTP2_START) ? PROTOCOL_GRPC : PROTOCOL_HTTP);
 
-        front_end->methods->adopt(front_end, fd, &newcomer->peer);
+        front_end->methods->adopt(front_end, fd, &newcomer->requester);
     }
     LIST_REMOVE(newcomer, link);
     acceptor->newcomer_count--;
@@ -123,7 +128,7 @@ static void admit(Acceptor *acceptor, int fd, const SocketAddress *peer)
     }
 
     Newcomer *newcomer = xnew(Newcomer);
-    *newcomer = (Newcomer){acceptor, *peer, .watch = {on_first_bytes, fd}};
+    *newcomer = (Newcomer){acceptor, identify(acceptor->identifier, fd, peer), .watch = {on_first_bytes, fd}};
     LIST_INSERT_HEAD(&acceptor->newcomers, newcomer, link);
     acceptor->newcomer_count++;
     timer_start(acceptor->loop, &newcomer->silence, SILENCE_MAX, on_silence);
@@ -135,6 +140,7 @@ static void set_listening(Acceptor *acceptor, bool is_listening)
 {
     for (size_t i = 0; i < acceptor->listener_count; i++)
         loop_watch(acceptor->loop, &acceptor->listeners[i].watch, is_listening ? EPOLLIN : 0);
+    loop_watch(acceptor->loop, &acceptor->job_clients, is_listening ? EPOLLIN : 0);
 }
 
 static void resume(Timer *timer)
@@ -151,16 +157,14 @@ static bool is_full(const Acceptor *acceptor)
     return count >= acceptor->most_connections;
 }
 
-static void on_clients(Watch *watch, uint32_t events)
+static void accept_clients(Acceptor *acceptor, int listener)
 {
-    Acceptor *acceptor = CONTAINER_OF(watch, Listener, watch)->acceptor;
-
     for (size_t i = 0; i < ACCEPTS_PER_TURN; i++) {
         SocketAddress peer;
         socklen_t length = sizeof(peer);
 
         errno = EMFILE;
-        int fd = is_full(acceptor) ? -1 : accept4(watch->fd, &peer.any, &length, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        int fd = is_full(acceptor) ? -1 : accept4(listener, &peer.any, &length, SOCK_NONBLOCK | SOCK_CLOEXEC);
         if (fd >= 0) {
             admit(acceptor, fd, &peer);
             continue;
@@ -174,8 +178,23 @@ static void on_clients(Watch *watch, uint32_t events)
     }
 }
 
-int acceptor_open(Loop *loop, const Settings *settings, Acceptor **ret)
+static void on_clients(Watch *watch, uint32_t events)
 {
+    accept_clients(CONTAINER_OF(watch, Listener, watch)->acceptor, watch->fd);
+}
+
+static void on_job_clients(Watch *watch, uint32_t events)
+{
+    Acceptor *acceptor = CONTAINER_OF(watch, Acceptor, job_clients);
+    int listener = job_ports_next_ready(acceptor->job_ports);
+
+    if (listener >= 0)
+        accept_clients(acceptor, listener);
+}
+
+int acceptor_open(Loop *loop, Service *service, Acceptor **ret)
+{
+    const Settings *settings = service->settings;
     SocketList sockets;
 
     int r = sockets_open(settings, &sockets);
@@ -188,6 +207,10 @@ int acceptor_open(Loop *loop, const Settings *settings, Acceptor **ret)
     acceptor->listener_count = sockets.count;
     for (size_t i = 0; i < sockets.count; i++)
         acceptor->listeners[i] = (Listener){acceptor, {on_clients, sockets.items[i]}};
+    acceptor->job_ports = job_ports_open(settings->state_dir, service->jobs, sockets.items, sockets.count);
+    acceptor->job_clients = (Watch){on_job_clients, job_ports_descriptor(acceptor->job_ports)};
+    acceptor->identifier = identifier_new(service->jobs, acceptor->job_ports);
+    service->job_ports = acceptor->job_ports;
     free(sockets.items);
     *ret = acceptor;
     return 0;
@@ -211,11 +234,9 @@ void acceptor_start(Acceptor *acceptor, WorkerThread *workers, size_t worker_cou
     set_listening(acceptor, true);
 
     for (size_t i = 0; i < acceptor->listener_count; i++) {
-        SocketAddress address = {0};
-        socklen_t length = sizeof(address);
-
-        getsockname(acceptor->listeners[i].watch.fd, &address.any, &length);
+        SocketAddress address = address_of_socket(acceptor->listeners[i].watch.fd);
         _cleanup_free_ char *text = address_format(&address);
+
         log_info("listening on http://%s", text);
     }
 }
@@ -226,6 +247,7 @@ void acceptor_close(Acceptor *acceptor)
         return;
 
     timer_stop(acceptor->loop, &acceptor->pause);
+    loop_unwatch(acceptor->loop, &acceptor->job_clients);
     for (size_t i = 0; i < acceptor->listener_count; i++) {
         loop_unwatch(acceptor->loop, &acceptor->listeners[i].watch);
         close(acceptor->listeners[i].watch.fd);
@@ -235,5 +257,6 @@ void acceptor_close(Acceptor *acceptor)
         peek(newcomer);
         pass_on(newcomer);
     }
+    identifier_free(acceptor->identifier);
     free(acceptor);
 }

@@ -13,6 +13,7 @@
 #include "daemon/peer/node.h"
 #include "daemon/sd_notify.h"
 #include "daemon/service/dataset/prefetcher.h"
+#include "daemon/service/job_ports.h"
 #include "daemon/service/upload/parallel/uploader.h"
 #include "daemon/service/upload/session.h"
 #include "daemon/service/usage/access_log.h"
@@ -174,9 +175,11 @@ static int prepare(Daemon *daemon)
     service->upload_sessions = sessions_new(daemon->loop, SESSION_IDLE_MAX);
     service->scheduler = scheduler_new(daemon->loop);
     service->usage = usage_new(daemon->worker_count);
+    service->jobs = jobs_new(daemon->loop, daemon->worker_count);
+    service->wait_sampler = wait_sampler_new(daemon->loop, service->scheduler, daemon->worker_count);
     int r = watch_signals(daemon);
     if (r == 0)
-        r = acceptor_open(daemon->loop, service->settings, &daemon->acceptor);
+        r = acceptor_open(daemon->loop, service, &daemon->acceptor);
     if (r == 0)
         r = open_credentials(service);
     if (r == 0 && service->settings->access_log)
@@ -209,6 +212,9 @@ static void release(Daemon *daemon)
     if (daemon->service.credentials)
         credentials_free(daemon->service.credentials);
     access_log_close(daemon->service.access_log);
+    job_ports_close(daemon->service.job_ports);
+    wait_sampler_free(daemon->service.wait_sampler);
+    jobs_free(daemon->service.jobs);
     scheduler_free(daemon->service.scheduler);
     usage_free(daemon->service.usage);
     attachments_free(daemon->attachments);

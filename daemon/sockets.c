@@ -7,22 +7,11 @@
 #include "base/log.h"
 #include "daemon/settings/kinds.h"
 
-#define BACKLOG 8192
-
 static void close_all(SocketList *sockets)
 {
     while (sockets->count > 0)
         close(sockets->items[--sockets->count]);
     free(sockets->items);
-}
-
-static SocketAddress address_of(int fd)
-{
-    SocketAddress address = {0};
-    socklen_t length = sizeof(address);
-
-    getsockname(fd, &address.any, &length);
-    return address;
 }
 
 static int inherit(const Settings *settings, SocketList *sockets)
@@ -33,7 +22,7 @@ static int inherit(const Settings *settings, SocketList *sockets)
             return -EINVAL;
         }
 
-        SocketAddress address = address_of(fd);
+        SocketAddress address = address_of_socket(fd);
         if (!address_is_loopback(&address) && settings->allow_from.count == 0) {
             _cleanup_free_ char *text = address_format(&address);
             log_error("systemd listens on %s, which would lend the daemon's credentials to other machines; name those "
@@ -57,7 +46,7 @@ static bool takes_ipv4_too(int fd)
 
 static bool covers(int fd, const SocketAddress *wanted)
 {
-    SocketAddress bound = address_of(fd);
+    SocketAddress bound = address_of_socket(fd);
     Network single = {.address = address_ip(&bound), .bits = 128};
 
     if (address_port(&bound) != address_port(wanted))
@@ -69,29 +58,13 @@ static bool covers(int fd, const SocketAddress *wanted)
     return network_contains(&single, wanted);
 }
 
-static int listen_on(const ListenAddress *address)
-{
-    int family = address->address.any.sa_family, yes = 1;
-    _cleanup_(closep) int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-
-    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof(yes)) < 0 ||
-        (family == AF_INET6 && setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &yes, sizeof(yes)) < 0) ||
-        (address->may_come_later && setsockopt(fd, IPPROTO_IP, IP_FREEBIND, &yes, sizeof(yes)) < 0) ||
-        bind(fd, &address->address.any, address->length) < 0 || listen(fd, BACKLOG) < 0)
-        return -errno;
-
-    int listening = fd;
-    fd = -1;
-    return listening;
-}
-
 static int add(SocketList *sockets, const char *setting, const ListenAddress *address, bool has_inherited)
 {
     for (size_t i = 0; i < sockets->count; i++)
         if (covers(sockets->items[i], &address->address))
             return 0;
 
-    int fd = listen_on(address);
+    int fd = listen_address_open(address);
     if (fd >= 0)
         ARRAY_APPEND(sockets, fd);
     if (fd >= 0 || (address->optional && fd != -EADDRINUSE))

@@ -14,8 +14,13 @@ int worker_prepare(WorkerThread *thread, Service *service, PeerNode *peers, size
     Worker *worker = &thread->worker;
 
     *worker = (Worker){.service = service, .loop = loop_new()};
-    worker->accounting =
-        (Accounting){settings, service->usage, usage_ledger(service->usage, number), service->access_log, number};
+    worker->accounting = (Accounting){.settings = settings,
+                                      .usage = service->usage,
+                                      .ledger = usage_ledger(service->usage, number),
+                                      .sampler = service->wait_sampler,
+                                      .mount_readers = mount_readers_new(worker->loop, service->jobs),
+                                      .log = service->access_log,
+                                      .worker_number = number};
     worker->upstream =
         upstream_new(worker->loop, &(UpstreamOptions){settings->upstream, settings->ca_file, service->credentials,
                                                       settings->stall_timeout, settings->hedge, service->scheduler});
@@ -124,6 +129,7 @@ void worker_release(WorkerThread *thread)
     for (Protocol protocol = 0; protocol < PROTOCOL_COUNT; protocol++)
         if (thread->front_ends[protocol])
             thread->front_ends[protocol]->methods->free(thread->front_ends[protocol]);
+    mount_readers_free(worker->accounting.mount_readers);
     upstream_free(worker->upstream);
     gcs_origin_free(worker->origin);
     cache_worker_free(worker->cache_worker);

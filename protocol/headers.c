@@ -111,6 +111,7 @@ bool header_is_passed_on(const Headers *headers, const char *name)
         "Host",
         "Content-Length",
         "Expect",
+        READER_HEADER,
     };
 
     for (size_t i = 0; i < ELEMENTSOF(withheld); i++)

@@ -2,6 +2,9 @@
 #pragma once
 #include "base/util.h"
 
+/* In a mount's request: the process for which it reads. It is not passed on. */
+#define READER_HEADER "Gcscache-Reader"
+
 typedef struct Header {
     const char *name;
     const char *value;

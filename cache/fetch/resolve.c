@@ -175,6 +175,7 @@ static int recall_object(Resolve *resolve, const CachedName *cached, Ticket now,
         need->expired_key = query->key;
     if (need->kind == CALL_BYTES && !lacks_first_run(resolve, version->content))
         need->kind = CALL_HEAD;
+    resolve->is_rechecking = need->kind != CALL_BYTES && !cached->is_volatile;
     return 0;
 }
 
@@ -230,6 +231,7 @@ static int recall(Resolve *resolve, Ticket now, Need *ret_need)
     const Query *query = &resolve->query;
 
     *ret_need = (Need){.kind = kinds[query->want]};
+    resolve->is_rechecking = false;
     if (query->want == WANT_LISTING)
         return recall_listing(resolve, now, ret_need);
 

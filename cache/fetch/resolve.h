@@ -64,6 +64,7 @@ typedef struct Resolve {
     struct Lookup *lookup;
     bool owns_lookup;
     bool has_awaited_listing;
+    bool is_rechecking; /* What it waits for would be known if trust lasted longer. */
 
     Version *version;  /* The result. */
     Ticket checked_at; /* When it was last found to be true. */

@@ -11,6 +11,7 @@
 void check_credentials(Report *report, const json_t *checkup);
 void check_disks(Report *report, const json_t *checkup);
 void check_counters(Report *report, const char *url, const json_t *checkup);
+void check_jobs(Report *report, const char *url);
 
 /* The path is "bucket/prefix". The region is this machine's, or NULL. */
 void check_bucket(Report *report, const char *url, const char *path, const char *region);

@@ -12,8 +12,9 @@ static void describe(Buffer *out)
 {
     buffer_append_text(out, "Usage: gcscache doctor [--daemon URL] [gs://BUCKET[/PREFIX]...]\n\n"
                             "Checks the daemon, its credentials and disks, the buckets, the installed\n"
-                            "libraries and the counters, and says what to change. Without a bucket, it\n"
-                            "checks those in the daemon's settings. Run it in the job's environment.\n"
+                            "libraries and the counters, says what the latest jobs waited for, and what to\n"
+                            "change. Without a bucket, it checks those in the daemon's settings. Run it in\n"
+                            "the job's environment.\n"
                             "The exit status is 1 if it finds a problem, and 0 if only warnings.\n\n" DAEMON_FLAG_HELP);
 }
 
@@ -118,6 +119,7 @@ static int examine(char **arguments)
         check_disks(&report, checkup);
         /* Before the checks of the buckets add to them. */
         check_counters(&report, url, checkup);
+        check_jobs(&report, url);
         check_buckets(&report, url, json_array_size(paths) > 0 ? paths : json_object_get(checkup, "prefixes"));
     }
     check_libraries(&report, url);

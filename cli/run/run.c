@@ -1,7 +1,8 @@
 /* `run`: sets a job up to use the daemon, or leaves it on GCS if there is none. */
 #include "base/log.h"
 #include "cli/installed.h"
-#include "cli/report.h"
+#include "cli/jobs/verdict.h"
+#include "cli/run/job_name.h"
 #include "cli/run/launchers.h"
 #include "cli/run/options.h"
 #include "cli/run/process.h"
@@ -10,6 +11,8 @@
 typedef struct Run {
     JobOptions options;
     bool serves;
+    char *name;
+    NamedJob job;
     Buffer warm_sources;
     char *const *command;
     Variables changes;
@@ -18,6 +21,8 @@ typedef struct Run {
 static void run_clear(Run *run)
 {
     job_options_clear(&run->options);
+    free(run->name);
+    named_job_clear(&run->job);
     buffer_clear(&run->warm_sources);
     variables_clear(&run->changes);
 }
@@ -32,7 +37,7 @@ static void describe(Buffer *out)
                             "                    directory. It lives until the last of them has ended. The flags\n"
                             "                    of gcscache serve, such as --cache-dir, are passed on to it\n"
                             "  --warm URL        Warm gs://BUCKET/PREFIX while the job starts. May be repeated\n");
-    buffer_append_text(out, JOB_FLAGS_HELP);
+    buffer_append_text(out, JOB_NAME_FLAG_HELP JOB_FLAGS_HELP);
     buffer_append_text(out, "\nThese fail under those variables, and need a change:\n"
                             "  litdata's StreamingRawDataset, optimize and map\n"
                             "                    Add --except google-cloud-storage\n"
@@ -46,6 +51,7 @@ static int parse(Run *run, char **words)
     const CommandFlag flags[] = {
         JOB_FLAGS(&run->options),
         {"--serve", &kind_boolean, &run->serves},
+        {"--name", &kind_job_name, &run->name},
         {"--warm", &kind_warm_url, &run->warm_sources},
         {0},
     };
@@ -86,7 +92,9 @@ static int prepare(Run *run, const char *url)
     if (url) {
         launcher_warn(run->command, run->serves);
         warm_with_job(url, &run->warm_sources);
-        variables_plan(url, run->options.except, &run->changes);
+        run->job = job_name_register(url, run->name, run->command, run->serves);
+        variables_take_away(url);
+        variables_plan(run->job.url, run->options.except, &run->changes);
     }
     return change_environment(run);
 }
@@ -107,18 +115,6 @@ static int run_with_service(Run *run)
     return status == PROCEED ? execute(run, url) : status;
 }
 
-static void log_summary(const char *url)
-{
-    _cleanup_(buffer_clear) Buffer summary = {0};
-    _cleanup_free_ char *reason = NULL;
-    json_auto_t *status = report_fetch(url, "/_gcscache/status", &reason);
-
-    if (status) {
-        report_format_summary(status, &summary);
-        log_info("%s", summary.data);
-    }
-}
-
 static int run_with_shared_daemon(Run *run)
 {
     _cleanup_(shared_daemon_closep) SharedDaemon *daemon = NULL;
@@ -135,8 +131,8 @@ static int run_with_shared_daemon(Run *run)
         return status;
 
     status = job_supervise(run->command, daemon);
-    if (status == 0)
-        log_summary(shared_daemon_url(daemon));
+    if (run->job.name)
+        verdict_log(shared_daemon_url(daemon), run->job.name, run->job.user, run->job.started_at);
     return status;
 }
 

@@ -146,6 +146,7 @@ static void start_range(Cached *cached, RangeRead *range)
 {
     static const ReadClient client = {judge, wake};
     ReadRequest request = {.kind = cached->kind == RPC_STAT ? READ_STAT : READ_BYTES,
+                           .account = &cached->call->account,
                            .bucket = cached->call->bucket,
                            .key = cached->key,
                            .project = cached->call->request->billing_project,

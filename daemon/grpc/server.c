@@ -25,7 +25,7 @@ typedef struct Server {
 typedef struct Client {
     Server *server;
     int fd;
-    SocketAddress peer;
+    Requester requester;
     Task arrival;
     Http2Link *link;
     LIST_ENTRY(Client) entry;
@@ -79,6 +79,7 @@ static void advance(void *owner)
     if (call->stream->is_closed) {
         if (call->request)
             call_end(call);
+        account_close(&call->account);
         stream_release(call->stream);
         LIST_REMOVE(open, entry);
         open->server->front_end.requests--;
@@ -96,8 +97,8 @@ static void on_stream(void *owner, Stream *stream)
     OpenCall *open = xnew(OpenCall);
 
     open->server = server;
-    open->call = (RpcCall){server->worker, server->channels, stream, .is_draining = server->is_draining,
-                           .account = {.accounting = &server->worker->accounting, .peer = client->peer}};
+    open->call = (RpcCall){server->worker, server->channels, stream, .is_draining = server->is_draining};
+    account_open(&open->call.account, &server->worker->accounting, &client->requester);
     stream->advance = advance;
     stream->owner = open;
     LIST_INSERT_HEAD(&server->calls, open, entry);
@@ -111,6 +112,7 @@ static void on_closed(void *owner, const char *failure)
     LIST_REMOVE(client, entry);
     metric_subtract(connections_open, 1);
     client->server->front_end.connections--;
+    requester_clear(&client->requester);
     free(client);
 }
 
@@ -135,11 +137,11 @@ static Server *server_of(FrontEnd *front_end)
     return CONTAINER_OF(front_end, Server, front_end);
 }
 
-static void adopt(FrontEnd *front_end, int fd, const SocketAddress *peer)
+static void adopt(FrontEnd *front_end, int fd, const Requester *requester)
 {
     Client *client = xnew(Client);
 
-    *client = (Client){.server = server_of(front_end), .fd = fd, .peer = *peer};
+    *client = (Client){.server = server_of(front_end), .fd = fd, .requester = *requester};
     front_end->connections++;
     loop_post(client->server->worker->loop, &client->arrival, add_client);
 }

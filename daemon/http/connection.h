@@ -50,6 +50,7 @@ struct Server {
     bool is_draining;
     bool is_cut;
     LIST_HEAD(, Connection) connections;
+    LIST_HEAD(, Arrival) arrivals; /* Given to libmicrohttpd, which has not announced them yet. */
 };
 
 static inline Connection *connection_of(Exchange *exchange)

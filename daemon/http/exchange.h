@@ -5,7 +5,7 @@
 #pragma once
 #include <sys/uio.h>
 
-#include "daemon/service/usage/usage.h"
+#include "daemon/service/usage/account.h"
 #include "protocol/errors.h"
 
 typedef struct Exchange Exchange;
@@ -47,6 +47,8 @@ struct Exchange {
 
 /* Finishes the present handler, if any. From within respond(), the new handler's respond() is called next. */
 void exchange_hand_over(Exchange *exchange, const Handler *handler, void *state);
+
+Account *exchange_account(Exchange *exchange);
 
 /* Harmless if the connection is awake. */
 void exchange_wake(Exchange *exchange);

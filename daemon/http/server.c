@@ -21,8 +21,9 @@
 typedef struct Arrival {
     Server *server;
     int fd;
-    SocketAddress peer;
+    Requester requester;
     Task task;
+    LIST_ENTRY(Arrival) link;
 } Arrival;
 
 static Connection *find_connection(struct MHD_Connection *handle)
@@ -61,6 +62,11 @@ void connection_wait(Connection *connection)
         MHD_suspend_connection(connection->handle);
         connection->is_suspended = true;
     }
+}
+
+Account *exchange_account(Exchange *exchange)
+{
+    return &connection_of(exchange)->account;
 }
 
 void exchange_linger(Exchange *exchange)
@@ -253,13 +259,22 @@ static void on_request_end(void *context, struct MHD_Connection *handle, void **
         close_in_next_pass(connection);
 }
 
-static SocketAddress find_peer(struct MHD_Connection *handle)
+static Arrival *find_arrival(const Server *server, int fd)
 {
-    const struct sockaddr *address = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr;
-    SocketAddress peer = {0};
+    Arrival *arrival = LIST_FIRST(&server->arrivals);
 
-    memcpy(&peer, address, address->sa_family == AF_INET ? sizeof(peer.v4) : sizeof(peer.v6));
-    return peer;
+    while (arrival && arrival->fd != fd)
+        arrival = LIST_NEXT(arrival, link);
+    return arrival;
+}
+
+static void arrival_free(Arrival *arrival)
+{
+    if (!arrival)
+        return;
+    LIST_REMOVE(arrival, link);
+    requester_clear(&arrival->requester);
+    free(arrival);
 }
 
 static void on_connection(void *context, struct MHD_Connection *handle, void **socket_context,
@@ -272,7 +287,9 @@ static void on_connection(void *context, struct MHD_Connection *handle, void **s
         connection = *socket_context = xnew(Connection);
         connection->server = server;
         connection->handle = handle;
-        connection->account = (Account){.accounting = &server->worker->accounting, .peer = find_peer(handle)};
+        Arrival *arrival = find_arrival(server, connection_socket(connection));
+        account_open(&connection->account, &server->worker->accounting, &arrival->requester);
+        arrival_free(arrival);
         connection->hangup = (Watch){on_hangup, connection_socket(connection)};
         loop_watch(server->worker->loop, &connection->hangup, EPOLLRDHUP | EPOLLONESHOT);
         LIST_INSERT_HEAD(&server->connections, connection, link);
@@ -284,6 +301,7 @@ static void on_connection(void *context, struct MHD_Connection *handle, void **s
         timer_stop(server->worker->loop, &connection->hangup_repeat);
         release_pages(connection);
         LIST_REMOVE(connection, link);
+        account_close(&connection->account);
         buffer_clear(&connection->target);
         free(connection);
         server->front_end.connections--;
@@ -307,6 +325,10 @@ static void server_free(FrontEnd *front_end)
 
     loop_unwatch(server->worker->loop, &server->events);
     MHD_stop_daemon(server->daemon);
+    for (Arrival *arrival = LIST_FIRST(&server->arrivals), *next; arrival; arrival = next) {
+        next = LIST_NEXT(arrival, link);
+        arrival_free(arrival);
+    }
     free(server);
 }
 
@@ -314,23 +336,27 @@ static void add_connection(Task *task)
 {
     Arrival *arrival = CONTAINER_OF(task, Arrival, task);
     Server *server = arrival->server;
-    socklen_t length = arrival->peer.any.sa_family == AF_INET ? sizeof(arrival->peer.v4) : sizeof(arrival->peer.v6);
+    SocketAddress peer = arrival->requester.peer;
+    int fd = arrival->fd;
 
+    /* libmicrohttpd announces a connection at once or in its next pass, by its version, and never one that it drops. */
+    arrival_free(find_arrival(server, fd));
+    LIST_INSERT_HEAD(&server->arrivals, arrival, link);
     if (server->is_cut)
-        close(arrival->fd);
+        close(fd);
     else
-        MHD_add_connection(server->daemon, arrival->fd, &arrival->peer.any, length);
+        MHD_add_connection(server->daemon, fd, &peer.any,
+                           peer.any.sa_family == AF_INET ? sizeof(peer.v4) : sizeof(peer.v6));
     server->has_work = true;
     server->front_end.connections--;
-    free(arrival);
 }
 
-static void adopt(FrontEnd *front_end, int fd, const SocketAddress *peer)
+static void adopt(FrontEnd *front_end, int fd, const Requester *requester)
 {
     Server *server = server_of(front_end);
     Arrival *arrival = xnew(Arrival);
 
-    *arrival = (Arrival){.server = server, .fd = fd, .peer = *peer};
+    *arrival = (Arrival){.server = server, .fd = fd, .requester = *requester};
     server->front_end.connections++;
     loop_post(server->worker->loop, &arrival->task, add_connection);
 }

@@ -1,66 +1,11 @@
 #include "daemon/service/access.h"
 
-#include <linux/inet_diag.h>
-#include <linux/netlink.h>
-#include <linux/sock_diag.h>
-#include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "daemon/service/socket_owner.h"
 #include "daemon/settings/kinds.h"
 #include "protocol/text.h"
-
-static void copy_ip(void *out, const SocketAddress *address)
-{
-    if (address->any.sa_family == AF_INET)
-        memcpy(out, &address->v4.sin_addr, sizeof(address->v4.sin_addr));
-    else
-        memcpy(out, &address->v6.sin6_addr, sizeof(address->v6.sin6_addr));
-}
-
-/* Asks the kernel who owns the other end of a connection. Returns -ENOENT if that end is not in this network
- * namespace, and -ECONNRESET if its owner has closed it. */
-static int find_peer_user(const SocketAddress *own, const SocketAddress *peer, uid_t *ret)
-{
-    _cleanup_(closep) int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_SOCK_DIAG);
-    struct {
-        struct nlmsghdr header;
-        struct inet_diag_req_v2 body;
-    } query = {
-        .header = {.nlmsg_len = sizeof(query), .nlmsg_type = SOCK_DIAG_BY_FAMILY, .nlmsg_flags = NLM_F_REQUEST},
-        .body = {.sdiag_family = (uint8_t)peer->any.sa_family, .sdiag_protocol = IPPROTO_TCP, .idiag_states = ~0U},
-    };
-    struct {
-        struct nlmsghdr header;
-        union {
-            struct inet_diag_msg socket;
-            struct nlmsgerr failure;
-        };
-    } answer = {0};
-
-    query.body.id = (struct inet_diag_sockid){
-        .idiag_sport = htons(address_port(peer)),
-        .idiag_dport = htons(address_port(own)),
-        .idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE},
-    };
-    copy_ip(query.body.id.idiag_src, peer);
-    copy_ip(query.body.id.idiag_dst, own);
-
-    /* The kernel answers within send(). */
-    if (fd < 0 || send(fd, &query, sizeof(query), 0) < 0 || recv(fd, &answer, sizeof(answer), 0) < 0)
-        return -errno;
-    if (answer.header.nlmsg_type != SOCK_DIAG_BY_FAMILY)
-        return answer.header.nlmsg_type == NLMSG_ERROR && answer.failure.error < 0 ? answer.failure.error : -EPROTO;
-
-    /* For want of a connection, the kernel offers whoever listens on the peer's port. */
-    if (answer.socket.idiag_state == TCP_LISTEN)
-        return -ENOENT;
-    /* A closed socket lingers without an owner, and is then reported as root's. */
-    if (answer.socket.idiag_inode == 0)
-        return -ECONNRESET;
-    *ret = answer.socket.idiag_uid;
-    return 0;
-}
 
 static bool user_is_allowed(const UserList *users, uid_t user)
 {
@@ -81,10 +26,11 @@ static bool network_is_allowed(const NetworkList *networks, const SocketAddress 
 /* Returns NULL, or why the peer is refused. */
 static char *check_user(const UserList *users, int fd, const SocketAddress *peer)
 {
-    SocketAddress own = {0};
-    socklen_t length = sizeof(own);
-    uid_t user = (uid_t)-1;
-    int result = getsockname(fd, &own.any, &length) < 0 ? -errno : find_peer_user(&own, peer, &user);
+    _cleanup_(closep) int netlink = socket_owner_open();
+    SocketAddress own = address_of_socket(fd);
+    SocketOwner owner = {0};
+    int result = netlink < 0 ? netlink : socket_owner_find(netlink, &own, peer, &owner);
+    uid_t user = owner.user;
 
     if (result == 0)
         return user_is_allowed(users, user) ? NULL

@@ -5,13 +5,13 @@
 #pragma once
 
 #include "base/clock.h"
-#include "daemon/settings/address.h"
+#include "daemon/service/usage/account.h"
 
 typedef struct FrontEnd FrontEnd;
 
 typedef struct FrontEndMethods {
-    /* Takes over a socket. From any thread. */
-    void (*adopt)(FrontEnd *front_end, int fd, const SocketAddress *peer);
+    /* Takes over a socket, and the requester's reference. From any thread. */
+    void (*adopt)(FrontEnd *front_end, int fd, const Requester *requester);
     /* Called after every turn of the loop. Returns how long the next one may sleep. */
     nsec_t (*run)(FrontEnd *front_end);
     /* From now on, connections close after their present request. */

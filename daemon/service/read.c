@@ -1,5 +1,6 @@
 #include "daemon/service/read.h"
 
+#include "base/checksum.h"
 #include "base/log.h"
 #include "base/metrics.h"
 #include "cache/read/reader.h"
@@ -17,6 +18,7 @@ struct Read {
     ReadKind kind;
     const ReadClient *client; /* NULL once closed. */
     void *owner;
+    Account *account;
 
     ReadStatus refusal; /* READ_WAIT unless the settings keep the read out of the cache. */
     Task waiter;
@@ -25,6 +27,7 @@ struct Read {
     unsigned restarts;
     char *probed_key;
     ByteSpan span;
+    uint64_t bytes_taken; /* Of the span, by read_take_served(). */
 
     Resolve resolve;
     Reader reader; /* Has no version until there are bytes to send. */
@@ -141,6 +144,7 @@ Read *read_start(Worker *worker, const ReadRequest *request, const ReadClient *c
     read->takes_no_file = request->takes_no_file;
     read->client = client;
     read->owner = owner;
+    read->account = request->account;
     read->waiter = (Task){.run = on_wake, .loop = worker->loop};
     if (policy_check(settings, request->bucket, INTENT_READ))
         read->refusal = READ_DENIED;
@@ -267,11 +271,29 @@ static Outcome count_bytes_found(Read *read, BlockSource source)
     return read->resolve.has_asked ? OUTCOME_REVALIDATED : OUTCOME_HIT;
 }
 
+static WaitCause awaited(const Read *read)
+{
+    const Reader *reader = &read->reader;
+
+    if (reader->version)
+        return reader->starved_since != 0 ? WAIT_MEMORY : reader->awaits_disk ? WAIT_DISK : WAIT_GCS;
+    if (read->resolve.is_rechecking)
+        return WAIT_RECHECK;
+    return read->kind == READ_LISTING && !read->probed_key ? WAIT_LISTING : WAIT_GCS;
+}
+
+static void set_waiting(Read *read, bool is_waiting)
+{
+    read->is_waiting = is_waiting;
+    if (is_waiting && read->account)
+        account_set_cause(read->account, awaited(read));
+}
+
 ReadStatus read_poll(Read *read, ReadHead *ret)
 {
     ReadStatus status = advance(read, &ret->plan);
 
-    read->is_waiting = status == READ_WAIT;
+    set_waiting(read, status == READ_WAIT);
     ret->version = read->resolve.version;
     ret->span = read->span;
     ret->wait_is_short = read->reader.version && read->reader.awaits_disk;
@@ -339,12 +361,24 @@ ssize_t read_body(Read *read, void *buffer, size_t size)
 {
     ssize_t count = read->is_waiting ? 0 : reader_read(&read->reader, buffer, size, &read->waiter);
 
-    read->is_waiting = count == 0;
+    set_waiting(read, count == 0);
     if (count >= 0)
         return count;
     metric_count(reads_cut_total);
     log_warning_limited("cut a download of gs://%s: %s", read->resolve.query.key, describe_cut((ReadError)count));
     return -1;
+}
+
+static void note_blocks(Read *read, uint64_t bytes)
+{
+    const Content *content = read->reader.version->content;
+    uint64_t start = read->span.offset + read->bytes_taken;
+    uint64_t index = read->bytes_taken == 0 ? start / BLOCK_BYTES : DIV_ROUND_UP(start, BLOCK_BYTES);
+
+    for (; index * BLOCK_BYTES < start + bytes; index++)
+        account_note_block(read->account, hash64(&index, sizeof(index), content->lasting_hash),
+                           content_block_size(content, index));
+    read->bytes_taken += bytes;
 }
 
 uint64_t read_take_served(Read *read, Tier tier)
@@ -360,5 +394,7 @@ uint64_t read_take_served(Read *read, Tier tier)
 
     uint64_t bytes = read->reader.served[sources[tier]];
     read->reader.served[sources[tier]] = 0;
+    if (bytes > 0 && read->account)
+        note_blocks(read, bytes);
     return bytes;
 }

@@ -68,6 +68,7 @@ typedef struct ReadClient {
 /* Its strings must last until read_close(). */
 typedef struct ReadRequest {
     ReadKind kind;
+    Account *account; /* Is told what the read waits for, and which blocks it sends. May be NULL. */
     const char *bucket;
     const char *key;     /* "bucket/name"; for a listing, "bucket/prefix". */
     const char *project; /* Who pays, or NULL. */

@@ -20,6 +20,9 @@ typedef struct Service {
     Budget buffers; /* For every buffer whose size or number clients decide. */
     struct UploadSessions *upload_sessions;
     struct Usage *usage;
+    Jobs *jobs;
+    struct JobPorts *job_ports;
+    WaitSampler *wait_sampler;
     struct AccessLog *access_log; /* Or NULL. */
     struct Members *members;      /* These two are NULL without peers. */
     struct Notices *notices;

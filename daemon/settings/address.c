@@ -4,6 +4,7 @@
 
 #include "protocol/text.h"
 
+#define BACKLOG 8192
 #define MAPPED_PREFIX_BITS 96
 
 static bool ip_parse(const char *text, size_t length, int family, SocketAddress *ret)
@@ -99,4 +100,29 @@ char *address_format(const SocketAddress *address)
     if (address->any.sa_family == AF_INET6)
         return xasprintf("[%s]:%u", inet_ntop(AF_INET6, &address->v6.sin6_addr, ip, sizeof(ip)), address_port(address));
     return xasprintf("%s:%u", inet_ntop(AF_INET, &address->v4.sin_addr, ip, sizeof(ip)), address_port(address));
+}
+
+SocketAddress address_of_socket(int fd)
+{
+    SocketAddress address = {0};
+    socklen_t length = sizeof(address);
+
+    getsockname(fd, &address.any, &length);
+    return address;
+}
+
+int listen_address_open(const ListenAddress *address)
+{
+    int family = address->address.any.sa_family, yes = 1;
+    _cleanup_(closep) int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+
+    if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof(yes)) < 0 ||
+        (family == AF_INET6 && setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &yes, sizeof(yes)) < 0) ||
+        (address->may_come_later && setsockopt(fd, IPPROTO_IP, IP_FREEBIND, &yes, sizeof(yes)) < 0) ||
+        bind(fd, &address->address.any, address->length) < 0 || listen(fd, BACKLOG) < 0)
+        return -errno;
+
+    int listening = fd;
+    fd = -1;
+    return listening;
 }

@@ -27,6 +27,9 @@ typedef struct Network {
 /* Accepts 127.0.0.1:80, [::1]:80, localhost:80, and a port alone, which is on 127.0.0.1. */
 bool listen_address_parse(const char *text, ListenAddress *ret);
 
+/* Returns a listening socket that does not block. */
+int listen_address_open(const ListenAddress *address);
+
 /* Accepts 10.0.0.0/8, fd00::/8 and single addresses. */
 bool network_parse(const char *text, Network *ret);
 bool network_contains(const Network *network, const SocketAddress *address);
@@ -35,6 +38,9 @@ bool network_contains(const Network *network, const SocketAddress *address);
 struct in6_addr address_ip(const SocketAddress *address);
 uint16_t address_port(const SocketAddress *address);
 bool address_is_loopback(const SocketAddress *address);
+
+/* The socket's own end. */
+SocketAddress address_of_socket(int fd);
 
 /* As in a URL: 127.0.0.1:80 or [::1]:80. The caller frees it. */
 char *address_format(const SocketAddress *address);

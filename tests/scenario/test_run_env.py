@@ -9,6 +9,7 @@ import pytest
 
 from tests.origin import Status
 from tests.support import wait_until
+from tests.support.daemon import DaemonClient
 
 ADDRESS_VARIABLES = {
     "STORAGE_EMULATOR_HOST": "",
@@ -36,6 +37,14 @@ def ours(output):
     return {name: variables[name] for name in [*redirections(""), "FSSPEC_GCS_ENDPOINT_URL"] if name in variables}
 
 
+def ours_for_a_job(output, daemon):
+    """The same, with the job's own port checked and replaced by the daemon's."""
+    variables = ours(output)
+    url = variables["STORAGE_EMULATOR_HOST"]
+    assert url.startswith("http://127.0.0.1:") and DaemonClient(url).status()["jobs"][0]["name"] == "env"
+    return {name: value.replace(url, daemon.url) for name, value in variables.items()}
+
+
 def evaluated(script, environment):
     """The environment of a shell after it has evaluated the script."""
     command = ["sh", "-ec", 'eval "$1"; env', "sh", script]
@@ -55,7 +64,7 @@ def test_run_and_every_format_of_env_give_the_same_variables(gcscache, cache):
         return result.stdout
 
     wanted = redirections(cache.url)
-    assert ours(output("run", "--", "env")) == wanted
+    assert ours_for_a_job(output("run", "--", "env"), cache) == wanted
     assert ours(evaluated(output("env"), gcscache.environment())) == wanted
     assert ours(output("env", "--format", "docker")) == wanted
     assert ours(output("env", "--format=systemd")) == {name: f'"{value}"' for name, value in wanted.items()}
@@ -65,7 +74,7 @@ def test_run_and_every_format_of_env_give_the_same_variables(gcscache, cache):
 def test_daemon_is_found_by_the_variable_in_any_spelling(gcscache, cache, spelling):
     result = gcscache.run("run", "env", environment={"STORAGE_EMULATOR_HOST": spelling.format(cache.address[1])})
 
-    assert ours(result.stdout) == redirections(cache.url)
+    assert ours_for_a_job(result.stdout, cache) == redirections(cache.url)
 
 
 def test_job_keeps_its_arguments_input_and_exit_status(cache):
@@ -126,7 +135,7 @@ def test_wait_outlasts_the_start_of_the_daemon(gcscache, stopped, tmp_path):
         output, _ = job.communicate()
 
     assert job.returncode == 0
-    assert ours(output) == redirections(stopped.url)
+    assert ours_for_a_job(output, stopped) == redirections(stopped.url)
 
 
 def test_job_meant_for_an_emulator_is_not_sent_to_gcs(gcscache, gcs):
@@ -150,15 +159,17 @@ def test_except_leaves_libraries_out_even_in_a_shell_that_is_set_up(cache):
 @pytest.mark.parametrize("library", ["gcsfs", "google-cloud-storage"])
 def test_except_parts_the_two_libraries_that_share_a_variable(cache, library):
     where = """
-import gcsfs
+import gcsfs, os
 from google.cloud import storage
+print(os.environ["TENSORSTORE_GCS_HTTP_URL"])
 print(gcsfs.GCSFileSystem(token="anon").base, storage.Client.create_anonymous_client().api_endpoint)
 """
     result = cache.command("run", "--except", library, "--", sys.executable, "-c", where)
 
     google = "https://storage.googleapis.com"
-    of_gcsfs, of_storage = (google, cache.url) if library == "gcsfs" else (cache.url, google)
-    assert result.stdout.split() == [f"{of_gcsfs}/storage/v1/", of_storage], result.stderr
+    own, *used = result.stdout.split()
+    of_gcsfs, of_storage = (google, own) if library == "gcsfs" else (own, google)
+    assert used == [f"{of_gcsfs}/storage/v1/", of_storage], result.stderr
 
 
 def test_proxy_is_bypassed_for_the_daemon_and_the_users_list_stays_text(gcscache, cache, make_origin):
@@ -188,7 +199,9 @@ def test_webdataset_gets_a_rule_after_the_users_own_and_loses_it_with_the_daemon
     both = rules(cache, GOPEN_REWRITE=f"{mine};")
 
     assert rewritten(both, "gs://data/mine/0.tar") == "/mnt/mine/0.tar"
-    assert rewritten(both, "gs://data/split=a+é/0.tar") == f"{cache.url}/data/split=a+é/0.tar"
+    job_url = both.rpartition("=")[2].removesuffix("/")
+    assert DaemonClient(job_url).status()["jobs"][0]["started"] == cache.status()["jobs"][0]["started"]
+    assert rewritten(both, "gs://data/split=a+é/0.tar") == f"{job_url}/data/split=a+é/0.tar"
     for name in ["a%20b", "a b", "a#1", "a?", "*.tar", "[ab]", "{a}", "a/../b", "./a"]:
         assert rewritten(both, f"gs://data/{name}") == f"gs://data/{name}"
 

@@ -45,6 +45,7 @@ struct Scheduler {
 
     _Atomic uint64_t period_bytes, stream_rate, streams;
     _Atomic nsec_t paced_at;
+    _Atomic nsec_t throttled_at[PACE_COUNT];
 
     Lock lock; /* Guards the rest. */
     bool is_ticking, is_stopping;
@@ -251,13 +252,18 @@ void scheduler_stop(Scheduler *scheduler)
     dispatch(scheduler, NULL, observe(scheduler));
 }
 
+static size_t pace_number(const char *key)
+{
+    return hash64(key, strcspn(key, "/"), 0) % PACE_COUNT;
+}
+
 bool scheduler_request(Scheduler *scheduler, Turn *turn)
 {
     LOCK_SCOPE(&scheduler->lock);
     nsec_t now = observe(scheduler);
 
     assert(turn->state == TURN_IDLE);
-    turn->pace = &scheduler->paces[hash64(turn->key, strcspn(turn->key, "/"), 0) % PACE_COUNT];
+    turn->pace = &scheduler->paces[pace_number(turn->key)];
     if (turn->is_clients_own) {
         begin_running(scheduler, turn, now);
     } else {
@@ -321,6 +327,13 @@ void scheduler_note_reply(Scheduler *scheduler, Turn *turn, int status, uint64_t
     }
     if (turn->pace->rate > 0)
         scheduler->paced_at = now;
+    if (turn->pace->rate > 0 || (status_is_throttling(status) && turn->pace->throttled > turn->pace->accepted / 9))
+        scheduler->throttled_at[turn->pace - scheduler->paces] = now;
+}
+
+nsec_t scheduler_throttled_at(const Scheduler *scheduler, const char *key)
+{
+    return scheduler->throttled_at[pace_number(key)];
 }
 
 void scheduler_note_bytes(Scheduler *scheduler, size_t count)

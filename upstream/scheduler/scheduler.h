@@ -60,6 +60,9 @@ void scheduler_note_bytes(Scheduler *scheduler, size_t count);
 /* Whether the turn's bucket throttles some requests and serves others. */
 bool scheduler_is_congested(Scheduler *scheduler, const Turn *turn);
 
+/* When the bucket of that key last throttled more than the odd request, or 0. Takes no lock. */
+nsec_t scheduler_throttled_at(const Scheduler *scheduler, const char *key);
+
 /* Bytes a second that a stream has lately had, or 0. Takes no lock, and neither does the advice. */
 uint64_t scheduler_stream_rate(const Scheduler *scheduler);
 RunAdvice scheduler_advise(const Scheduler *scheduler);

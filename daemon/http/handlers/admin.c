@@ -2,6 +2,7 @@
 
 #include "base/metrics.h"
 #include "daemon/http/handlers/checkup.h"
+#include "daemon/http/handlers/jobs.h"
 #include "daemon/http/handlers/status.h"
 #include "daemon/http/handlers/warm.h"
 #include "daemon/service/service.h"
@@ -25,7 +26,7 @@ static void answer_metrics(const Service *service, Reply *reply)
 {
     headers_add(&reply->headers, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
     metrics_format(&reply->body);
-    usage_format_metrics(service->usage, &reply->body);
+    usage_format_metrics(service->usage, service->jobs, &reply->body);
 }
 
 static void answer_expire(const Service *service, Reply *reply)
@@ -45,9 +46,10 @@ static void send_changes(Exchange *exchange)
 }
 
 static const OwnRoute routes[] = {
-    {"status", "GET", .start = status_start},     {"healthz", "GET", .answer = answer_health},
-    {"metrics", "GET", .answer = answer_metrics}, {"checkup", "GET", .answer = checkup_answer},
-    {"expire", "POST", .answer = answer_expire},  {CHANGES_ROUTE, "GET", .start = send_changes},
+    {"status", "GET", .start = status_start},      {"healthz", "GET", .answer = answer_health},
+    {"metrics", "GET", .answer = answer_metrics},  {"checkup", "GET", .answer = checkup_answer},
+    {"jobs", "POST", .start = jobs_route_start},   {"expire", "POST", .answer = answer_expire},
+    {CHANGES_ROUTE, "GET", .start = send_changes},
 };
 
 static void respond(Exchange *exchange)

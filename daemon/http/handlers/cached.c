@@ -5,9 +5,12 @@
 #include "protocol/limits.h"
 #include "protocol/text.h"
 
-ReadRequest cached_request(const Request *request, ReadKind kind)
+ReadRequest cached_request(Exchange *exchange, ReadKind kind)
 {
+    const Request *request = exchange->request;
+
     return (ReadRequest){.kind = kind,
+                         .account = exchange_account(exchange),
                          .bucket = request->bucket,
                          .key = request->key,
                          .project = request->billing_project,

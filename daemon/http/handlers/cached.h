@@ -5,7 +5,7 @@
 #include "daemon/service/read.h"
 
 /* For a request that names an object. */
-ReadRequest cached_request(const Request *request, ReadKind kind);
+ReadRequest cached_request(Exchange *exchange, ReadKind kind);
 
 /* A ReadClient's wake(), whose owner is the exchange. */
 void cached_wake(void *exchange);

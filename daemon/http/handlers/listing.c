@@ -130,6 +130,7 @@ void listing_start(Exchange *exchange)
     listing->base_url = xasprintf("http://%s", exchange->host);
 
     ReadRequest asked = {.kind = READ_LISTING,
+                         .account = exchange_account(exchange),
                          .bucket = request->bucket,
                          .key = listing->prefix,
                          .project = request->billing_project,

@@ -122,7 +122,7 @@ void media_start(Exchange *exchange)
 {
     static const Handler handler = {.respond = respond, .read = read_piece, .finish = finish};
     static const ReadClient client = {judge, cached_wake};
-    ReadRequest request = cached_request(exchange->request, exchange->request->is_head ? READ_HEAD : READ_BYTES);
+    ReadRequest request = cached_request(exchange, exchange->request->is_head ? READ_HEAD : READ_BYTES);
 
     exchange_hand_over(exchange, &handler, read_start(exchange->worker, &request, &client, exchange));
 }

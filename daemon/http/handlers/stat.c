@@ -48,7 +48,7 @@ void stat_start(Exchange *exchange)
 {
     static const Handler handler = {.respond = respond, .finish = finish};
     static const ReadClient client = {judge, cached_wake};
-    ReadRequest request = cached_request(exchange->request, READ_STAT);
+    ReadRequest request = cached_request(exchange, READ_STAT);
 
     exchange_hand_over(exchange, &handler, read_start(exchange->worker, &request, &client, exchange));
 }

@@ -59,21 +59,69 @@ static json_t *name_counts(const char *const *names, const uint64_t *values, siz
     return object;
 }
 
+/* Returns the object. */
+static json_t *add_columns(json_t *object, const uint64_t *values)
+{
+    json_object_set_new(object, "requests", name_counts(outcome_names, values + COLUMN_REQUESTS, OUTCOME_COUNT));
+    json_object_set_new(object, "served_bytes", name_counts(tier_names, values + COLUMN_SERVED, TIER_COUNT));
+    json_object_set_new(object, "uploaded_bytes", count(values[COLUMN_UPLOADED]));
+    json_object_set_new(object, "wait_seconds", seconds(values[COLUMN_WAITED]));
+    json_object_set_new(object, "upload_wait_seconds", seconds(values[COLUMN_UPLOAD_WAITED]));
+    return object;
+}
+
 static json_t *describe_usage(const Usage *usage)
 {
     json_t *rows = json_array();
 
     for (size_t i = 0; i < usage_row_count(usage); i++) {
         UsageRow row = usage_read_row(usage, i);
+        json_t *labels = json_pack("{s:s, s:s, s:s}", "bucket", row.labels.bucket, "rule", row.labels.rule, "client",
+                                   row.labels.client);
 
-        json_array_append_new(
-            rows, json_pack("{s:s, s:s, s:s, s:o, s:o, s:o, s:o}", "bucket", row.labels.bucket, "rule", row.labels.rule,
-                            "client", row.labels.client, "requests",
-                            name_counts(outcome_names, row.values + COLUMN_REQUESTS, OUTCOME_COUNT), "served_bytes",
-                            name_counts(tier_names, row.values + COLUMN_SERVED, TIER_COUNT), "uploaded_bytes",
-                            count(row.values[COLUMN_UPLOADED]), "wait_seconds", seconds(row.values[COLUMN_WAITED])));
+        json_array_append_new(rows, add_columns(labels, row.values));
     }
     return rows;
+}
+
+static json_t *describe_waits(const Settings *settings, const Waits *waits)
+{
+    json_t *items = json_array();
+
+    for (WaitCause cause = 0; cause < WAIT_CAUSE_COUNT; cause++)
+        for (size_t i = 0; i < WAIT_PREFIXES_MAX && waits->by_cause[cause][i].prefix; i++) {
+            const WaitsUnder *under = &waits->by_cause[cause][i];
+            const Policy *policy = settings_policy(settings, under->prefix);
+
+            json_array_append_new(items, json_pack("{s:s, s:o, s:o, s:b, s:b}", "cause", wait_cause_names[cause],
+                                                   "prefix", json_string(under->prefix) ?: json_string(""), "seconds",
+                                                   seconds(under->time), "cache", policy->cache, "parallel_upload",
+                                                   policy->parallel_upload));
+        }
+    return items;
+}
+
+static json_t *describe_jobs(const Service *service)
+{
+    _cleanup_(job_reports_clear) JobReports reports = jobs_report(service->jobs);
+    json_t *items = json_array();
+
+    for (const JobReport *job = reports.items; job < reports.items + reports.count; job++) {
+        if (job->started_at == 0)
+            continue;
+
+        json_t *item =
+            json_pack("{s:s, s:s, s:s, s:b, s:i, s:i}", "name", job->run.name, "user", job->user_name, "client",
+                      job->client, "running", job->is_running, "pid", job->run.pid, "nodes", (int)job->run.nodes);
+
+        json_object_set_new(item, "started", count(job->started_at));
+        json_object_set_new(item, "seconds", seconds(job->duration));
+        json_object_set_new(item, "distinct_bytes", count(job->distinct_bytes));
+        json_object_set_new(item, "request_wait_seconds", seconds(job->request_wait_time));
+        json_object_set_new(item, "waits", describe_waits(service->settings, &job->waits));
+        json_array_append_new(items, add_columns(item, job->values));
+    }
+    return items;
 }
 
 static json_t *describe_latencies(const Usage *usage)
@@ -122,6 +170,7 @@ static json_t *describe(const Service *service)
     json_object_set_new(status, "disks", describe_disks(service));
     json_object_set_new(status, "metrics", describe_metrics());
     json_object_set_new(status, "usage", describe_usage(service->usage));
+    json_object_set_new(status, "jobs", describe_jobs(service));
     json_object_set_new(status, "first_byte", describe_latencies(service->usage));
     json_object_set_new(status, "prefetching", prefetcher_describe(service->prefetcher));
     json_object_set_new(status, "saved", describe_savings(service->settings));

@@ -140,28 +140,37 @@ static char *format_time(void)
     return xasprintf("%s.%03ldZ", text, now.tv_nsec / (long)MILLISECOND);
 }
 
+static json_t *label_value(const char *label)
+{
+    return streq(label, LABEL_NONE) ? NULL : json_string(label);
+}
+
 static char *format_line(const Account *account, bool is_complete)
 {
     const struct AccountEntry *entry = &account->entry;
     const Request *request = entry->request;
-    _cleanup_free_ char *time = format_time(), *peer = address_format(&account->peer);
+    _cleanup_free_ char *time = format_time(), *peer = address_format(&account->requester.peer);
     json_auto_t *line = json_object();
     const char *name = request->name ?: request->session_name ?: request_query_value(request, "name");
 
     /* Text that is absent, or is not UTF-8, becomes no value and so no member. */
     json_object_set_new(line, "time", json_string(time));
     json_object_set_new(line, "peer", json_string(peer));
+    json_object_set_new(line, "user", label_value(account->job->user_name));
+    json_object_set_new(line, "job", label_value(account->job->name));
     json_object_set_new(line, "client", json_string(account->client));
     json_object_set_new(line, "method", json_stringn(request->method, strnlen(request->method, 32)));
     json_object_set_new(line, "bucket", json_string(request->bucket));
     json_object_set_new(line, "object", name && object_name_is_valid(name) ? json_string(name) : NULL);
-    json_object_set_new(line, "rule", streq(entry->rule, LABEL_NONE) ? NULL : json_string(entry->rule));
+    json_object_set_new(line, "rule", label_value(entry->rule));
     json_object_set_new(line, "status", json_integer(entry->status));
     json_object_set_new(line, "result", json_string(outcome_names[entry->outcome]));
     json_object_set_new(line, "sent_bytes", json_integer((json_int_t)entry->sent));
     json_object_set_new(line, "received_bytes", json_integer((json_int_t)entry->received));
     json_object_set_new(line, "seconds", json_real((double)(clock_now() - entry->started_at) / SECOND));
     json_object_set_new(line, "waited_seconds", json_real((double)entry->waited / SECOND));
+    if (entry->longest_wait > 0)
+        json_object_set_new(line, "waited_for", json_string(wait_cause_names[entry->longest_cause]));
     json_object_set_new(line, "complete", json_boolean(is_complete));
     return json_dumps(line, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(6));
 }

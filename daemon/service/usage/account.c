@@ -3,6 +3,11 @@
 #include "base/metrics.h"
 #include "daemon/service/usage/access_log.h"
 
+/* A request that neither waits nor moves more than this ends about when it began, which saves a look at the clock. */
+#define LONG_TRANSFER_BYTES MIB
+
+static const char client_mount[] = "mount";
+
 /* A tool names the library that it is built on too, so tools come first. */
 static const char *name_client(const char *user_agent)
 {
@@ -24,6 +29,7 @@ static const char *name_client(const char *user_agent)
         {"gcloud-java", "java"},
         {"gcloud-cpp", "cpp"},
         {"gl-cpp", "cpp"},
+        {"gcscache-mount", client_mount},
         {"gcscache", "gcscache"},
         {"curl/", "curl"},
     };
@@ -34,22 +40,80 @@ static const char *name_client(const char *user_agent)
     return LABEL_OTHER;
 }
 
+void account_open(Account *account, const Accounting *accounting, const Requester *requester)
+{
+    *account = (Account){.accounting = accounting, .requester = requester_copy(requester), .job = requester->job};
+}
+
+static void set_job(Account *account, JobUsage *job)
+{
+    if (job == account->job)
+        return;
+    if (account->job != account->requester.job)
+        job_unref(account->job);
+    account->job = job == account->requester.job ? job : job_ref(job);
+}
+
+/* NULL if the mount reads for itself, or is not believed. */
+static JobUsage *job_behind_mount(const Account *account, const Request *request)
+{
+    const char *reader = request_header(request, READER_HEADER);
+
+    return reader ? mount_readers_find(account->accounting->mount_readers, reader, account->requester.user) : NULL;
+}
+
+void account_close(Account *account)
+{
+    assert(!account->entry.request);
+    requester_clear(&account->requester);
+}
+
+static WaitCause usual_cause(const Request *request)
+{
+    return request->only_reads ? WAIT_FORWARDED : WAIT_UPLOAD;
+}
+
 void account_begin(Account *account, const Request *request)
 {
     if (request->kind == REQUEST_OWN)
         return;
+
+    nsec_t now = clock_now();
     if (!account->client)
         account->client = name_client(request_header(request, "User-Agent"));
+
+    JobUsage *reader = account->client == client_mount ? job_behind_mount(account, request) : NULL;
+    if (reader)
+        set_job(account, reader);
+    job_note_request(account->job, account->accounting->worker_number, account->client, now);
     account->entry = (struct AccountEntry){
         .request = request,
         .outcome = request->only_reads ? OUTCOME_FORWARDED : OUTCOME_WRITE,
-        .started_at = clock_now(),
+        .started_at = now,
+        .wait.cause = usual_cause(request),
     };
+}
+
+static JobLedger *job_ledger(const Account *account)
+{
+    return &account->job->ledgers[account->accounting->worker_number];
 }
 
 static void add(const Account *account, Column column, uint64_t amount)
 {
     ledger_add(account->accounting->ledger, account->row, column, amount);
+    counter_add(&job_ledger(account)->columns[column], amount);
+}
+
+static void add_wait(const Account *account, nsec_t time)
+{
+    add(account, account->entry.request->only_reads ? COLUMN_WAITED : COLUMN_UPLOAD_WAITED, time);
+}
+
+/* The object's name, or as much of its start as the request's head has. */
+static const char *name_or_prefix(const Request *request)
+{
+    return request->name ?: request_query(request, "prefix") ?: request_query(request, "name") ?: request->session_name ?: "";
 }
 
 /* Until GCS has accepted a request, its bucket may be a mistake. */
@@ -60,8 +124,7 @@ static void find_row(Account *account)
     _cleanup_free_ char *listed = NULL;
 
     if (!request->key && request->bucket)
-        listed = xasprintf("%s/%s", request->bucket,
-                           request_query(request, "prefix") ?: request_query(request, "name") ?: request->session_name ?: "");
+        listed = xasprintf("%s/%s", request->bucket, name_or_prefix(request));
 
     const Rule *rule = request->bucket ? settings_rule(account->accounting->settings, request->key ?: listed) : NULL;
     entry->rule = rule ? rule->name : LABEL_NONE;
@@ -78,26 +141,44 @@ static void count_request(Account *account)
 
     find_row(account);
     add(account, COLUMN_REQUESTS + entry->outcome, 1);
-    if (entry->request->only_reads)
-        add(account, COLUMN_WAITED, entry->waited);
+    add_wait(account, entry->waited);
+}
+
+void account_set_cause(Account *account, WaitCause cause)
+{
+    if (!account->entry.wait.job)
+        account->entry.wait.cause = cause;
 }
 
 void account_wait(Account *account)
 {
-    account->entry.waiting_since = clock_now();
+    const Request *request = account->entry.request;
+    Wait *wait = &account->entry.wait;
+
+    if (!request || wait->job)
+        return;
+    *wait = (Wait){account->job, wait->cause, request->bucket, name_or_prefix(request), .since = clock_now()};
+    wait_begin(account->accounting->sampler, account->accounting->worker_number, wait);
 }
 
 void account_resume(Account *account)
 {
+    const Accounting *accounting = account->accounting;
     struct AccountEntry *entry = &account->entry;
 
-    if (!entry->request)
+    if (!entry->wait.job)
         return;
+    wait_end(accounting->sampler, accounting->worker_number, &entry->wait);
 
-    nsec_t waited = clock_now() - entry->waiting_since;
+    nsec_t waited = clock_now() - entry->wait.since;
+    if (accounting->log && waited > entry->longest_wait) {
+        entry->longest_wait = waited;
+        entry->longest_cause = wait_cause(accounting->sampler, &entry->wait);
+    }
+    entry->wait = (Wait){.cause = usual_cause(entry->request)};
     entry->waited += waited;
-    if (entry->status != 0 && entry->request->only_reads)
-        add(account, COLUMN_WAITED, waited);
+    if (entry->status != 0)
+        add_wait(account, waited);
 }
 
 void account_set_outcome(Account *account, Outcome outcome)
@@ -158,6 +239,11 @@ void account_serve(Account *account, Tier tier, uint64_t bytes)
     add(account, COLUMN_SERVED + tier, bytes);
 }
 
+void account_note_block(Account *account, uint64_t hash, uint32_t size)
+{
+    footprint_add(&account->job->footprint, hash, size);
+}
+
 void account_end(Account *account, bool is_complete)
 {
     struct AccountEntry *entry = &account->entry;
@@ -165,6 +251,9 @@ void account_end(Account *account, bool is_complete)
 
     if (!entry->request)
         return;
+    account_resume(account);
+    if (entry->sent + entry->received > LONG_TRANSFER_BYTES || entry->waited > 0)
+        atomic_store_explicit(&job_ledger(account)->active_at, clock_now(), memory_order_relaxed);
     if (entry->status == 0) {
         /* The client left before its answer. */
         entry->outcome = entry->request->only_reads ? OUTCOME_MISS : OUTCOME_WRITE;
@@ -173,4 +262,5 @@ void account_end(Account *account, bool is_complete)
     if (log)
         access_log_add(log, account->accounting->worker_number, account, is_complete);
     *entry = (struct AccountEntry){0};
+    set_job(account, account->requester.job);
 }

@@ -1,7 +1,5 @@
 #include "daemon/service/usage/usage.h"
 
-#include <stdatomic.h>
-
 #include "base/lock.h"
 
 #define MICROSECOND (MILLISECOND / 1000)
@@ -27,8 +25,6 @@ const nsec_t latency_bounds[LATENCY_BOUNDS] = {
     5 * SECOND,
     10 * SECOND,
 };
-
-typedef _Atomic uint64_t Counter;
 
 struct Ledger {
     Counter latency_counts[TIMED_OUTCOMES][LATENCY_BOUNDS + 1];
@@ -103,15 +99,9 @@ size_t usage_find_row(Usage *usage, const Labels *labels, size_t guess, bool is_
     return row > 0 || usage->row_count >= most ? row : add_row(usage, labels);
 }
 
-/* There is one writer, so this needs no locked instruction. */
-static void increase(Counter *counter, uint64_t amount)
-{
-    atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount, memory_order_relaxed);
-}
-
 void ledger_add(Ledger *ledger, size_t row, Column column, uint64_t amount)
 {
-    increase(&ledger->rows[row][column], amount);
+    counter_add(&ledger->rows[row][column], amount);
 }
 
 void ledger_add_latency(Ledger *ledger, Outcome outcome, nsec_t latency)
@@ -121,8 +111,8 @@ void ledger_add_latency(Ledger *ledger, Outcome outcome, nsec_t latency)
     assert(outcome < TIMED_OUTCOMES);
     while (bound < LATENCY_BOUNDS && latency > latency_bounds[bound])
         bound++;
-    increase(&ledger->latency_counts[outcome][bound], 1);
-    increase(&ledger->latency_sums[outcome], latency);
+    counter_add(&ledger->latency_counts[outcome][bound], 1);
+    counter_add(&ledger->latency_sums[outcome], latency);
 }
 
 size_t usage_row_count(const Usage *usage)

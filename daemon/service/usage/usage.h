@@ -2,6 +2,8 @@
  *
  * Each worker counts in a Ledger of its own, without a lock; reading sums the ledgers, from any thread. */
 #pragma once
+#include <stdatomic.h>
+
 #include "base/clock.h"
 #include "base/util.h"
 
@@ -40,7 +42,8 @@ typedef enum Column {
     COLUMN_REQUESTS,                                 /* Plus an Outcome. */
     COLUMN_SERVED = COLUMN_REQUESTS + OUTCOME_COUNT, /* Plus a Tier. */
     COLUMN_UPLOADED = COLUMN_SERVED + TIER_COUNT,
-    COLUMN_WAITED, /* In nanoseconds. */
+    COLUMN_WAITED, /* By reads, in nanoseconds. */
+    COLUMN_UPLOAD_WAITED,
     COLUMN_COUNT,
 } Column;
 
@@ -61,6 +64,14 @@ typedef struct Latencies {
     uint64_t counts[LATENCY_BOUNDS + 1]; /* Above the bound before, and up to their own. */
     nsec_t sum;
 } Latencies;
+
+typedef _Atomic uint64_t Counter;
+
+/* A counter has one writer, so this needs no locked instruction. */
+static inline void counter_add(Counter *counter, uint64_t amount)
+{
+    atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + amount, memory_order_relaxed);
+}
 
 typedef struct Usage Usage;
 typedef struct Ledger Ledger;

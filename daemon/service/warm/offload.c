@@ -22,5 +22,5 @@ static void *run(void *context)
 void offload_start(Offload *offload, Loop *loop, OffloadStep *work, OffloadStep *done)
 {
     *offload = (Offload){.work = work, .done = done, .finish = {.run = finish, .loop = loop}};
-    offload->thread = thread_start("warm-list", run, offload);
+    offload->thread = thread_start("file", run, offload);
 }

@@ -53,7 +53,7 @@ static void close_in_background(int fd)
     int *copy = xnew(int);
 
     *copy = fd;
-    pthread_detach(thread_start("warm-list", close_file, copy));
+    pthread_detach(thread_start("file", close_file, copy));
 }
 
 void source_list_free(SourceList *list)
