@@ -44,3 +44,27 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A disk of {{ $labels.instance }} returned damaged data, which was fetched again. Check the disk."
+
+      # A few members that are away cost a few misses, and are everyday life on Spot VMs.
+      - alert: GcscachePeersUnreachable
+        expr: gcscache_peer_members_down / gcscache_peer_members > 0.25
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach {{ humanizePercentage $value }} of its group. Run gcscache doctor."
+
+      - alert: GcscachePeersRefused
+        expr: gcscache_peer_members_refused > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} shares nothing with {{ $value }} of its members. gcscache status says why."
+
+      # Scrape each group as a job of its own.
+      - alert: GcscachePeerListsDiffer
+        expr: |
+          count by (job) (count_values by (job) ("hash", gcscache_peer_list_hash and gcscache_peer_members > 0)) > 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The nodes of {{ $labels.job }} have {{ $value }} different lists of members. Compare their gcscache status."

@@ -89,3 +89,54 @@ tests:
           - exp_labels: {instance: bad, severity: warning}
             exp_annotations:
               summary: A disk of bad returned damaged data, which was fetched again. Check the disk.
+
+  - name: one lost member of many is no fault, nor is having no peers
+    interval: 1m
+    input_series:
+      - {series: 'gcscache_peer_members{instance="bad"}', values: 8+0x20}
+      - {series: 'gcscache_peer_members_down{instance="bad"}', values: 4+0x20}
+      - {series: 'gcscache_peer_members{instance="good"}', values: 8+0x20}
+      - {series: 'gcscache_peer_members_down{instance="good"}', values: 1+0x20}
+      - {series: 'gcscache_peer_members{instance="alone"}', values: 0+0x20}
+      - {series: 'gcscache_peer_members_down{instance="alone"}', values: 0+0x20}
+    alert_rule_test:
+      - alertname: GcscachePeersUnreachable
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: warning}
+            exp_annotations:
+              summary: bad cannot reach 50% of its group. Run gcscache doctor.
+
+  - name: a refusal that ends with a rollout does not count
+    interval: 1m
+    input_series:
+      - {series: 'gcscache_peer_members_refused{instance="bad"}', values: 2+0x20}
+      - {series: 'gcscache_peer_members_refused{instance="good"}', values: 2+0x9 0+0x10}
+    alert_rule_test:
+      - alertname: GcscachePeersRefused
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: warning}
+            exp_annotations:
+              summary: bad shares nothing with 2 of its members. gcscache status says why.
+
+  - name: lists are compared within a job, and a daemon without peers has none
+    interval: 1m
+    input_series:
+      - {series: 'gcscache_peer_members{job="bad",instance="a"}', values: 2+0x35}
+      - {series: 'gcscache_peer_list_hash{job="bad",instance="a"}', values: 4000000000+0x35}
+      - {series: 'gcscache_peer_members{job="bad",instance="b"}', values: 3+0x35}
+      - {series: 'gcscache_peer_list_hash{job="bad",instance="b"}', values: 4000000001+0x35}
+      - {series: 'gcscache_peer_members{job="good",instance="c"}', values: 2+0x35}
+      - {series: 'gcscache_peer_list_hash{job="good",instance="c"}', values: 7+0x35}
+      - {series: 'gcscache_peer_members{job="good",instance="d"}', values: 2+0x35}
+      - {series: 'gcscache_peer_list_hash{job="good",instance="d"}', values: 8+0x9 7+0x25}
+      - {series: 'gcscache_peer_members{job="good",instance="alone"}', values: 0+0x35}
+      - {series: 'gcscache_peer_list_hash{job="good",instance="alone"}', values: 0+0x35}
+    alert_rule_test:
+      - alertname: GcscachePeerListsDiffer
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: {job: bad, severity: warning}
+            exp_annotations:
+              summary: The nodes of bad have 2 different lists of members. Compare their gcscache status.

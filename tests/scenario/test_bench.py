@@ -15,7 +15,7 @@ from bench.suite.rig import Origin
 from bench.suite.rows import ROWS
 from tests.origin import ShortBody, Status
 from tests.support import GIB, KIB, MIB, Client
-from tests.support.program import BINARY
+from tests.support.program import BINARY, ROOT
 
 pytestmark = pytest.mark.unsanitized
 
@@ -192,3 +192,10 @@ def test_verdict_is_against_the_rival_at_its_best(tmp_path, name, figure, median
     assert ("| yes |" if met else "| **no** |") in report.full_report(measured)
     bars = ElementTree.fromstring(chart.draw(measured)).findall("{*}rect[@x]")
     assert len(bars) == (1 if figure in (THROUGHPUT, MEDIAN_LATENCY) else 0)
+
+
+def test_docs_have_what_the_simulation_of_a_group_gives():
+    lines = run([PROGRAMS / "simulate_group", 64]).splitlines()
+
+    assert sum(line.startswith("| 64 |") for line in lines) == 2
+    assert set(lines) <= set((ROOT / "docs/cluster.md").read_text().splitlines())

@@ -45,8 +45,14 @@ class Prometheus(Client):
 
 
 @pytest.fixture
-def prometheus(cache, tmp_path):
-    """Runs the example configuration, changed only in its port and its pace."""
+def group(make_group):
+    return make_group(2)
+
+
+@pytest.fixture
+def prometheus(group, tmp_path):
+    """Scrapes the first member with the example configuration, changed only in its port and its pace."""
+    cache = group[0]
     example = (MONITORING / "prometheus.yml").read_text().replace("alerts.yml", str(MONITORING / "alerts.yml"))
     config, log = tmp_path / "prometheus.yml", tmp_path / "prometheus.log"
     config.write_text(example.replace("127.0.0.1:7427", cache.url.removeprefix("http://")).replace("15s", "500ms"))
@@ -87,10 +93,13 @@ def test_ops_agents_scrape_job_is_valid_and_names_the_daemons_route(cache, tmp_p
     assert b"gcscache_requests_total" in cache.request("GET", config["scrape_configs"][0]["metrics_path"]).body
 
 
-def test_every_query_finds_data_in_prometheus(gcs, cache, prometheus):
+def test_every_query_finds_data_in_prometheus(gcs, group, prometheus):
+    cache, peer = group
     gcs.put_dataset("data/sample-{:05}", 2, MIB)
     for round_number in range(2):
         use(cache, round_number)
+        for asker, owner in ((cache, peer), (peer, cache)):
+            asker.verify(gcs.put(group.find_path(owner, prefix=f"data/{round_number}-"), b"shared"))
         # Two scrapes, so that rate() has a value from before the next round and one from after this.
         scrapes = "count_over_time(gcscache_requests_total[5m])"
         wanted = sum(prometheus.values(scrapes)) + 2
@@ -105,6 +114,7 @@ def test_every_query_finds_data_in_prometheus(gcs, cache, prometheus):
             assert shown[panel["title"]], expression
     assert 0 < shown["Hit ratio"][0] < 1
     assert max(shown["Uploads by bucket"]) > 0
+    assert max(shown["Bytes sent to peers"]) > 0
 
     # The alerts' own tests make up their series, so they would not notice a renamed metric.
     for file in ("alerts.yml", "dashboard.json"):
