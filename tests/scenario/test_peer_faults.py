@@ -110,7 +110,7 @@ def test_read_goes_on_at_gcs_from_the_last_good_chunk(gcs, make_cabled_pair, fau
 
 
 def test_slow_owner_is_hedged_within_the_budget(gcs, make_cabled_pair):
-    group, cable = make_cabled_pair(hedge=True)
+    group, cable = make_cabled_pair(hedge=True, workers=1)  # each worker has its own budget
     owner, asker = group
     *earners, late = (gcs.put_synthetic(group.find_path(owner, prefix=f"data/{n}-x"), 64 * KIB) for n in range(21))
     for version in earners:
