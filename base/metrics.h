@@ -27,6 +27,7 @@
     X(lookups_total, COUNTER, "Times that GCS was asked about a name")                                                \
     X(lookups_discarded_total, COUNTER, "Look-ups not trusted because a write overtook them")                         \
     X(revalidation_listings_total, COUNTER, "Listing pages fetched to revalidate many names at once")                 \
+    X(revalidation_vouchers_total, COUNTER, "Checks that the listing of a folder's owner answered")                   \
     X(sparse_fetches_total, COUNTER, "Small ranges fetched alone, without the rest of their block")                   \
     X(read_ahead_bytes_total, COUNTER, "Bytes fetched from GCS ahead of their readers")                               \
     X(read_ahead_unused_bytes_total, COUNTER, "Bytes fetched ahead that left RAM before any client read them")        \
@@ -85,6 +86,7 @@
     X(disk_pinned_bytes, GAUGE, "Disk space in pinned segments")                                                      \
     X(disk_unread_bytes, GAUGE, "Disk space in segments of uploads that nobody has read")                             \
     X(disk_prefetched_bytes, GAUGE, "Disk space in segments with prefetched objects that nobody has read")            \
+    X(disk_copies_bytes, GAUGE, "Disk space in segments with copies of what other members own")                       \
     X(disk_read_bytes_total, COUNTER, "Bytes read from the cache disks")                                              \
     X(uploads_kept_total, COUNTER, "Forwarded uploads whose bytes were kept for later reads")                         \
     X(disk_written_bytes_total, COUNTER, "Bytes written to the cache disks")                                          \

@@ -164,6 +164,11 @@ void cache_write_end(Cache *cache, const char *key, bool is_prefix, bool is_outc
         cache->peers->written(cache->peers->context, key);
 }
 
+bool cache_owns(const Cache *cache, const char *key, uint64_t offset)
+{
+    return !cache->peers || cache->peers->owns(cache->peers->context, key, stripe_at(offset));
+}
+
 void cache_note_peer_write(Cache *cache, const char *key)
 {
     cache_write_begin(cache, key, false);

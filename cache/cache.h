@@ -73,6 +73,9 @@ DiskStatus cache_disk_status(const Cache *cache, size_t number);
 void cache_write_begin(Cache *cache, const char *key, bool is_prefix);
 void cache_write_end(Cache *cache, const char *key, bool is_prefix, bool is_outcome_known);
 
+/* Whether the stripe at that offset is this node's to keep. Without a group, all are. */
+bool cache_owns(const Cache *cache, const char *key, uint64_t offset);
+
 /* A peer has written the name, or has found its bytes damaged. */
 void cache_note_peer_write(Cache *cache, const char *key);
 void cache_forget(Cache *cache, const char *key);

@@ -131,8 +131,9 @@ typedef struct Call {
     /* For peers. */
     CallRoute route;
     AgeLimit age_limit;
-    bool is_stat;        /* The stricter trust of stats applies. */
-    bool needs_no_check; /* The caller trusts the generation already. */
+    bool is_stat;           /* The stricter trust of stats applies. */
+    bool needs_no_check;    /* The caller trusts the generation already. */
+    const Answer *expected; /* If the call only checks the known version: what it would be told, were that unchanged. */
 
     /* Returns how many of the answer's bytes are wanted; the call then ends well after those. */
     uint64_t (*answered)(struct Call *call, const Answer *answer);

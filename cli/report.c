@@ -5,6 +5,7 @@
 #include "cli/format.h"
 #include "cli/jobs/activity.h"
 #include "cli/jobs/table.h"
+#include "cli/peers.h"
 #include "cli/remote.h"
 #include "cli/warm/progress.h"
 #include "daemon/service/usage/usage.h"
@@ -337,6 +338,7 @@ void report_format(const char *url, const json_t *status, const json_t *earlier,
         buffer_append_char(out, '\n');
     format_traffic(&view);
     format_room(&view);
+    peers_format(status, earlier, view.seconds, out);
     format_warms(&view);
     format_prefetching(&view);
     if (!earlier)

@@ -1,6 +1,7 @@
 #include "base/log.h"
 #include "cli/command.h"
 #include "cli/format.h"
+#include "cli/peers.h"
 #include "cli/remote.h"
 #include "cli/report.h"
 #include "protocol/url.h"
@@ -69,6 +70,7 @@ static void format_prefix(const char *prefix, const json_t *cached, Buffer *out)
     buffer_printf(out, "; objects: %s whole, %s in part\n", figure_count(whole).text,
                   figure_count(number_in(cached, "objects") - whole).text);
     buffer_printf(out, "Pinned      %s\n", figure_bytes(number_in(cached, "pinned_bytes")).text);
+    peers_format_measure(json_object_get(cached, "in_group"), is_complete ? number_in(listed, "bytes") : 0, out);
     if (listed)
         buffer_printf(out, "In GCS      %s%s; objects: %s%s\n", is_complete ? "" : "more than ",
                       figure_bytes(number_in(listed, "bytes")).text, is_complete ? "" : "more than ",
@@ -89,8 +91,10 @@ static int show(const char *url, const char *prefix, bool wants_json)
         log_error("%s", reason ?: "the server is not gcscache");
         return EXIT_FAILURE;
     }
-    if (prefix)
+    if (prefix) {
+        json_object_set_new(shown, "in_group", peers_measure(url, status, prefix));
         json_object_set_new(shown, "in_gcs", list_prefix(url, prefix));
+    }
 
     if (wants_json) {
         _cleanup_free_ char *text = json_dumps(shown, JSON_INDENT(2) | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12));

@@ -9,13 +9,14 @@
 #define PAGE_RETRY_DELAY (5 * MILLISECOND)
 #define WRITES_MAX 8
 #define WAITING_MAX 8192
+#define COPY_WAITING_MAX 32
 
 typedef struct Item {
     Version *version;
     uint64_t index;
     uint32_t size;
     uint32_t offset; /* Within its write. */
-    bool is_upload;
+    bool is_upload, is_copy;
     STAILQ_ENTRY(Item) link;
     uint32_t chunk_crcs[];
 } Item;
@@ -83,7 +84,7 @@ static void finish_item(DiskWriter *writer, Item *item, const Extent *extent)
         location_save(cache, item->version, item->index, item->size, &location);
         if (pins_match(cache->pins, item->version->key))
             pins_hold(cache->pins, extent->segment);
-    } else
+    } else if (!item->is_copy)
         metric_add(disk_skipped_bytes_total, item->size);
     if (block)
         block->segment = extent ? extent->segment : SEGMENT_NONE;
@@ -243,6 +244,8 @@ static Write *pack_with_room(DiskWriter *writer, SegmentClass class, uint32_t si
 
 static SegmentClass class_of(const DiskWriter *writer, const Item *item)
 {
+    if (item->is_copy)
+        return SEGMENT_COPIES;
     if (pins_match(writer->worker->cache->pins, item->version->key))
         return SEGMENT_PINNED;
     if (item->is_upload)
@@ -310,7 +313,11 @@ static void enqueue(DiskWriter *writer, Version *version, Block *block, bool is_
     SegmentId segment = block->segment;
 
     assert(!block->is_fragment);
-    if (segment == SEGMENT_PENDING || store_is_live(cache->store, segment) || !cache->index ||
+    if (segment == SEGMENT_PENDING || store_is_live(cache->store, segment) || !cache->index)
+        return;
+
+    bool is_copy = !is_upload && !cache_owns(cache, version->key, block->key.index * BLOCK_BYTES);
+    if ((is_copy && (writer->waiting_count >= COPY_WAITING_MAX || !store_has_room_for_copies(cache->store))) ||
         !atomic_compare_exchange_strong(&block->segment, &segment, SEGMENT_PENDING))
         return;
 
@@ -318,8 +325,11 @@ static void enqueue(DiskWriter *writer, Version *version, Block *block, bool is_
         skip_oldest(writer, WAITING_MAX / 4);
 
     Item *item = xmalloc(sizeof(Item) + chunk_count(block->size) * sizeof(uint32_t));
-    *item =
-        (Item){.version = version_ref(version), .index = block->key.index, .size = block->size, .is_upload = is_upload};
+    *item = (Item){.version = version_ref(version),
+                   .index = block->key.index,
+                   .size = block->size,
+                   .is_upload = is_upload,
+                   .is_copy = is_copy};
     STAILQ_INSERT_TAIL(&writer->waiting, item, link);
     writer->waiting_count++;
     writer->worker->operations++;

@@ -1,7 +1,8 @@
 /* Writes blocks from RAM to disk, for one worker. Small blocks are packed together first.
  *
  * Nobody waits for it. Blocks that the disks cannot take yet are remembered but not pinned, and are skipped if RAM is
- * needed first. */
+ * needed first. A block that another member of the group owns is a copy: it is written only into free space, and only
+ * while the disks keep up. */
 #pragma once
 #include "cache/parts.h"
 

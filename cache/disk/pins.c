@@ -111,7 +111,7 @@ static bool pin_once(Scanner *scanner, Pins *pins, CacheScan *scan)
 {
     uint64_t set_version = pins->set_version;
 
-    scan->objects = scan->whole_objects = scan->bytes = scan->pinned_bytes = 0;
+    scan->objects = scan->whole_objects = scan->bytes = scan->pinned_bytes = scan->owned_bytes = 0;
     pins->is_full = false;
     store_begin_pinning(pins->cache->store);
     scanner_await_commits(scanner);

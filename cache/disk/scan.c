@@ -26,6 +26,7 @@ typedef struct ScanWalk {
     Scanner *scanner;
     ScanActions actions;
     CacheScan *scan;
+    const char *key; /* Of the object, in a group, unless the index has only the start of it. */
 } ScanWalk;
 
 static _Thread_local bool is_scanner_thread;
@@ -42,7 +43,7 @@ void scanner_await_commits(Scanner *scanner)
         index_await_commits(scanner->cache->index, COMMIT_WAIT_MAX);
 }
 
-static void visit_block(SegmentId segment, uint32_t size, void *context)
+static void visit_block(uint64_t index, SegmentId segment, uint32_t size, void *context)
 {
     const ScanWalk *walk = context;
     Cache *cache = walk->scanner->cache;
@@ -52,16 +53,24 @@ static void visit_block(SegmentId segment, uint32_t size, void *context)
     if (walk->actions.on_block)
         walk->actions.on_block(cache, segment);
     walk->scan->bytes += size;
+    walk->scan->owned_bytes += !walk->key || cache_owns(cache, walk->key, index * BLOCK_BYTES) ? size : 0;
     walk->scan->pinned_bytes += store_is_pinned(cache->store, segment) ? size : 0;
 }
 
 static bool visit_name(Slice key, const NameRecord *record, void *context)
 {
-    const ScanWalk *walk = context;
+    ScanWalk *walk = context;
     CacheScan *scan = walk->scan;
     uint64_t before = scan->bytes;
+    Slice name = record_name_in_key(key);
+    _cleanup_free_ char *text = walk->scanner->cache->peers && name.data ? xstrndup(name.data, name.size) : NULL;
 
+    if (text)
+        *strchrnul(text, GENERATION_SEPARATOR) = '\0';
+    walk->key = text;
     walk_blocks(walk->scanner->cache->index, record, visit_block, context);
+    walk->key = NULL;
+
     bool is_whole = scan->bytes - before == record->info.size;
     scan->whole_objects += is_whole;
     scan->objects += is_whole || scan->bytes > before;
@@ -76,7 +85,8 @@ void scanner_walk(Scanner *scanner, const Selection *selection, ScanActions acti
 
     assert(is_scanner_thread);
     if (index)
-        walk_names(index, selection->key, selection->is_prefix, visit_name, &(ScanWalk){scanner, actions, scan});
+        walk_names(index, selection->key, selection->is_prefix, visit_name,
+                   &(ScanWalk){scanner, actions, .scan = scan});
 }
 
 static void measure(Scanner *scanner, CacheScan *scan)

@@ -21,6 +21,7 @@ typedef struct CacheScan {
     uint64_t whole_objects; /* With all of them. */
     uint64_t bytes;
     uint64_t pinned_bytes; /* Of those, in pinned segments. */
+    uint64_t owned_bytes;  /* Of those, in this node's own stripes. */
 
     /* The cache's own. */
     void (*run)(Scanner *scanner, struct CacheScan *scan);

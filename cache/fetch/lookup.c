@@ -18,13 +18,18 @@ struct Lookup {
     Call call;
     Run run;
     Ticket started_at;
-    Tolerance tolerance; /* Only in a group. */
     LookupResult result;
     bool is_settled;
     bool is_second_try;
     size_t promised_blocks;
     bool is_shortened;
     NameRange *range;
+
+    /* Only in a group. */
+    Tolerance tolerance;
+    nsec_t checked_ttl; /* Above 0 if it checks a cached name that a listing could vouch for. */
+    Version *known;     /* That the expected answer describes, or NULL. */
+    Answer expected;
 
     /* Under the shard's lock. */
     char *identity;
@@ -85,6 +90,7 @@ Lookup *lookup_unref(Lookup *lookup)
     for (size_t i = 0; i < ELEMENTSOF(texts); i++)
         free((char *)texts[i]);
     version_unref(lookup->result.version);
+    version_unref(lookup->known);
     free(lookup->identity);
     free(lookup);
     return NULL;
@@ -178,6 +184,19 @@ static Version *install_listing(Lookup *lookup, const Answer *answer)
     return listing;
 }
 
+/* In a group, a folder's owner lists it for all. That does not pay where folders are small, which shows in checks that
+ * reach GCS and are the first in their folder. Only those count towards a listing of this node's own. */
+static void count_lone_check(Lookup *lookup)
+{
+    const Call *call = &lookup->call;
+    Cache *cache = lookup->worker->cache;
+    Ticket neighbour_read_at = facts_get(cache->facts, FACT_READABLE, call->key, NULL);
+
+    if (!call->is_from_peer &&
+        !trust_is_recent(cache->trust, neighbour_read_at, lookup->checked_ttl, lookup->started_at))
+        lookup->range = revalidation_begin_check(lookup->worker, call->key, call->project, lookup->checked_ttl, false);
+}
+
 static uint64_t on_answer(Call *call, const Answer *answer)
 {
     Lookup *lookup = CONTAINER_OF(call, Lookup, call);
@@ -186,6 +205,8 @@ static uint64_t on_answer(Call *call, const Answer *answer)
         lookup->result.ticket = tolerance_date(lookup->worker->cache, &lookup->tolerance, answer);
         lookup->result.is_dated_back = lookup->result.ticket < lookup->started_at;
     }
+    if (lookup->checked_ttl > 0)
+        count_lone_check(lookup);
     if (call->kind == CALL_LISTING)
         lookup->result.version = install_listing(lookup, answer);
     else {
@@ -304,6 +325,21 @@ static void fit_to_group(Lookup *lookup)
     call->length = MIN(call->length, STRIPE_BYTES - call->offset % STRIPE_BYTES);
 }
 
+/* Lets the origin answer a check from what a listing has shown. */
+static void expect_known_version(Lookup *lookup)
+{
+    const Query *query = &lookup->query;
+    Call *call = &lookup->call;
+    Version *known = lookup->known =
+        names_find(lookup->worker->cache->names, query->key, query->generation, lookup->started_at).version;
+
+    if (!known || known->project || !age_limit_knows(&call->age_limit, &known->info))
+        return;
+    lookup->expected = (Answer){known->info, .blob = call->kind == CALL_RESOURCE ? known->resource : known->media};
+    if (lookup->expected.blob.size > 0)
+        call->expected = &lookup->expected;
+}
+
 static Lookup *start(CacheWorker *worker, const Query *asked, const Need *need)
 {
     Lookup *lookup = xnew(Lookup);
@@ -335,7 +371,9 @@ static Lookup *start(CacheWorker *worker, const Query *asked, const Need *need)
                           .done = on_done};
     if (need->kind == CALL_BYTES)
         choose_range(&lookup->call, query, promise_first_run(lookup));
-    if (need->expired_key)
+    if (need->expired_key && worker->cache->peers && need->kind != CALL_LISTING)
+        lookup->checked_ttl = need->ttl;
+    else if (need->expired_key)
         lookup->range =
             revalidation_begin_check(worker, need->expired_key, query->project,
                                      need->kind == CALL_LISTING ? query->object_ttl : need->ttl, need->is_name_trusted);
@@ -344,6 +382,8 @@ static Lookup *start(CacheWorker *worker, const Query *asked, const Need *need)
     lookup->result = (LookupResult){need->kind, lookup->started_at, .priority = query->priority};
     if (worker->cache->peers && query->want != WANT_LISTING)
         fit_to_group(lookup);
+    if (lookup->checked_ttl > 0 && lookup->call.kind != CALL_BYTES)
+        expect_known_version(lookup);
     if (query->want != WANT_LISTING)
         names_begin_lookup(worker->cache->names, query->key);
     metric_count(lookups_total);

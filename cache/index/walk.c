@@ -97,7 +97,7 @@ static bool visit_block(Slice key, Slice value, void *context)
     uint64_t number = record_block_in_key(key);
 
     if (number < DIV_ROUND_UP(blocks->object_size, BLOCK_BYTES))
-        blocks->visit(location_segment(value), MIN(BLOCK_BYTES, blocks->object_size - number * BLOCK_BYTES),
+        blocks->visit(number, location_segment(value), MIN(BLOCK_BYTES, blocks->object_size - number * BLOCK_BYTES),
                       blocks->context);
     return true;
 }
@@ -111,5 +111,5 @@ void walk_blocks(Index *index, const NameRecord *record, BlockVisitor visit, voi
     if (record->info.size > BLOCK_BYTES)
         walk(index, prefix, visit_block, &(BlockWalk){record->info.size, visit, context});
     else if (record->location.size > 0)
-        visit(location_segment(record->location), record->info.size, context);
+        visit(0, location_segment(record->location), record->info.size, context);
 }

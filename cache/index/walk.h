@@ -5,7 +5,7 @@
 
 /* Returns whether to go on. Unlike a DatabaseVisitor, it may take locks and change the index. */
 typedef bool (*NameVisitor)(Slice key, const NameRecord *record, void *context);
-typedef void (*BlockVisitor)(SegmentId segment, uint32_t size, void *context);
+typedef void (*BlockVisitor)(uint64_t index, SegmentId segment, uint32_t size, void *context);
 
 /* Visits every generation of the name, or of all names that begin so. Of a prefix that is longer than a key can hold,
  * only that much is compared. */

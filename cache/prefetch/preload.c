@@ -16,6 +16,8 @@
 #define REWRITE_PAUSE (250 * MILLISECOND)
 #define DISK_WAIT_MAX (30 * SECOND) /* For which no block at all is stored. */
 #define BLOCKS_PER_POLL 1024
+#define STRIPE_BLOCKS (STRIPE_BYTES / BLOCK_BYTES)
+#define STRIPES_MAX (8192 * GIB / STRIPE_BYTES) /* More than any object in GCS has. */
 
 /* Writes end on any worker and tell nobody, so they are polled. */
 #define POLL_INTERVAL (4 * MILLISECOND)
@@ -94,6 +96,61 @@ bool preloader_has_room(const Preloader *preloader)
            preloader->lookups < lookups_max(preloader) && has_pages_for_lookup(preloader);
 }
 
+static size_t stripe_count(uint64_t size)
+{
+    return MIN(stripe_at(size) + (size % STRIPE_BYTES > 0), STRIPES_MAX);
+}
+
+/* Returns the share's bytes, and lists its stripes unless the array is NULL. */
+static uint64_t measure_share(const Cache *cache, const char *key, uint64_t size, uint64_t *stripes)
+{
+    uint64_t share = 0;
+
+    for (size_t stripe = 0; stripe < stripe_count(size); stripe++)
+        if (cache_owns(cache, key, stripe * STRIPE_BYTES)) {
+            if (stripes)
+                *stripes++ = stripe;
+            share += MIN(size - stripe * STRIPE_BYTES, STRIPE_BYTES);
+        }
+    return share;
+}
+
+uint64_t preloader_share(const Preloader *preloader, const char *key, uint64_t size)
+{
+    const Cache *cache = preloader->worker->cache;
+
+    return cache->peers ? measure_share(cache, key, size, NULL) : size;
+}
+
+/* Fixes the share for an object of that size, so that a change of members does not shift the counts of blocks. */
+static void plan_share(Preload *preload, uint64_t size)
+{
+    const Cache *cache = preload->owner->worker->cache;
+
+    preload->share = size;
+    if (!cache->peers || preload->takes_all_stripes)
+        return;
+    preload->stripes = xrealloc(preload->stripes, (stripe_count(size) + 1) * sizeof(uint64_t));
+    preload->share = measure_share(cache, preload->key, size, preload->stripes);
+}
+
+/* The object's index of the share's nth block. */
+static uint64_t block_at(const Preload *preload, uint64_t n)
+{
+    return preload->stripes ? preload->stripes[n / STRIPE_BLOCKS] * STRIPE_BLOCKS + n % STRIPE_BLOCKS : n;
+}
+
+/* How many blocks one request may bring, from the share's nth on. Each stripe has its own owner. */
+static uint64_t blocks_in_reach(const Preload *preload, uint64_t n)
+{
+    return preload->owner->worker->cache->peers ? STRIPE_BLOCKS - n % STRIPE_BLOCKS : UINT64_MAX / BLOCK_BYTES;
+}
+
+static bool is_own(const Preload *preload, uint64_t index)
+{
+    return cache_owns(preload->owner->worker->cache, preload->key, index * BLOCK_BYTES);
+}
+
 static void charge(Preload *preload, uint64_t bytes)
 {
     preload->owner->charged += bytes - preload->charge;
@@ -115,6 +172,7 @@ static void finish(Preload *preload, ReadError error)
 
     charge(preload, 0);
     version_unref(preload->version);
+    free(TAKE_PTR(preload->stripes));
     TAILQ_REMOVE(&preloader->preloads, preload, link);
     preloader->count--;
     preload->done(preload, error);
@@ -123,18 +181,19 @@ static void finish(Preload *preload, ReadError error)
 
 /* Counts a fetched block. If it was ordered, tells the evictor of it under a hash that it has never seen: it makes room
  * only for what looks like a new dataset. A guess must not displace what is in use. */
-static void count_fetched(Preload *preload, uint64_t index)
+static void count_fetched(Preload *preload, uint64_t n)
 {
     Preloader *preloader = preload->owner;
+    uint64_t index = block_at(preload, n);
     uint32_t size = content_block_size(preload->version->content, index);
 
-    if (preload->priority == PRIORITY_BACKGROUND) {
+    if (preload->priority == PRIORITY_BACKGROUND && is_own(preload, index)) {
         store_note_visit(preloader->worker->cache->store, hash64(&index, sizeof(index), ++preloader->salt), size,
                          SEGMENT_NONE);
         metric_add(warm_fetched_bytes_total, size);
     }
     preload->totals->fetched_bytes += size;
-    preload->fetched_to = index + 1;
+    preload->fetched_to = n + 1;
 }
 
 static void adopt(Preload *preload, Version *version)
@@ -143,26 +202,28 @@ static void adopt(Preload *preload, Version *version)
 
     if (!preload->is_sized) {
         preload->size = version->info.size;
+        plan_share(preload, preload->size);
         preload->bytes_max = preload->sized(preload);
-        preloader->usual_size = (3 * preloader->usual_size + MIN(preload->size, WINDOW_MAX)) / 4;
+        preloader->usual_size = (3 * preloader->usual_size + MIN(preload->share, WINDOW_MAX)) / 4;
     } else if (memcmp(&version->content->id, &preload->content, sizeof(ContentId)) != 0) {
-        preload->totals->stored_bytes -= MIN(preload->stored * BLOCK_BYTES, preload->size);
+        preload->totals->stored_bytes -= MIN(preload->stored * BLOCK_BYTES, preload->share);
         preload->size = version->info.size;
+        plan_share(preload, preload->size);
         preload->stored = 0;
     }
     preload->is_sized = true;
     preload->generation = version->info.generation;
     preload->content = version->content->id;
     preload->version = version_ref(version);
-    preload->wanted = DIV_ROUND_UP(MIN(preload->bytes_max, preload->size), BLOCK_BYTES);
+    preload->wanted = DIV_ROUND_UP(MIN(preload->bytes_max, preload->share), BLOCK_BYTES);
     preload->asked = preload->stored;
 }
 
-static bool is_on_disk(const Preloader *preloader, Content *content, uint64_t index)
+static bool is_on_disk(const Preload *preload, Content *content, uint64_t n)
 {
     Location location;
 
-    return location_find(preloader->worker->cache, content, index, &location);
+    return location_find(preload->owner->worker->cache, content, block_at(preload, n), &location);
 }
 
 static void count_first_run(Preload *preload)
@@ -170,8 +231,8 @@ static void count_first_run(Preload *preload)
     Content *content = preload->version->content;
 
     while (preload->asked < MIN(preload->wanted, preload->stored + FIRST_RUN_BYTES / BLOCK_BYTES) &&
-           block_is_cached(preload->owner->worker->cache, content, preload->asked) &&
-           !is_on_disk(preload->owner, content, preload->asked))
+           block_is_cached(preload->owner->worker->cache, content, block_at(preload, preload->asked)) &&
+           !is_on_disk(preload, content, preload->asked))
         count_fetched(preload, preload->asked++);
 }
 
@@ -201,12 +262,17 @@ static void begin_resolve(Preload *preload, nsec_t ttl)
                    .freshness.ttl = ttl,
                    .priority = preload->priority,
                    .likely_size = preload->generation ? MAX(preload->size, 1) : preloader->usual_size,
-                   .offset = preload->stored * BLOCK_BYTES,
-                   .length = UINT64_MAX};
+                   .length = blocks_in_reach(preload, preload->stored) * BLOCK_BYTES};
 
+    /* With no block of its own to ask for, it asks for so long a suffix that the look-up brings only the size. */
+    if (preload->stripes && preload->stored * BLOCK_BYTES >= preload->share) {
+        query.is_suffix = true;
+        query.length = INT64_MAX;
+    } else
+        query.offset = block_at(preload, preload->stored) * BLOCK_BYTES;
     preload->version = version_unref(preload->version);
     preloader->lookups++;
-    charge(preload, MIN(preload->generation ? preload->size : preloader->usual_size, window_of(preloader)));
+    charge(preload, MIN(preload->generation ? preload->share : preloader->usual_size, window_of(preloader)));
     resolve_begin(&preload->resolve, preloader->worker, &query);
     loop_post(preloader->worker->loop, &preload->wake, step_resolve);
 }
@@ -221,13 +287,14 @@ static void start_fetches(Preload *preload)
 
     charge_blocks(preload);
     while (preload->asked < preload->wanted && r != ERROR_NO_MEMORY) {
-        uint64_t count = MIN(run_length, preload->wanted - preload->asked);
+        uint64_t count =
+            MIN(MIN(run_length, preload->wanted - preload->asked), blocks_in_reach(preload, preload->asked));
         Run run;
         bool is_due = preload == TAILQ_FIRST(&preloader->preloads) && preload->asked == preload->stored;
 
         if (preloader->charged + count * BLOCK_BYTES > window && !is_due)
             break;
-        run_begin_at(&run, preload->version, preload->asked, false);
+        run_begin_at(&run, preload->version, block_at(preload, preload->asked), false);
         for (r = 0; r == 0 && run.count < count;)
             r = run_extend(&run, preloader->worker->cache);
         for (size_t i = 0; i < run.count; i++)
@@ -248,10 +315,10 @@ static void start_fetches(Preload *preload)
 static void count_stored(Preload *preload, SegmentId segment)
 {
     Content *content = preload->version->content;
-    uint64_t index = preload->stored++;
+    uint64_t index = block_at(preload, preload->stored);
     uint32_t size = content_block_size(content, index);
 
-    if (index >= preload->fetched_to)
+    if (preload->stored++ >= preload->fetched_to && is_own(preload, index))
         store_note_visit(preload->owner->worker->cache->store, hash64(&index, sizeof(index), content->lasting_hash),
                          size, segment);
     preload->totals->stored_bytes += size;
@@ -280,7 +347,7 @@ static int write_again(Preload *preload, Block *block)
 static int check_next_block(Preload *preload)
 {
     CacheWorker *worker = preload->owner->worker;
-    BlockKey key = version_block_key(preload->version, preload->stored);
+    BlockKey key = version_block_key(preload->version, block_at(preload, preload->stored));
     _cleanup_(block_unrefp) Block *block = block_find(worker->cache->pool, &key);
     Location location;
 
@@ -291,14 +358,17 @@ static int check_next_block(Preload *preload)
     if (location_find(worker->cache, preload->version->content, key.index, &location)) {
         /* Mark the block as read, so that a client's first read of it is a hit, and its RAM is the first to be
          * reused. */
-        if (block && key.index < preload->fetched_to)
+        if (block && preload->stored < preload->fetched_to)
             block_note_read(block);
         count_stored(preload, location.segment);
         return 1;
     }
     if (!block || block->state != BLOCK_READY)
         return preload->stored < preload->asked ? ERROR_UNAVAILABLE : 0;
-    return write_again(preload, block);
+    if (is_own(preload, key.index))
+        return write_again(preload, block);
+    count_stored(preload, SEGMENT_NONE);
+    return 1;
 }
 
 /* Ends a preload whose blocks are all stored. It starts again if the name has moved on to other bytes, since no reader
@@ -375,9 +445,13 @@ void preload_start(Preloader *preloader, Preload *preload)
     if (!timer_is_running(&preloader->poll))
         timer_start(worker->loop, &preloader->poll, 0, on_poll);
 
+    /* Until an object's size is known, only its first stripe is sure to exist. */
+    plan_share(preload, MAX(preload->size, 1));
+
     /* Skip the look-up if the listed generation is on disk, so that a repeat costs no request. Readers still check the
      * name. */
-    if (is_as_listed && !known->info.may_grow && (preload->size == 0 || is_on_disk(preloader, known->content, 0)))
+    if (is_as_listed && !known->info.may_grow &&
+        (preload->size == 0 || preload->share == 0 || is_on_disk(preload, known->content, 0)))
         adopt(preload, known);
     else
         begin_resolve(preload, known && preload->generation != 0 && !is_as_listed ? 0 : preload->ttl);

@@ -64,6 +64,8 @@ void block_note_visit(Cache *cache, const Version *version, uint64_t index, Segm
 {
     const Content *content = version->content;
 
-    store_note_visit(cache->store, hash64(&index, sizeof(index), content->lasting_hash),
-                     content_block_size(content, index), segment);
+    /* Reads of other members' stripes would stretch the horizon by which this node's own are judged. */
+    if (cache_owns(cache, version->key, index * BLOCK_BYTES))
+        store_note_visit(cache->store, hash64(&index, sizeof(index), content->lasting_hash),
+                         content_block_size(content, index), segment);
 }

@@ -207,6 +207,11 @@ void peer_reader_checksums(const PeerReader *reader, uint32_t ret[CHUNKS_PER_BLO
         chunks_checksum(piece_data(reader), piece_length(reader), 0, ret);
 }
 
+bool peer_reader_is_miss(const PeerReader *reader)
+{
+    return reader->block->source == SOURCE_UPSTREAM && !reader->block->was_read;
+}
+
 /* Unlike a client's first read, a peer's does not make the block the first to leave RAM: other peers may follow. */
 static void count_block(PeerReader *reader)
 {

@@ -37,6 +37,7 @@ int peer_reader_resolve(PeerReader *reader, Task *waiter, Answer *ret);
 /* The next bytes, up to the end of their block. They last until peer_reader_advance(), which must follow. */
 int peer_reader_next(PeerReader *reader, Task *waiter, Slice *ret);
 void peer_reader_checksums(const PeerReader *reader, uint32_t ret[CHUNKS_PER_BLOCK]); /* Of those, as in a Location. */
+bool peer_reader_is_miss(const PeerReader *reader); /* Whether those were fetched for this read. */
 void peer_reader_advance(PeerReader *reader, size_t count);
 
 /* Both also while it waits. */

@@ -36,6 +36,7 @@ typedef struct Disk {
     _Atomic uint32_t slot_count; /* 0 until the disk is attached. Set last, since readers take no lock. */
     uint32_t usable_slots;
     uint32_t next_empty;
+    _Atomic bool refuses_copies;              /* For good, since no slot ever becomes empty again. */
     uint32_t standing_counts[STANDING_COUNT]; /* Not kept for ordinary ones. */
     uint32_t writes_in_flight;
     Slot *open[SEGMENT_CLASS_COUNT];
@@ -101,7 +102,8 @@ static void count_standing(Store *store, Disk *disk, Standing standing, int chan
 {
     static const Metric gauges[] = {[STANDING_UNREAD] = METRIC_disk_unread_bytes,
                                     [STANDING_PINNED] = METRIC_disk_pinned_bytes,
-                                    [STANDING_PREFETCHED] = METRIC_disk_prefetched_bytes};
+                                    [STANDING_PREFETCHED] = METRIC_disk_prefetched_bytes,
+                                    [STANDING_COPIES] = METRIC_disk_copies_bytes};
 
     if (standing == STANDING_ORDINARY)
         return;
@@ -241,6 +243,7 @@ void store_restore(Store *store, SegmentRecord *records, size_t count)
     for (const SegmentRecord *record = records; count > 0; record++, count--) {
         const Disk *disk = disk_of(store, record->id);
         bool keeps_standing = record->standing == STANDING_UNREAD || record->standing == STANDING_PREFETCHED ||
+                              record->standing == STANDING_COPIES ||
                               (record->standing == STANDING_PINNED && may_pin_more(store, disk));
 
         if (slot_of(store, record->id) && disk->directory->state.id == record->directory_id)
@@ -325,13 +328,12 @@ static bool is_evictable(uint32_t evictor_slot, void *context)
            (search->is_last_resort || (!is_spared(store, slot) && !is_open(search->disk, slot)));
 }
 
-static Slot *oldest_unread(const Disk *disk)
+static Slot *oldest_of(const Disk *disk, Standing standing)
 {
     Slot *oldest = NULL;
 
     for (Slot *slot = disk->slots; slot < disk->slots + disk->usable_slots; slot++)
-        if (slot->standing == STANDING_UNREAD && slot->writes_in_flight == 0 &&
-            (!oldest || slot->sequence < oldest->sequence))
+        if (slot->standing == standing && slot->writes_in_flight == 0 && (!oldest || slot->sequence < oldest->sequence))
             oldest = slot;
     return oldest;
 }
@@ -348,13 +350,17 @@ static Slot *most_wasted(const Store *store, const Disk *disk)
     return most;
 }
 
-/* Chooses the slot to reuse: the oldest unread upload while those exceed their share, then an overdue segment, then one
- * that was prefetched in vain, and else the evictor's choice. */
+/* Chooses the slot to reuse: the oldest copies, then the oldest unread upload while those exceed their share, then an
+ * overdue segment, then one that was prefetched in vain, and else the evictor's choice. */
 static Slot *choose_victim(Store *store, const Disk *disk, Standing newcomer)
 {
+    Slot *copies = disk->standing_counts[STANDING_COPIES] > 0 ? oldest_of(disk, STANDING_COPIES) : NULL;
+
+    if (copies)
+        return copies;
     if (disk->standing_counts[STANDING_UNREAD] + (newcomer == STANDING_UNREAD) >
         share_of(store, disk, STANDING_UNREAD)) {
-        Slot *oldest = oldest_unread(disk);
+        Slot *oldest = oldest_of(disk, STANDING_UNREAD);
         if (oldest || newcomer == STANDING_UNREAD)
             return oldest;
     }
@@ -372,12 +378,19 @@ static Slot *choose_victim(Store *store, const Disk *disk, Standing newcomer)
 
 static Slot *open_segment(Store *store, Disk *disk, SegmentClass class)
 {
-    Standing standing = class == SEGMENT_WRITTEN ? STANDING_UNREAD : STANDING_ORDINARY;
+    static const Standing standings[SEGMENT_CLASS_COUNT] = {
+        [SEGMENT_WRITTEN] = STANDING_UNREAD, [SEGMENT_COPIES] = STANDING_COPIES};
+    Standing standing = standings[class];
 
     while (disk->next_empty < disk->usable_slots && disk->slots[disk->next_empty].segment != SEGMENT_NONE)
         disk->next_empty++;
 
     bool evicts = disk->next_empty >= disk->usable_slots;
+    if (evicts && class == SEGMENT_COPIES) {
+        disk->refuses_copies = true;
+        return NULL;
+    }
+
     Slot *slot = evicts ? choose_victim(store, disk, standing) : &disk->slots[disk->next_empty];
     if (!slot)
         return NULL;
@@ -457,11 +470,21 @@ void store_end_write(Store *store, SegmentId segment, int error)
     disk->writes_in_flight--;
 }
 
+bool store_has_room_for_copies(const Store *store)
+{
+    for (size_t i = 0; i < store->disk_count; i++)
+        if (!store->disks[i].refuses_copies && !store_is_degraded(store, i))
+            return true;
+    return false;
+}
+
 bool store_pin(Store *store, SegmentId segment)
 {
     LOCK_SCOPE(&store->lock);
+    Slot *slot = slot_of(store, segment);
 
-    return !store_is_live(store, segment) || pin(store, disk_of(store, segment), slot_of(store, segment));
+    return !slot || !store_is_live(store, segment) || slot->standing == STANDING_COPIES ||
+           pin(store, disk_of(store, segment), slot);
 }
 
 bool store_is_pinned(const Store *store, SegmentId segment)
@@ -543,7 +566,7 @@ void store_spare_prefetched(Store *store, nsec_t since)
         store->spares_prefetched_since = since;
 }
 
-/* In slots: those that are empty, overdue or prefetched in vain, within the floor and the reserve. */
+/* In slots: those that are empty, overdue, prefetched in vain or copies, within the floor and the reserve. */
 static uint32_t prefetch_room_on(const Store *store, const Disk *disk, uint64_t horizon)
 {
     uint32_t unused = 0, held = 0, prefetched = 0;
@@ -555,7 +578,8 @@ static uint32_t prefetch_room_on(const Store *store, const Disk *disk, uint64_t 
             held++;
             prefetched += slot->standing == STANDING_PREFETCHED;
         } else
-            unused += slot->segment == SEGMENT_NONE || slot->standing == STANDING_PREFETCHED ||
+            unused += slot->segment == SEGMENT_NONE || slot->standing == STANDING_COPIES ||
+                      slot->standing == STANDING_PREFETCHED ||
                       evictor_idle_time(store->evictor, disk->first_slot + i) >= horizon;
     }
 

@@ -16,6 +16,7 @@ typedef enum SegmentClass {
     SEGMENT_ALIGNED,
     SEGMENT_WRITTEN, /* Begins as STANDING_UNREAD. */
     SEGMENT_PINNED,  /* Keeps pinned data together, so that store_pin() holds little else. */
+    SEGMENT_COPIES,  /* Of what other members of a group own. Takes only empty slots. */
     SEGMENT_CLASS_COUNT,
 } SegmentClass;
 
@@ -25,6 +26,7 @@ typedef enum Standing {
     STANDING_UNREAD,     /* Uploads: the first to go beyond their share, and spared within it. Ends with a visit. */
     STANDING_PINNED,     /* Never evicted. */
     STANDING_PREFETCHED, /* Part of it was prefetched and has not been read: see store_spare_prefetched(). */
+    STANDING_COPIES,     /* The first to go, and never pinned. */
     STANDING_COUNT,
 } Standing;
 
@@ -73,6 +75,9 @@ int store_release_slot(Store *store);
 /* The size is a multiple of IO_ALIGNMENT. Every extent must be ended by store_end_write(), with 0 or an error. */
 bool store_begin_write(Store *store, SegmentClass class, uint32_t size, Extent *ret);
 void store_end_write(Store *store, SegmentId segment, int error);
+
+/* Whether a write of SEGMENT_COPIES is likely to find space. Takes no lock. */
+bool store_has_room_for_copies(const Store *store);
 
 /* Returns false if the share is used up. */
 bool store_pin(Store *store, SegmentId segment);

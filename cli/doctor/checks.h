@@ -9,6 +9,7 @@
 
 /* The checkup is what the daemon says of itself at /_gcscache/checkup. */
 void check_credentials(Report *report, const json_t *checkup);
+void check_group(Report *report, const char *url);
 void check_disks(Report *report, const json_t *checkup);
 void check_counters(Report *report, const char *url, const json_t *checkup);
 void check_jobs(Report *report, const char *url);

@@ -117,6 +117,7 @@ static int examine(char **arguments)
             json_object_set_new(checkup, "has_local_ssd", json_true());
         check_credentials(&report, checkup);
         check_disks(&report, checkup);
+        check_group(&report, url);
         /* Before the checks of the buckets add to them. */
         check_counters(&report, url, checkup);
         check_jobs(&report, url);

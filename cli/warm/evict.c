@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "cli/command.h"
 #include "cli/format.h"
+#include "cli/warm/absent.h"
 #include "cli/warm/ask.h"
 #include "daemon/service/warm/source.h"
 
@@ -9,7 +10,7 @@ static void describe(Buffer *out)
 {
     buffer_append_text(out, "Usage: gcscache evict [FLAG...] gs://BUCKET/PREFIX...\n\n"
                             "Drops the cached data, the metadata and the pins of all that begins with the\n"
-                            "prefix. Nothing in GCS is changed.\n\n" DAEMON_FLAG_HELP);
+                            "prefix, on every member of a group. Nothing in GCS is changed.\n\n" DAEMON_FLAG_HELP);
 }
 
 /* Logs why it fails. A prefix may hold any character but the one that is surely meant as a wildcard. */
@@ -23,7 +24,7 @@ static bool parse_prefix(const char *url, WarmSource *ret)
     return !problem;
 }
 
-static int evict(const char *url, const WarmSource *prefix)
+static int evict(const char *url, const WarmSource *prefix, Absences *absences)
 {
     _cleanup_(buffer_clear) Buffer body = {0}, out = {0};
 
@@ -38,26 +39,31 @@ static int evict(const char *url, const WarmSource *prefix)
     buffer_append_escaped(&out, prefix->text);
     buffer_printf(&out, ": evicted %s object%s, %s", figure_count(objects).text, plural_of(objects),
                   figure_bytes(number_in(result, "bytes")).text);
+    append_members(&out, result);
     if (pins > 0)
         buffer_printf(&out, ", and released %s pin%s", figure_count(pins).text, plural_of(pins));
     buffer_append_char(&out, '\n');
     if (*text_in(result, "wider_pin"))
         log_warning("%s is still pinned, and will bring this back when the daemon restarts; evict that to release it",
                     text_in(result, "wider_pin"));
+    absences_tell(absences, result, true);
     return print_buffer(&out);
 }
 
 /* Without a daemon, only checks them. */
 static int evict_all(const char *url, const TextList *words)
 {
+    _cleanup_(absences_clear) Absences absences = {0};
     int status = EXIT_SUCCESS;
 
     for (size_t i = 0; i < words->count && status == EXIT_SUCCESS; i++) {
         _cleanup_(source_clear) WarmSource prefix = {0};
 
-        status = !parse_prefix(words->items[i], &prefix) ? EXIT_USAGE : url ? evict(url, &prefix) : EXIT_SUCCESS;
+        status = !parse_prefix(words->items[i], &prefix) ? EXIT_USAGE
+                 : url                                   ? evict(url, &prefix, &absences)
+                                                         : EXIT_SUCCESS;
     }
-    return status;
+    return absences.is_failure ? EXIT_FAILURE : status;
 }
 
 static int run(char **arguments)

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "cli/command.h"
 #include "cli/format.h"
+#include "cli/warm/absent.h"
 #include "cli/warm/ask.h"
 #include "cli/warm/list_file.h"
 #include "cli/warm/progress.h"
@@ -11,6 +12,7 @@
 
 #define POLL_MIN (5 * MILLISECOND)
 #define POLL_MAX (100 * MILLISECOND)
+#define POLL_PER_MEMBER (2 * MILLISECOND) /* Each poll goes to all of them. */
 
 /* --detach waits this long for the count, so that it can still warn. */
 #define COUNT_WAIT_MAX (3 * SECOND)
@@ -29,7 +31,8 @@ typedef struct Watcher {
     char *route;
     Progress progress;
     bool has_warned_of_room, has_warned_of_pins, is_waiting;
-    size_t failures_shown;
+    json_t *failures_shown; /* Their numbers; or in a group, where their order may change, their URLs. */
+    Absences absences;
 } Watcher;
 
 static volatile sig_atomic_t interruption;
@@ -41,6 +44,13 @@ static void options_clear(Options *options)
     free(options->cancel);
 }
 
+static void watcher_clear(Watcher *watcher)
+{
+    free(watcher->route);
+    json_decref(watcher->failures_shown);
+    absences_clear(&watcher->absences);
+}
+
 static void describe(Buffer *out)
 {
     buffer_append_text(out,
@@ -48,7 +58,7 @@ static void describe(Buffer *out)
                        "       gcscache warm [FLAG...] --from-file FILE\n\n"
                        "Has the daemon fetch objects onto its disks, in order, behind the reads of running\n"
                        "jobs. What is there already is not fetched again. A URL with * ? [ or { in it is a\n"
-                       "glob: quote it.\n\n"
+                       "glob: quote it. In a group, every member fetches its own part.\n\n"
                        "  --from-file FILE  One gs:// URL on each line, in reading order; - is standard input\n"
                        "  --follow          Stay just ahead of the job that reads the list, which may then be\n"
                        "                    far larger than the cache\n"
@@ -97,22 +107,29 @@ static void warn_if_waiting(Watcher *watcher, const json_t *job)
 static void show_new_failures(Watcher *watcher, const json_t *job)
 {
     const json_t *failure;
+    size_t index;
 
-    for (; (failure = json_array_get(json_object_get(job, "failures"), watcher->failures_shown));
-         watcher->failures_shown++) {
+    json_array_foreach (json_object_get(job, "failures"), index, failure) {
+        _cleanup_free_ char *key =
+            json_object_get(job, "members") ? xstrdup(text_in(failure, "url")) : xasprintf("%zu", index);
+
+        if (json_object_get(watcher->failures_shown, key))
+            continue;
+        json_object_set_new(watcher->failures_shown, key, json_true());
         progress_erase(&watcher->progress);
         log_error("%s: %s", text_in(failure, "url"), text_in(failure, "reason"));
     }
 }
 
-static int conclude(const Watcher *watcher, const json_t *job)
+static int conclude(Watcher *watcher, const json_t *job)
 {
     _cleanup_(buffer_clear) Buffer out = {0};
     double seconds = (double)(clock_now() - watcher->progress.started_at) / SECOND;
     double objects = number_in(job, "cached_objects"), fetched = number_in(job, "fetched_bytes");
-    double failed = number_in(job, "failed"), unnamed = failed - (double)watcher->failures_shown;
+    double failed = number_in(job, "failed"), unnamed = failed - (double)json_object_size(watcher->failures_shown);
     const char *state = text_in(job, "state");
 
+    absences_tell(&watcher->absences, job, false);
     if (unnamed > 0)
         log_error("and %s more failure%s", figure_count(unnamed).text, plural_of(unnamed));
     if (streq(state, "cancelled"))
@@ -122,8 +139,10 @@ static int conclude(const Watcher *watcher, const json_t *job)
     else if (streq(state, "abandoned"))
         log_error("the daemon gave up on the rest");
 
-    buffer_printf(&out, "%s object%s cached, %s: ", figure_count(objects).text, plural_of(objects),
+    buffer_printf(&out, "%s object%s cached, %s", figure_count(objects).text, plural_of(objects),
                   figure_bytes(number_in(job, "cached_bytes")).text);
+    append_members(&out, job);
+    buffer_append_text(&out, ": ");
     if (fetched > 0)
         buffer_printf(&out, "fetched %s in %s (%s/s)\n", figure_bytes(fetched).text, figure_seconds(seconds).text,
                       figure_bytes(fetched / seconds).text);
@@ -131,7 +150,7 @@ static int conclude(const Watcher *watcher, const json_t *job)
         buffer_append_text(&out, "nothing fetched\n");
 
     int status = print_buffer(&out);
-    return failed > 0 || !streq(state, "done") ? EXIT_FAILURE : status;
+    return failed > 0 || watcher->absences.is_failure || !streq(state, "done") ? EXIT_FAILURE : status;
 }
 
 static int detach(const Watcher *watcher, const json_t *job)
@@ -143,7 +162,7 @@ static int detach(const Watcher *watcher, const json_t *job)
     buffer_printf(&out, "%.0f\n", number_in(job, "id"));
 
     int status = print_buffer(&out);
-    return number_in(job, "failed") > 0 ? EXIT_FAILURE : status;
+    return number_in(job, "failed") > 0 || watcher->absences.is_failure ? EXIT_FAILURE : status;
 }
 
 static void on_interruption(int number)
@@ -185,16 +204,19 @@ static int watch(Watcher *watcher, bool detaches)
         }
         if (!detaches)
             progress_show(&watcher->progress, job);
-        nanosleep(&(struct timespec){.tv_nsec = (long)CLAMP(elapsed / 20, POLL_MIN, POLL_MAX)}, NULL);
+
+        nsec_t pause = MAX(CLAMP(elapsed / 20, POLL_MIN, POLL_MAX), (nsec_t)members_in(job) * POLL_PER_MEMBER);
+        nanosleep(&(struct timespec){(time_t)(pause / SECOND), (long)(pause % SECOND)}, NULL);
     }
 }
 
 /* Sends the sources, and then the rest of the file, as the parts of one list. Returns PROCEED and the list's route, or
  * an exit status. The caller frees *route either way. */
-static int send_parts(const char *url, ListFile *file, Buffer *sources, char **route)
+static int send_parts(const char *url, bool is_local, ListFile *file, Buffer *sources, char **route)
 {
     while (sources->size > 0) {
-        json_auto_t *draft = ask(url, "POST", *route ?: "list", sources);
+        _cleanup_free_ char *target = xasprintf("%s%s", *route ?: "list", is_local ? "?local=yes" : "");
+        json_auto_t *draft = ask(url, "POST", target, sources);
 
         if (draft && !*route)
             *route = xasprintf("list/%.0f", number_in(draft, "id"));
@@ -212,10 +234,10 @@ static int start(const char *url, const Options *options, ListFile *file, Buffer
 {
     struct sigaction action = {.sa_handler = on_interruption, .sa_flags = SA_RESETHAND};
     const char *kind = options->pin ? "pin" : options->follow ? "follow" : "warm";
-    Watcher watcher = {.url = url};
+    _cleanup_(watcher_clear) Watcher watcher = {.url = url, .failures_shown = json_object()};
     _cleanup_free_ char *draft = NULL;
 
-    int status = file->stream ? send_parts(url, file, sources, &draft) : PROCEED;
+    int status = file->stream ? send_parts(url, options->follow, file, sources, &draft) : PROCEED;
     if (status != PROCEED)
         return status;
 
@@ -228,8 +250,8 @@ static int start(const char *url, const Options *options, ListFile *file, Buffer
     if (!job)
         return EXIT_FAILURE;
 
-    _cleanup_free_ char *route = xasprintf("warm/%.0f", number_in(job, "id"));
-    watcher.route = route;
+    absences_tell(&watcher.absences, job, false);
+    watcher.route = xasprintf("warm/%.0f", number_in(job, "id"));
     return watch(&watcher, options->detach);
 }
 
@@ -270,8 +292,10 @@ static int cancel(const char *url, const char *id)
 {
     _cleanup_free_ char *route = xasprintf("warm/%s", id);
     json_auto_t *job = ask(url, "DELETE", route, NULL);
+    _cleanup_(absences_clear) Absences absences = {0};
 
-    return job ? EXIT_SUCCESS : EXIT_FAILURE;
+    absences_tell(&absences, job, false);
+    return job && !absences.is_failure ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 /* Of a long file it reads only the first part, except for pins, which the daemon takes all at once. */

@@ -9,6 +9,8 @@
 #include "upstream/peer/origin.h"
 #include "upstream/probe.h"
 
+#define LISTER_DIVISOR 128 /* Of the memory setting. */
+
 /* What the group adds to one worker. */
 typedef struct Attachment {
     Worker *worker;
@@ -96,6 +98,7 @@ int peer_node_open(Loop *loop, Service *service, PeerNode **ret)
     node->hot_stripes = hot_stripes_new();
     node->cache_hooks = (CachePeers){owns, on_written, on_damaged, node};
     service->members = members_new(settings->node_name);
+    service->lister = lister_new(settings->memory / LISTER_DIVISOR);
     node->client = make_client(node, loop);
     service->notices = notices_new(loop, node->client, service->members);
 
@@ -125,7 +128,8 @@ void peer_node_attach(PeerNode *node, Worker *worker)
     PeerOriginOptions options = {node->service->members,
                                  {node->self, node->eligibility, ttl_of, settings},
                                  settings->stall_timeout,
-                                 settings->hedge};
+                                 settings->hedge,
+                                 node->service->lister};
 
     worker->peer_client = make_client(node, worker->loop);
     *attachment = (Attachment){worker, worker->origin,
@@ -208,7 +212,7 @@ bool peer_node_is_idle(const PeerNode *node)
     for (size_t i = 0; node && i < node->attachment_count; i++)
         if (peer_server_connections(node->attachments[i].server) > 0)
             return false;
-    return !node || notices_are_idle(node->service->notices);
+    return !node || (notices_are_idle(node->service->notices) && lister_is_idle(node->service->lister));
 }
 
 void peer_node_detach(PeerNode *node)
@@ -235,6 +239,7 @@ void peer_node_free(PeerNode *node)
     notices_free(node->service->notices);
     peer_client_free(node->client);
     greeter_free(node->greeter);
+    lister_free(node->service->lister);
     members_free(node->service->members);
     free(node->hot_stripes);
     free(node->eligibility);

@@ -1,11 +1,13 @@
 #include "daemon/peer/served_read.h"
 
 #include "base/metrics.h"
+#include "daemon/service/dataset/prefetcher.h"
 #include "daemon/service/policy.h"
 
 struct ServedRead {
     HotStripes *hot_stripes;
-    PeerQuestion question; /* With the key below. */
+    Prefetcher *prefetcher; /* Until it has been told of this read; NULL if it is not to be. */
+    PeerQuestion question;  /* With the key below. */
     bool is_allowed, is_answered;
     uint64_t unsent;          /* Of the answer's bytes. */
     uint32_t unsent_of_frame; /* Of those that the last FRAME_DATA has announced. */
@@ -48,6 +50,9 @@ ServedRead *served_read_new(Worker *worker, HotStripes *hot_stripes, const PeerQ
     read->question = *question;
     read->question.key = memcpy(read->key, question->key, key_size);
     read->is_allowed = policy->cache && !policy_check(settings, bucket, INTENT_READ);
+    if (policy_prefetches_datasets(policy) && question->role != ROLE_CACHED_ONLY &&
+        question->priority != PRIORITY_BACKGROUND)
+        read->prefetcher = worker->service->prefetcher;
 
     Query query = describe(&read->question, policy);
     peer_reader_begin(&read->reader, worker->cache_worker, &query,
@@ -111,6 +116,9 @@ static void put_answer(ServedRead *read, Link *link, const Answer *answer)
 
 static ServeResult send_piece(ServedRead *read, Link *link, Slice bytes)
 {
+    if (read->prefetcher)
+        prefetcher_note_read(TAKE_PTR(read->prefetcher), read->reader.resolve.version, read->unsent,
+                             peer_reader_is_miss(&read->reader));
     if (served_read_is_between_frames(read)) {
         _cleanup_(buffer_clear) Buffer head = {0};
         DataHead data = {.size = read->unsent_of_frame = bytes.size};

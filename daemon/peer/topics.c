@@ -1,5 +1,6 @@
 #include "daemon/peer/topics.h"
 
+#include "daemon/peer/group_topics.h"
 #include "upstream/peer/notices.h"
 
 static void on_expire(Worker *worker, Slice key, PeerReply *reply)
@@ -22,8 +23,9 @@ TopicHandler topic_find(const char *name)
         const char *name;
         TopicHandler handler;
     } topics[] = {
-        {TOPIC_EXPIRE, on_expire},
-        {TOPIC_DROP, on_drop},
+        {TOPIC_EXPIRE, on_expire},           {TOPIC_DROP, on_drop},
+        {TOPIC_ORDER, topic_take_order},     {TOPIC_ROLL_CALL, topic_answer_roll_call},
+        {TOPIC_VOUCHER, topic_give_voucher},
     };
 
     for (size_t i = 0; i < ELEMENTSOF(topics); i++)

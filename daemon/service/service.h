@@ -24,7 +24,8 @@ typedef struct Service {
     struct JobPorts *job_ports;
     WaitSampler *wait_sampler;
     struct AccessLog *access_log; /* Or NULL. */
-    struct Members *members;      /* These two are NULL without peers. */
+    struct Members *members;      /* These three are NULL without peers. */
+    struct Lister *lister;
     struct Notices *notices;
     nsec_t started_at;
 } Service;

@@ -4,6 +4,7 @@
 #include "upstream/hedge.h"
 #include "upstream/peer/placement.h"
 #include "upstream/peer/read.h"
+#include "upstream/peer/voucher.h"
 
 #define NEW_OWNER_TIME (60 * MINUTE)
 #define FAILED_MEMBERS_MAX 2
@@ -28,6 +29,7 @@ typedef struct PeerOrigin {
 typedef enum Stage {
     STAGE_NONE,
     STAGE_AWAITING_PROOF,
+    STAGE_AWAITING_VOUCHER,
     STAGE_AT_PEER,
     STAGE_AT_GCS,
 } Stage;
@@ -51,6 +53,7 @@ typedef struct RoutedCall {
     ProofWaiter proof;
     ProofStamp stamp;
     PeerRead read;
+    Inquiry inquiry;
 } RoutedCall;
 
 static void route(RoutedCall *routed);
@@ -267,6 +270,42 @@ static void on_proof(ProofWaiter *waiter, bool is_proven)
         ask_gcs(routed);
 }
 
+static void on_voucher(Inquiry *inquiry, nsec_t age)
+{
+    RoutedCall *routed = CONTAINER_OF(inquiry, RoutedCall, inquiry);
+    Call *call = routed->call;
+    Answer answer = *call->expected;
+
+    if (routed->is_cancelled) {
+        end(routed, ERROR_CANCELLED);
+    } else if (age < inquiry->max_age) {
+        metric_count(revalidation_vouchers_total);
+        answer.age = age;
+        call->is_from_peer = true;
+        call->answered(call, &answer);
+        end(routed, ERROR_NONE);
+    } else
+        ask_gcs(routed);
+}
+
+/* For a call that this node has to answer itself. */
+static void ask_as_owner(RoutedCall *routed)
+{
+    PeerOrigin *peers = routed->peers;
+    const Call *call = routed->call;
+    const AgeLimit *limit = &call->age_limit;
+
+    if (!call->expected || limit->known_max_age == 0) {
+        ask_gcs(routed);
+    } else if (routed->is_admitted || prover_admits(peers->prover, call, &routed->proof)) {
+        routed->stage = STAGE_AWAITING_VOUCHER;
+        routed->inquiry = (Inquiry){
+            peers->options.lister,       peers->loop,          &peers->origin,    call->key, limit->known_generation,
+            limit->known_metageneration, limit->known_max_age, .done = on_voucher};
+        voucher_seek(&routed->inquiry, peers->options.members, peers->client);
+    }
+}
+
 static bool may_go_to_peers(const PeerOrigin *peers, const Call *call)
 {
     if (call->route == CALL_ROUTE_GCS || !peer_key_is_valid(call->key) ||
@@ -295,8 +334,10 @@ static void route(RoutedCall *routed)
     routed->stage = STAGE_AWAITING_PROOF;
     if (count == 2 && is_owner && routed->failed_members == 0 && may_ask_second_in_rank(peers, call))
         ask_member(routed, &best[1], ROLE_CACHED_ONLY);
-    else if (count == 0 || is_owner || call->route == CALL_ROUTE_AS_OWNER)
+    else if (count < 2)
         ask_gcs(routed);
+    else if (is_owner || call->route == CALL_ROUTE_AS_OWNER)
+        ask_as_owner(routed);
     else if (routed->is_admitted || prover_admits(peers->prover, call, &routed->proof))
         ask_member(routed, &best[0], ROLE_OWNER);
 }

@@ -6,6 +6,7 @@
  * one exception, a new owner's question to the second in rank, has a short deadline. */
 #pragma once
 #include "upstream/peer/client.h"
+#include "upstream/peer/lister.h"
 #include "upstream/peer/prover.h"
 
 typedef struct PeerOriginOptions {
@@ -13,6 +14,7 @@ typedef struct PeerOriginOptions {
     ProverOptions proofs;
     nsec_t stall_timeout;
     bool hedge;
+    Lister *lister;
 } PeerOriginOptions;
 
 Origin *peer_origin_new(Loop *loop, PeerClient *client, Origin *gcs, const PeerOriginOptions *options);

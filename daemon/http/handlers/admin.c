@@ -2,6 +2,7 @@
 
 #include "base/metrics.h"
 #include "daemon/http/handlers/checkup.h"
+#include "daemon/http/handlers/group.h"
 #include "daemon/http/handlers/jobs.h"
 #include "daemon/http/handlers/status.h"
 #include "daemon/http/handlers/warm.h"
@@ -49,7 +50,7 @@ static const OwnRoute routes[] = {
     {"status", "GET", .start = status_start},      {"healthz", "GET", .answer = answer_health},
     {"metrics", "GET", .answer = answer_metrics},  {"checkup", "GET", .answer = checkup_answer},
     {"jobs", "POST", .start = jobs_route_start},   {"expire", "POST", .answer = answer_expire},
-    {CHANGES_ROUTE, "GET", .start = send_changes},
+    {CHANGES_ROUTE, "GET", .start = send_changes}, {"group", "GET", .start = group_start},
 };
 
 static void respond(Exchange *exchange)

@@ -6,6 +6,7 @@
 #include "cache/disk/pins.h"
 #include "daemon/service/dataset/prefetcher.h"
 #include "daemon/service/policy.h"
+#include "daemon/service/roll_call.h"
 #include "daemon/service/service.h"
 #include "daemon/service/usage/usage.h"
 
@@ -148,7 +149,8 @@ static json_t *describe_savings(const Settings *settings)
     int64_t gets = metric_read(METRIC_answered_gets_total) - metric_read(METRIC_fetched_gets_total);
     int64_t listings = metric_read(METRIC_answered_listings_total) - metric_read(METRIC_fetched_listings_total);
     int64_t bytes = metric_read(METRIC_served_ram_bytes_total) + metric_read(METRIC_served_disk_bytes_total) +
-                    metric_read(METRIC_served_upstream_bytes_total) - metric_read(METRIC_fetched_bytes_total);
+                    metric_read(METRIC_served_peer_bytes_total) + metric_read(METRIC_served_upstream_bytes_total) -
+                    metric_read(METRIC_fetched_bytes_total);
     double dollars = (double)gets / 1000 * settings->price_get + (double)listings / 1000 * settings->price_list +
                      (double)bytes / GIB * settings->price_gib;
 
@@ -173,6 +175,7 @@ static json_t *describe(const Service *service)
     json_object_set_new(status, "jobs", describe_jobs(service));
     json_object_set_new(status, "first_byte", describe_latencies(service->usage));
     json_object_set_new(status, "prefetching", prefetcher_describe(service->prefetcher));
+    json_object_set_new(status, "peers", roll_describe(service));
     json_object_set_new(status, "saved", describe_savings(service->settings));
     return status;
 }

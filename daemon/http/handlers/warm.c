@@ -1,6 +1,6 @@
 #include "daemon/http/handlers/warm.h"
 
-#include "daemon/service/warm/warmer.h"
+#include "daemon/service/warm/group.h"
 
 typedef enum Stage {
     RECEIVING,
@@ -34,10 +34,7 @@ static size_t take(Exchange *exchange, const char *data, size_t size)
 static void warm_request_free(WarmRequest *asked)
 {
     budget_give(asked->buffers, asked->charge);
-    buffer_clear(&asked->order.body);
-    buffer_clear(&asked->order.checked);
-    json_decref(asked->order.result);
-    free(asked->order.refusal);
+    order_clear(&asked->order);
     free(asked);
 }
 
@@ -76,7 +73,7 @@ static void respond(Exchange *exchange)
         send_answer(exchange, &asked->order);
     else if (asked->stage == RECEIVING) {
         asked->stage = SENT;
-        warmer_send(exchange->worker->service->warmer, &asked->order);
+        group_send_order(exchange->worker, &asked->order);
     }
 }
 
@@ -124,6 +121,7 @@ static bool find_order(const Request *request, Order *order)
     for (size_t i = 0; i < ELEMENTSOF(routes); i++)
         if (streq(request->method, routes[i].method) && path_matches(request->own_path, routes[i].path, &order->id)) {
             order->kind = routes[i].kind;
+            order->stays_here = request_query(request, "local");
             return true;
         }
     return false;

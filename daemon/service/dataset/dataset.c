@@ -155,7 +155,7 @@ static ObjectState state_of(const Dataset *dataset, const PageObject *object)
     Mark mark = marks_get(dataset->commons->marks, cache_lasting_hash(object->key, object->generation));
 
     if (object->state == OBJECT_IGNORED || object->size > DATASET_OBJECT_BYTES_MAX ||
-        !policy_prefetches_datasets(policy_of(dataset, object->key)))
+        !policy_prefetches_datasets(policy_of(dataset, object->key)) || !cache_owns(cache_of(dataset), object->key, 0))
         return OBJECT_IGNORED;
     if (mark.state != MARK_NONE && mark.owner == dataset->id)
         return mark.state == MARK_READ ? OBJECT_READ : OBJECT_PREFETCHED;

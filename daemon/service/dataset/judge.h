@@ -49,7 +49,7 @@ typedef enum ObjectState {
     OBJECT_ABSENT,
     OBJECT_READ,
     OBJECT_PREFETCHED, /* And not read yet. */
-    OBJECT_IGNORED,    /* It was cached before, or may not be prefetched. */
+    OBJECT_IGNORED,    /* It was cached before, is another member's, or may not be prefetched. */
 } ObjectState;
 
 typedef struct PageObject {

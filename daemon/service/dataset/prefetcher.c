@@ -203,7 +203,7 @@ void prefetcher_note_read(Prefetcher *prefetcher, Version *version, uint64_t len
 
     Mark mark = marks_get(prefetcher->commons.marks, version->content->lasting_hash);
     if (!(mark_is_prefetched(mark) || (is_miss && 2 * length >= version->info.size)) ||
-        prefetcher->note_count >= NOTES_MAX)
+        prefetcher->note_count >= NOTES_MAX || !cache_owns(prefetcher->commons.worker->service->cache, version->key, 0))
         return;
 
     Note *note = xmalloc(sizeof(Note));

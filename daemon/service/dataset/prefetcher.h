@@ -1,6 +1,7 @@
 /* The dataset prefetcher: notices that a job is reading through many small objects, and fetches the rest ahead of it.
  * This header is all that the rest of the daemon knows of it. docs/first-epoch.md has the rules.
  *
+ * In a group, each member does this for the objects that it owns, whichever member's client reads them.
  * Its work runs on one worker. The others leave it notes of their reads, without a lock. */
 #pragma once
 #include <jansson.h>
@@ -16,7 +17,7 @@ void prefetcher_free(Prefetcher *prefetcher); /* Once it is idle and its worker 
 
 /* Any thread may call the rest. */
 
-/* A client has begun to get that many of the version's bytes, where the policy allows prefetching. */
+/* A client or a peer has begun to get that many of the version's bytes, where the policy allows prefetching. */
 void prefetcher_note_read(Prefetcher *prefetcher, Version *version, uint64_t length, bool is_miss);
 
 json_t *prefetcher_describe(Prefetcher *prefetcher); /* An array of the folders that it is fetching from. */

@@ -45,7 +45,7 @@ int drafts_append(Drafts *drafts, DraftPart *part)
     if (!draft)
         return part->id == 0 ? -EBUSY : -ENOENT;
     if (!draft->list) {
-        draft->id = part->id = random_u64() % ID_MAX + 1;
+        draft->id = part->id = part->new_id ?: random_u64() % ID_MAX + 1;
         draft->list = source_list_new(&drafts->worker->service->buffers, &(Buffer){0});
     }
     draft->is_busy = true;

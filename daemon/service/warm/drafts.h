@@ -22,7 +22,8 @@ typedef struct Drafts {
 
 /* The caller fills in the first part, and keeps it until done(). */
 typedef struct DraftPart {
-    uint64_t id; /* 0 begins a draft, and is then set. */
+    uint64_t id;     /* 0 begins a draft, and is then set. */
+    uint64_t new_id; /* For the draft that it begins, or 0 for any. */
     const Buffer *lines;
     void (*done)(struct DraftPart *part, int error); /* An error is source_list_append()'s, and drops the draft. */
 

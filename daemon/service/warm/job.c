@@ -10,9 +10,7 @@
 #include "daemon/service/warm/walk.h"
 
 #define NAMES_HELD 2000
-#define FAILURES_NAMED 100
 #define FAILURES_TO_GIVE_UP 1000 /* In a row. */
-#define ID_LIMIT 1000000000
 
 /* A job is stalled when more than a few objects are under way, and none has got on for this long. */
 #define STALL_TIME (500 * MILLISECOND)
@@ -30,6 +28,7 @@ typedef struct Item {
     Job *job;
     Retriable retriable;
     bool is_named, has_been_sized;
+    bool owns_name;
     uint64_t reserved; /* Of the job's room. */
     uint64_t offset;   /* Of its source in the list. */
     uint64_t number;   /* In the window, if the job follows. */
@@ -57,7 +56,8 @@ struct Job {
     size_t waiting_count, started_count;
     TextList left_out;
 
-    ObjectCount listed;      /* By either walk. */
+    uint64_t objects; /* Counted by either walk. */
+    uint64_t listed_bytes;
     uint64_t named;          /* Objects whose size only fetching tells. */
     ObjectCount named_sized; /* Those of them that it has. */
     uint64_t listed_pinned_bytes;
@@ -93,7 +93,7 @@ static void note_failure(Job *job, const char *text, const char *reason, bool ma
 {
     if (job->is_cancelled)
         return;
-    if (job->failed++ < FAILURES_NAMED)
+    if (job->failed++ < JOB_FAILURES_NAMED)
         json_array_append_new(job->failures,
                               json_pack("{s:s+, s:o?}", "url", "gs://", text, "reason", json_string(reason)));
     job->is_worth_repeating |= may_pass;
@@ -147,6 +147,22 @@ static uint64_t room_left(const Job *job)
     return room - MIN(job->reserved, room);
 }
 
+static bool owns_name(const Job *job, const char *key)
+{
+    return job->options.kind == JOB_FOLLOWING || cache_owns(job->options.worker->service->cache, key, 0);
+}
+
+static uint64_t share_of(const Job *job, const char *key, uint64_t size)
+{
+    return job->options.kind == JOB_FOLLOWING ? size : preloader_share(job->options.preloader, key, size);
+}
+
+/* The room that a share of that size takes. */
+static uint64_t room_for(const Item *item, uint64_t share)
+{
+    return share > 0 || item->owns_name ? share + INDEX_BYTES_PER_OBJECT : 0;
+}
+
 static void reserve(Item *item, uint64_t bytes)
 {
     item->job->reserved += bytes - item->reserved;
@@ -160,15 +176,15 @@ static uint64_t on_sized(Preload *preload)
 
     if (item->is_named && !item->has_been_sized) {
         job->named_sized.objects++;
-        job->named_sized.bytes += preload->size;
+        job->named_sized.bytes += preload->share;
     }
     item->has_been_sized = true;
     if (job->follow)
-        return follow_resize(job->follow, item->number, preload->size + INDEX_BYTES_PER_OBJECT);
+        return follow_resize(job->follow, item->number, room_for(item, preload->share));
 
     uint64_t left = item->reserved + room_left(job);
-    reserve(item, MIN(preload->size + INDEX_BYTES_PER_OBJECT, left));
-    job->is_cut_short |= preload->size > left;
+    reserve(item, MIN(room_for(item, preload->share), left));
+    job->is_cut_short |= preload->share > left;
     return left;
 }
 
@@ -179,10 +195,10 @@ static void end_item(Item *item, ReadError error)
     if (!item->has_been_sized)
         reserve(item, 0);
     if (error == 0) {
-        job->stored_objects += item->preload.size <= item->preload.bytes_max;
+        job->stored_objects += item->owns_name && item->preload.share <= item->preload.bytes_max;
         job->failed_in_a_row = 0;
         retrier_note_success(job->retrier, &item->retriable);
-    } else if (error != ERROR_CANCELLED)
+    } else if (error != ERROR_CANCELLED && (item->owns_name || error != ERROR_NOT_FOUND))
         note_failure(job, item->key, describe_error(error), error == ERROR_UNAVAILABLE || error == ERROR_DISK);
     free(item);
 }
@@ -207,6 +223,7 @@ static void prepare_preload(Item *item, uint64_t generation, uint64_t size)
                               .generation = generation,
                               .size = size,
                               .totals = &item->job->totals,
+                              .takes_all_stripes = item->job->options.kind == JOB_FOLLOWING,
                               .sized = on_sized,
                               .done = on_preloaded};
 }
@@ -217,7 +234,7 @@ static void retry_item(Retriable *retriable)
     const Preload *preload = &item->preload;
 
     /* The next preload counts the blocks on disk again. */
-    item->job->totals.stored_bytes -= MIN(preload->stored * BLOCK_BYTES, preload->size);
+    item->job->totals.stored_bytes -= MIN(preload->stored * BLOCK_BYTES, preload->share);
     prepare_preload(item, preload->generation, preload->size);
     TAILQ_INSERT_TAIL(&item->job->retries, item, link);
 }
@@ -234,14 +251,14 @@ static bool wants(const Job *job, const char *key)
     return policy->cache && (policy->warm || job->options.kind != JOB_RULES);
 }
 
-static void count(Job *job, const char *key, uint64_t generation, uint64_t size)
+static void count(Job *job, const char *key, uint64_t generation, uint64_t share)
 {
+    job->objects += owns_name(job, key);
     job->named += generation == 0;
-    job->listed.objects += generation != 0;
-    job->listed.bytes += size;
+    job->listed_bytes += share;
     if (cache_is_pinned(job->options.worker->service->cache, key)) {
         job->named_pinned += generation == 0;
-        job->listed_pinned_bytes += size;
+        job->listed_pinned_bytes += share;
     }
 }
 
@@ -250,7 +267,7 @@ static void on_counted(Walk *walk, const char *key, uint64_t generation, uint64_
     Job *job = CONTAINER_OF(walk, Job, counter);
 
     if (wants(job, key))
-        count(job, key, generation, size);
+        count(job, key, generation, share_of(job, key, size));
 }
 
 static void on_found(Walk *walk, const char *key, uint64_t generation, uint64_t size)
@@ -259,13 +276,19 @@ static void on_found(Walk *walk, const char *key, uint64_t generation, uint64_t 
 
     if (!wants(job, key))
         return;
+
+    uint64_t share = share_of(job, key, size);
+    bool is_own = owns_name(job, key);
     if (!job->has_counter)
-        count(job, key, generation, size);
+        count(job, key, generation, share);
+    if (generation != 0 && share == 0 && !is_own)
+        return;
 
     Item *item = xcalloc(1, sizeof(Item) + strlen(key) + 1);
     memcpy(item->key, key, strlen(key) + 1);
     item->job = job;
     item->is_named = generation == 0;
+    item->owns_name = is_own;
     item->offset = walk->source_offset;
     item->retriable = (Retriable){.key = item->key, .retry = retry_item, .give_up = give_up_item};
     prepare_preload(item, generation, size);
@@ -357,7 +380,7 @@ Job *job_new(const JobOptions *options, SourceList *list)
     Job *job = xnew(Job);
 
     job->options = *options;
-    job->id = random_u64() % ID_LIMIT + 1;
+    job->id = options->shared_id ?: random_u64() % JOB_ID_MAX + 1;
     job->list = list;
     job->first_source = xstrdup(list->first_source);
     job->retrier = retrier_new(options->worker, options->changed, options->context);
@@ -512,7 +535,8 @@ static Item *take_next_item(Job *job)
     update_capacity(job);
     item = TAILQ_FIRST(&job->waiting);
 
-    uint64_t size = (item->is_named ? usual_named_size(job) : item->preload.size) + INDEX_BYTES_PER_OBJECT;
+    uint64_t size =
+        room_for(item, item->is_named ? usual_named_size(job) : share_of(job, item->key, item->preload.size));
     return (job->follow ? take_place_in_window : take_room)(job, item, size) ? pop_waiting(job) : NULL;
 }
 
@@ -638,6 +662,11 @@ uint64_t job_id(const Job *job)
     return job->id;
 }
 
+bool job_can_be_joined(const Job *job)
+{
+    return !job->is_retired && is_feeding(job) && job->failed == 0 && job->left_out.count == 0;
+}
+
 bool job_is_refill(const Job *job)
 {
     return job->options.kind == JOB_PINS || job->options.kind == JOB_RULES;
@@ -653,11 +682,11 @@ static uint64_t estimate_bytes(const Job *job)
     const ObjectCount *sized = &job->named_sized;
 
     if (job->options.kind == JOB_FOLLOWING)
-        return job->listed.bytes + job->named * usual_named_size(job);
+        return job->listed_bytes + job->named * usual_named_size(job);
 
     uint64_t unseen = job->is_retired && !job->is_cut_short ? 0 : job->named - MIN(sized->objects, job->named);
 
-    return job->listed.bytes + sized->bytes + unseen * usual_named_size(job);
+    return job->listed_bytes + sized->bytes + unseen * usual_named_size(job);
 }
 
 static void set_number(json_t *object, const char *name, uint64_t value)
@@ -681,9 +710,11 @@ json_t *job_describe(const Job *job)
     json_object_set_new(out, "cut_short", json_boolean(job->is_cut_short));
     json_object_set_new(out, "waiting", json_boolean(is_waiting_for_gcs(job)));
     json_object_set_new(out, "deserted", json_boolean(job->is_deserted));
+    if (job->options.shared_id)
+        json_object_set_new(out, "shared", json_true());
     if (job->follow)
         json_object_set_new(out, "follow", follow_describe(job->follow));
-    set_number(out, "objects", job->listed.objects + job->named);
+    set_number(out, "objects", job->objects);
     set_number(out, "bytes", estimate_bytes(job));
     set_number(out, "cached_objects", job->stored_objects);
     set_number(out, "cached_bytes", job->totals.stored_bytes);

@@ -1,6 +1,8 @@
 /* One warm: its sources, the objects that wait their turn, and how far it has got. Runs on one worker.
  *
- * Only a few pages of names are held. When there are more, a second walk runs on ahead just to count them. */
+ * Only a few pages of names are held. When there are more, a second walk runs on ahead just to count them. In a group,
+ * a job counts the bytes of this node's share and the objects whose names it owns, so that the members' counts add up.
+ * One that follows its readers takes everything. */
 #pragma once
 #include <jansson.h>
 
@@ -10,6 +12,9 @@
 
 /* A list can have millions of lines, and the worker has clients too. */
 #define SOURCES_PER_TURN 2000
+
+#define JOB_ID_MAX 1000000000
+#define JOB_FAILURES_NAMED 100
 
 typedef struct Job Job;
 
@@ -27,6 +32,7 @@ typedef struct JobOptions {
     JobKind kind;
     void (*changed)(void *context); /* It may have more to start, or have ended. Must not free the job. */
     void *context;
+    uint64_t shared_id; /* That all members of the group know it by, or 0 for a job of this node alone. */
 } JobOptions;
 
 /* Takes the list over, which must not be empty. */
@@ -54,6 +60,7 @@ bool job_has_ended(const Job *job);
 void job_retire(Job *job);
 
 uint64_t job_id(const Job *job);
+bool job_can_be_joined(const Job *job); /* It will still warm all that it was ordered to. */
 bool job_is_refill(const Job *job);
 bool job_is_worth_repeating(const Job *job); /* Something failed that may work later. */
 json_t *job_describe(const Job *job);

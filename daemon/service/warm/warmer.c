@@ -9,6 +9,7 @@
 #include "daemon/service/warm/follow.h"
 #include "daemon/service/warm/job.h"
 #include "daemon/service/warm/pin_list.h"
+#include "upstream/peer/members.h"
 
 #define RUNNING_MAX 16
 #define JOBS_MAX 64 /* With those that have ended, whose outcome can still be asked for. */
@@ -36,6 +37,7 @@ struct Warmer {
     Drafts drafts;
     TaskList pin_changes; /* Orders to pin or evict. They take turns, and the first may be saving the pins. */
     TaskList evictions;   /* Orders that wait for the warms to let go of their names. */
+    TaskList early;       /* Orders that wait until the members of the group are known. */
     Slot slots[JOBS_MAX]; /* Oldest first. */
     size_t slot_count, running;
     size_t turn;
@@ -119,25 +121,43 @@ static void poll_feed(Timer *timer)
     schedule_advance(warmer);
 }
 
-static void forget_oldest_ended(Warmer *warmer)
+/* The newest, since a group's id is used again when its order is repeated. NULL if there is none. */
+static Slot *find_job(Warmer *warmer, uint64_t id)
+{
+    for (size_t i = warmer->slot_count; i-- > 0;)
+        if (job_id(warmer->slots[i].job) == id)
+            return &warmer->slots[i];
+    return NULL;
+}
+
+static Slot *oldest_ended(Warmer *warmer)
 {
     Slot *slot = warmer->slots;
 
     while (slot->is_running)
         slot++;
+    return slot;
+}
+
+static void forget(Warmer *warmer, Slot *slot)
+{
     job_free(slot->job);
     warmer->slot_count--;
     memmove(slot, slot + 1, (size_t)(warmer->slots + warmer->slot_count - slot) * sizeof(Slot));
 }
 
-static Job *start_job(Warmer *warmer, JobKind kind, SourceList *list, uint64_t charge)
+static Job *start_job(Warmer *warmer, JobKind kind, SourceList *list, uint64_t charge, uint64_t shared_id)
 {
-    Job *job = job_new(&(JobOptions){warmer->worker, warmer->preloader, kind, schedule_advance, warmer}, list);
+    Job *job =
+        job_new(&(JobOptions){warmer->worker, warmer->preloader, kind, schedule_advance, warmer, shared_id}, list);
+    Slot *earlier = find_job(warmer, shared_id);
 
     if (kind == JOB_FOLLOWING)
         timer_start(warmer->worker->loop, &warmer->feed_timer, 0, poll_feed);
+    if (earlier && !earlier->is_running)
+        forget(warmer, earlier);
     if (warmer->slot_count == JOBS_MAX)
-        forget_oldest_ended(warmer);
+        forget(warmer, oldest_ended(warmer));
     warmer->slots[warmer->slot_count++] = (Slot){job, true, charge};
     metric_add(warm_jobs_active, 1);
     warmer->running++;
@@ -165,7 +185,7 @@ static void start_refill(Warmer *warmer, JobKind kind, const Buffer *lines)
             source_append_line(&allowed, &source);
     }
     if (allowed.size > 0 && warmer->running < JOBS_MAX)
-        start_job(warmer, kind, source_list_new(NULL, &allowed), 0);
+        start_job(warmer, kind, source_list_new(NULL, &allowed), 0, 0);
     buffer_clear(&allowed);
 }
 
@@ -182,13 +202,22 @@ static bool lies_in_warm_rule(const Rule *rule)
     return false;
 }
 
+/* The members decide what this node's share is. A refill follows once they are known, and each change of them. */
+static bool awaits_members(const Warmer *warmer)
+{
+    const Members *members = warmer->worker->service->members;
+
+    return members && !members_are_known(members) && !warmer->is_draining;
+}
+
 static void refill(Warmer *warmer)
 {
     const Settings *settings = settings_current(warmer->worker->service->settings);
     _cleanup_(buffer_clear) Buffer rules = {0};
 
-    if (warmer->is_draining)
+    if (warmer->is_draining || awaits_members(warmer))
         return;
+    task_list_post_all(&warmer->early);
     for (Slot *slot = warmer->slots; slot < warmer->slots + warmer->slot_count; slot++)
         if (job_is_refill(slot->job))
             job_cancel(slot->job);
@@ -198,6 +227,14 @@ static void refill(Warmer *warmer)
     start_refill(warmer, JOB_PINS, &warmer->pins.lines);
     start_refill(warmer, JOB_RULES, &rules);
     schedule_advance(warmer);
+}
+
+void order_clear(Order *order)
+{
+    buffer_clear(&order->body);
+    buffer_clear(&order->checked);
+    json_decref(order->result);
+    free(order->refusal);
 }
 
 static void answer(Order *order, json_t *result)
@@ -256,9 +293,16 @@ static void start_ordered_job(Order *order)
     uint64_t charge = order->kind == ORDER_FOLLOW ? follow_memory(service) : 0;
     SourceList *list =
         order->id ? drafts_take(&warmer->drafts, order->id) : source_list_new(&service->buffers, &order->body);
+    const Slot *same = find_job(warmer, order->shared_id);
 
-    if (!list && order->id)
+    if (list && order->list_size == 0)
+        order->list_size = list->size;
+    if (same && job_can_be_joined(same->job))
+        answer(order, job_describe(same->job));
+    else if (!list && order->id)
         refuse_unknown_draft(order);
+    else if (order->id && list->size != order->list_size)
+        refuse(order, 409, "The daemon has missed a part of that list.");
     else if (warmer->is_draining)
         refuse(order, 503, "gcscache is stopping.");
     else if (warmer->running >= RUNNING_MAX)
@@ -266,7 +310,7 @@ static void start_ordered_job(Order *order)
     else if (!list || !budget_take(&service->buffers, charge))
         refuse(order, 503, "The daemon has no memory free for this list. Try again, or raise its memory setting.");
     else
-        answer(order, job_describe(start_job(warmer, kinds[order->kind], TAKE_PTR(list), charge)));
+        answer(order, job_describe(start_job(warmer, kinds[order->kind], TAKE_PTR(list), charge, order->shared_id)));
     source_list_free(list);
 }
 
@@ -288,7 +332,7 @@ static void append_to_draft(Order *order)
 {
     Warmer *warmer = order->warmer;
 
-    order->part = (DraftPart){.id = order->id, .lines = &order->body, .done = on_appended};
+    order->part = (DraftPart){.id = order->id, .new_id = order->shared_id, .lines = &order->body, .done = on_appended};
 
     int r = warmer->is_draining ? -ESHUTDOWN : drafts_append(&warmer->drafts, &order->part);
     if (r == 0)
@@ -457,16 +501,16 @@ static json_t *describe_all(const Warmer *warmer)
 static void show_or_cancel(Order *order)
 {
     Warmer *warmer = order->warmer;
+    const Slot *slot = find_job(warmer, order->id);
 
-    for (Slot *slot = warmer->slots; slot < warmer->slots + warmer->slot_count; slot++)
-        if (job_id(slot->job) == order->id) {
-            if (order->kind == ORDER_CANCEL)
-                job_cancel(slot->job);
-            schedule_advance(warmer);
-            answer(order, job_describe(slot->job));
-            return;
-        }
-    refuse(order, 404, "The daemon knows no such warm. It forgets them when it restarts.");
+    if (!slot) {
+        refuse(order, 404, "The daemon knows no such warm. It forgets them when it restarts.");
+        return;
+    }
+    if (order->kind == ORDER_CANCEL)
+        job_cancel(slot->job);
+    schedule_advance(warmer);
+    answer(order, job_describe(slot->job));
 }
 
 static void check_and_carry_out(Task *task)
@@ -499,7 +543,9 @@ static void carry_out(Task *task)
 {
     Order *order = CONTAINER_OF(task, Order, task);
 
-    if (order->kind == ORDER_SHOW && order->id == 0)
+    if (order->shared_id && awaits_members(order->warmer))
+        STAILQ_INSERT_TAIL(&order->warmer->early, task, link);
+    else if (order->kind == ORDER_SHOW && order->id == 0)
         answer(order, describe_all(order->warmer));
     else if (order->kind == ORDER_SHOW || order->kind == ORDER_CANCEL)
         show_or_cancel(order);
@@ -541,6 +587,7 @@ Warmer *warmer_new(Worker *worker)
     warmer->worker = warmer->drafts.worker = worker;
     STAILQ_INIT(&warmer->pin_changes);
     STAILQ_INIT(&warmer->evictions);
+    STAILQ_INIT(&warmer->early);
     warmer->preloader = preloader_new(worker->cache_worker, schedule_advance, warmer);
     warmer->refill_pause = FIRST_REFILL_PAUSE;
     pin_list_load(&warmer->pins, worker->service->settings->state_dir);
@@ -584,6 +631,7 @@ static void drain(Task *task)
     Warmer *warmer = CONTAINER_OF(task, Warmer, drain);
 
     warmer->is_draining = true;
+    task_list_post_all(&warmer->early);
     for (size_t i = 0; i < warmer->slot_count; i++)
         job_cancel(warmer->slots[i].job);
     schedule_advance(warmer);

@@ -25,6 +25,11 @@ typedef struct Order {
     Buffer body;
     Task answered;
 
+    /* In a group: see group.h. */
+    bool stays_here;    /* It is for this node alone. */
+    uint64_t shared_id; /* Of the job or draft that it makes. A job that is running under that id is joined instead. */
+    uint64_t list_size; /* Of a draft that it starts. If it is 0 it is set, and otherwise it must be right. */
+
     /* The answer, which the sender frees: a result, or else an HTTP status and why. */
     json_t *result;
     int status;
@@ -39,6 +44,9 @@ typedef struct Order {
     char *prefix;
     uint64_t pins_removed;
 } Order;
+
+/* Frees what an order holds, with its answer. */
+void order_clear(Order *order);
 
 /* Before the worker starts. Once it has, the pins and the rules with `warm` are refilled. */
 Warmer *warmer_new(Worker *worker);
