@@ -8,7 +8,7 @@ import pytest
 
 from tests.clients import story
 from tests.clients.driver import ClientError, installed
-from tests.support import wait_until
+from tests.support import MIB, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
 
@@ -32,23 +32,23 @@ class Gcloud:
             "CLOUDSDK_STORAGE_UPLOAD_CHUNK_SIZE": "4Mi",
         }
 
-    def _run(self, *arguments):
+    def run(self, *arguments):
         return self._job.run(*self._command, *arguments, variables=self._variables)
 
     def download(self, prefix, directory):
-        self._run("cp", f"gs://data/{prefix}*", directory)
+        self.run("cp", f"gs://data/{prefix}*", directory)
 
     def read(self, name, start, end, file):
-        file.write_bytes(self._run("cat", "-r", f"{start}-{end - 1}", f"gs://data/{name}"))
+        file.write_bytes(self.run("cat", "-r", f"{start}-{end - 1}", f"gs://data/{name}"))
 
     def upload(self, file, name):
-        self._run("cp", file, f"gs://data/{name}")
+        self.run("cp", file, f"gs://data/{name}")
 
     def copy(self, source, name):
-        self._run("cp", f"gs://data/{source}", f"gs://data/{name}")
+        self.run("cp", f"gs://data/{source}", f"gs://data/{name}")
 
     def delete(self, name):
-        self._run("rm", f"gs://data/{name}")
+        self.run("rm", f"gs://data/{name}")
 
 
 class Rclone:
@@ -126,6 +126,23 @@ class Gcsfuse:
 
 def test_gcloud_storage(job, gcs):
     story.everyday_work(Gcloud(job, gcs, installed("gcloud/bin/gcloud"), "storage"), job, gcs)
+
+
+@pytest.mark.parametrize("command", [["cp", "--recursive"], ["rsync"]], ids=["cp", "rsync"])
+def test_gcloud_copies_a_saved_checkpoint_in_its_own_parts(job, gcs, cache, command):
+    cache.restart(parallel_upload=True, memory="256M")
+    saved = job.scratch / "step-1"
+    saved.mkdir()
+    files = {"small": story.noise(20 * MIB, "small"), "large": story.noise(160 * MIB, "large")}
+    for name, data in files.items():
+        (saved / name).write_bytes(data)
+
+    client = Gcloud(job, gcs, installed("gcloud/bin/gcloud"), "storage")
+    client.run(*command, saved, "gs://data/step-1")
+
+    story.assert_same_files({name: story.stored(gcs, f"data/step-1/{name}") for name in files}, files)
+    assert [request.name for request in gcs.requests(operation="compose")] == ["step-1/large"]
+    assert gcs.paths("data") == ["data/step-1/large", "data/step-1/small"]
 
 
 def test_gsutil(job, gcs):

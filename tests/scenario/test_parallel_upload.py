@@ -195,6 +195,7 @@ UNSUITED = {
     "MD5 in the resource": lambda cache: multipart(cache, "ckpt/model", md5Hash=MD5),
     "MD5 in a header": lambda cache: cache.put(PATH, DATA, headers={"Content-MD5": MD5}),
     "MD5 at a session's start": lambda cache: Session(cache, PATH, md5Hash=MD5).chunk(DATA, 0),
+    "by gcloud": lambda cache: Session(cache, PATH, {"User-Agent": "google-cloud-sdk gcloud/588.0.0"}).chunk(DATA, 0),
     "own key": lambda cache: cache.put(PATH, DATA, headers=key_headers(bytes(32))),
     "storage class": lambda cache: multipart(cache, "ckpt/model", storageClass="COLDLINE"),
     "signed": lambda cache: cache.put(PATH, DATA, **{"X-Goog-Signature": "00"}),

@@ -1,8 +1,8 @@
 #include "daemon/service/upload/plan.h"
 
-#include "daemon/service/policy.h"
 #include <ctype.h>
 
+#include "daemon/service/policy.h"
 #include "protocol/fields.h"
 #include "protocol/links.h"
 #include "protocol/object.h"
@@ -108,6 +108,12 @@ static bool read_resource(UploadPlan *plan, json_t *resource)
     return true;
 }
 
+/* gcloud deletes an object that it has uploaded if the reply has no MD5. It cuts large files into parts itself. */
+static bool client_demands_md5(const Request *request)
+{
+    return strstr(request_header(request, "User-Agent") ?: "", "google-cloud-sdk");
+}
+
 bool plan_make(const Request *request, json_t *resource, const char *content_type, UploadPlan *plan)
 {
     const char *name = request->name ?: request_query_value(request, "name") ?: json_member_text(resource, "name");
@@ -119,7 +125,7 @@ bool plan_make(const Request *request, json_t *resource, const char *content_typ
     plan->authorization = request->has_token ? xstrdup(request_header(request, "Authorization")) : NULL;
     if (!policy_may_share(proof_of_request(request)) || request->has_broken_escape || request->has_dot_segments)
         return false;
-    if (!name || !object_name_is_valid(name) || !read_resource(plan, resource))
+    if (client_demands_md5(request) || !name || !object_name_is_valid(name) || !read_resource(plan, resource))
         return false;
     plan->key = xasprintf("%s/%s", request->bucket, name);
 
