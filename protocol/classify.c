@@ -163,7 +163,10 @@ static bool read_json_parameter(Request *request, const char *name, const char *
         return read_number(value, &request->conditions.metageneration_match);
     if (streq(name, "ifMetagenerationNotMatch"))
         return read_number(value, &request->conditions.metageneration_not_match);
-    return *name != '$' && !is_one_of(name, "callback key restoreToken uploadType upload_id upload_protocol");
+    /* An API key, as gsutil sends without credentials, grants nothing. A cached listing would keep it in its query. */
+    if (streq(name, "key"))
+        return request->key;
+    return *name != '$' && !is_one_of(name, "callback restoreToken uploadType upload_id upload_protocol");
 }
 
 static bool read_xml_parameter(const char *name, const char *value)

@@ -91,6 +91,8 @@ static void test_stats_listings_and_our_own_routes(void **state)
 {
     expect_kind(REQUEST_STAT, (const char *[]){"GET /storage/v1/b/data/o/n?projection=full&prettyPrint=false&alt=json",
                                                "GET /b/data/o/n?fields=name,metadata/a,acl(role,entity)", NULL});
+    expect_kind(REQUEST_MEDIA, (const char *[]){"GET /download/storage/v1/b/data/o/n?alt=media&key=k", NULL});
+    expect_kind(REQUEST_OTHER, (const char *[]){"GET /b/data/o?key=k", NULL});
     expect_kind(REQUEST_LISTING, (const char *[]){"GET /b/data/o", "GET /b/data/o?softDeleted=false&pageToken=", NULL});
     assert_string_equal(request_of("POST /_gcscache/expire?a")->own_path, "expire");
 }
