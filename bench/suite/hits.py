@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from bench.suite.processes import GIB, KIB, MIB, Daemon, Failure, Server
-from bench.suite.results import MEDIAN_LATENCY, READ_RATE, TAIL_LATENCY, THROUGHPUT, Figures, Series
+from bench.suite.results import CPU_PER_GB, MEDIAN_LATENCY, READ_RATE, TAIL_LATENCY, THROUGHPUT, Figures, Series
 from bench.suite.rig import Reading, Rig
 from bench.suite.rivals import Nginx, fio_bytes_per_second, start_nginxes, start_varnish
 
@@ -52,7 +52,7 @@ def hit_figures(reading: Reading) -> Figures:
         READ_RATE: reads / reading.seconds,
         THROUGHPUT: reading.bytes / reading.seconds / 1e6,
         "CPU µs per read": reading.server_cpu_seconds / reads * 1e6,
-        "CPU s per GB": reading.server_cpu_seconds / reading.bytes * 1e9,
+        CPU_PER_GB: reading.server_cpu_seconds / reading.bytes * 1e9,
     } | reading.busy_shares()
 
 

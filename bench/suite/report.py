@@ -12,6 +12,7 @@ _GROUP_TITLES = {
     "ram": "Hits from RAM",
     "ssd": "Hits from SSD",
     "mixed": "Hits from RAM and SSD at once",
+    "grpc": "Hits by gRPC and by TLS",
     "cold": "Cold reads",
     "first": "The first epoch",
     "part": "A job that reads a part of a dataset",

@@ -35,10 +35,12 @@ LINK_SHARE = "warm, % of link"
 COPIES_FETCHED = "copies from the origin"
 COPIES_SENT = "copies from the busiest node"
 CPU_TIME = "CPU ms a read"
+CPU_PER_GB = "CPU s per GB"
 SLOWEST_READ = "slowest read s"
 CHECKS = "requests, % of objects"
 LOWER_IS_BETTER = {
     COPIES_SENT,
+    CPU_PER_GB,
     CPU_TIME,
     CHECKS,
     MEDIAN_LATENCY,
