@@ -116,6 +116,10 @@ class Appender:
 class RpcClient:
     """One connection. `headers` go with every call. With `ca_file`, it speaks TLS to the daemon."""
 
+    # For tests, which do not import this module.
+    Failure = RpcFailure
+    names = staticmethod(names)
+
     def __init__(
         self, server: Client | Origin, headers: Mapping[str, str] | None = None, ca_file: Path | None = None
     ) -> None:
