@@ -13,7 +13,8 @@
     X(access_log_dropped_total, COUNTER, "Lines left out of the access log because it could not be written in time")  \
     X(connections_open, GAUGE, "Client connections")                                                                  \
     X(connections_refused_total, COUNTER, "Connections closed by allow-from or allow-user")                           \
-    X(connections_tls_total, COUNTER, "Connections that spoke TLS to the plain port")                                 \
+    X(connections_tls_total, COUNTER, "Connections that spoke TLS while `tls` was off")                               \
+    X(tls_handshakes_failed_total, COUNTER, "Handshakes that clients of `tls` broke off or got wrong")                \
     X(read_hits_total, COUNTER, "Object reads whose first bytes were cached")                                         \
     X(read_peer_hits_total, COUNTER, "Object reads whose first bytes came through a peer")                            \
     X(read_misses_total, COUNTER, "Object reads whose first bytes came from GCS")                                     \

@@ -32,7 +32,17 @@ extern const Kind kind_libraries;
  * What an earlier `env` or `run` set for the excepted ones is taken away; the user's own values are left. */
 void variables_plan(const char *url, Libraries except, Variables *changes);
 
-/* Takes what an earlier `env` or `run` set for that address out of this process's environment. */
+/* Further changes, after those. The first sends gcsfs and gsutil to the daemon by TLS, if it has that on; the job must
+ * see this user's files and run on this machine. The second redirects gRPC clients. */
+void variables_plan_tls(const char *url, Libraries except, Variables *changes);
+void variables_plan_grpc(const char *url, Variables *changes);
+
+/* About this environment: whether it sends gcsfs to a daemon by TLS, and whether it leaves gcsfs's gRPC on. */
+bool variables_use_tls(void);
+bool variables_let_gcsfs_use_grpc(void);
+
+/* Takes what an earlier `env` or `run` set for that address out of this process's environment, except for the
+ * variables of gRPC, which say what the user has chosen. */
 void variables_take_away(const char *url);
 
 void variables_clear(Variables *changes); /* Fits _cleanup_(). */

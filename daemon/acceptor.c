@@ -70,25 +70,32 @@ static void peek(Newcomer *newcomer)
     recv(newcomer->watch.fd, newcomer->start, strlen(HTTP2_START), MSG_PEEK);
 }
 
+static Protocol find_protocol(const Newcomer *newcomer)
+{
+    if (newcomer->start[0] == TLS_HANDSHAKE)
+        return PROTOCOL_TLS;
+    return streq(newcomer->start, HTTP2_START) ? PROTOCOL_GRPC : PROTOCOL_HTTP;
+}
+
 static void pass_on(Newcomer *newcomer)
 {
     Acceptor *acceptor = newcomer->acceptor;
+    Protocol protocol = find_protocol(newcomer);
     int fd = newcomer->watch.fd;
 
     loop_unwatch(acceptor->loop, &newcomer->watch);
     timer_stop(acceptor->loop, &newcomer->silence);
     if (newcomer->awaits_more)
         set_awaited_bytes(newcomer, 1);
-    if (newcomer->start[0] == TLS_HANDSHAKE) {
+    if (protocol == PROTOCOL_TLS && !acceptor->settings->tls) {
         metric_count(connections_tls_total);
         log_once(LOG_WARNING, "a client spoke TLS to this plain HTTP port. If it is gcsfs, every call will stall: set "
                               "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT=false, as `gcscache run` and `gcscache env` do. "
-                              "Otherwise begin the address with http://");
+                              "Otherwise begin the address with http://, or set tls = yes");
         close(fd);
         requester_clear(&newcomer->requester);
     } else {
-        FrontEnd *front_end =
-            least_loaded(acceptor, streq(newcomer->start, HTTP2_START) ? PROTOCOL_GRPC : PROTOCOL_HTTP);
+        FrontEnd *front_end = least_loaded(acceptor, protocol);
 
         front_end->methods->adopt(front_end, fd, &newcomer->requester);
     }

@@ -18,6 +18,7 @@
 #include "daemon/service/upload/session.h"
 #include "daemon/service/usage/access_log.h"
 #include "daemon/service/warm/warmer.h"
+#include "daemon/tls/context.h"
 #include "upstream/scheduler/scheduler.h"
 #include "upstream/upstream.h"
 
@@ -182,6 +183,8 @@ static int prepare(Daemon *daemon)
         r = acceptor_open(daemon->loop, service, &daemon->acceptor);
     if (r == 0)
         r = open_credentials(service);
+    if (r == 0 && service->settings->tls)
+        r = tls_context_open(service->settings->state_dir, &service->tls);
     if (r == 0 && service->settings->access_log)
         r = access_log_open(service->settings->access_log, daemon->worker_count, &service->access_log);
     if (r == 0)
@@ -215,6 +218,7 @@ static void release(Daemon *daemon)
     job_ports_close(daemon->service.job_ports);
     wait_sampler_free(daemon->service.wait_sampler);
     jobs_free(daemon->service.jobs);
+    tls_context_free(daemon->service.tls);
     scheduler_free(daemon->service.scheduler);
     usage_free(daemon->service.usage);
     attachments_free(daemon->attachments);

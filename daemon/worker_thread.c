@@ -5,6 +5,7 @@
 #include "daemon/grpc/server.h"
 #include "daemon/http/handlers/route.h"
 #include "daemon/http/server.h"
+#include "daemon/tls/server.h"
 #include "upstream/gcs_origin.h"
 #include "upstream/upstream.h"
 
@@ -39,6 +40,8 @@ int worker_prepare(WorkerThread *thread, Service *service, PeerNode *peers, size
         log_error("cannot start an HTTP server: %s", strerror(errno));
         return -EIO;
     }
+    thread->front_ends[PROTOCOL_TLS] = tls_server_new(worker->loop, service->tls, thread->front_ends[PROTOCOL_HTTP],
+                                                      thread->front_ends[PROTOCOL_GRPC]);
     return 0;
 }
 

@@ -8,6 +8,7 @@
 typedef enum Protocol {
     PROTOCOL_HTTP,
     PROTOCOL_GRPC,
+    PROTOCOL_TLS, /* After those that it carries, so that it is cut after them. */
     PROTOCOL_COUNT,
 } Protocol;
 

@@ -25,7 +25,7 @@ LEVELS = [
     "daemon/service/usage/",
     "daemon/attach/ daemon/service/",
     "daemon/service/upload/ daemon/service/warm/",
-    "daemon/http/ daemon/grpc/",
+    "daemon/http/ daemon/grpc/ daemon/tls/",
     "daemon/http/handlers/",
     "daemon/",
     "cli/",

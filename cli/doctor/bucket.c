@@ -120,8 +120,10 @@ static void check_location(Report *report, const char *bucket, const json_t *lay
     const json_t *parts = json_object_get(json_object_get(layout, "customPlacementConfig"), "dataLocations");
 
     if (streq(type, "zone"))
-        report_add(report, SEVERITY_NOTE, "If a job writes there with gcsfs, use `gcscache run --except gcsfs`.",
-                   "gs://%s is a Rapid bucket, to which most clients write only over gRPC", bucket);
+        report_add(
+            report, SEVERITY_NOTE,
+            "If a job writes there with gcsfs, the daemon needs tls = yes, or the job `gcscache run --except gcsfs`.",
+            "gs://%s is a Rapid bucket, to which most clients write only over gRPC", bucket);
     if (!region || !*location)
         return;
 

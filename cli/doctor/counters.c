@@ -27,6 +27,8 @@ static void check_faults(Report *report, const char *metrics)
         {"connections_tls_total", "connections that spoke TLS to the daemon's plain port",
          "Start jobs with `gcscache run`: without its variables, gcsfs tries gRPC there and stalls. Give other clients "
          "an http:// address."},
+        {"tls_handshakes_failed_total", "TLS handshakes that failed",
+         "A job trusts only the daemon that its `gcscache run` or `gcscache env` found. Use those on each node."},
         {"connections_refused_total", "connections closed by allow-from or allow-user",
          "The daemon's log names them. If they are yours, widen that setting."},
         {"requests_refused_total", "requests refused by a limit or an access setting",

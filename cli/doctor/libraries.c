@@ -6,6 +6,7 @@
 
 #include "cli/doctor/checks.h"
 #include "cli/installed.h"
+#include "cli/trust.h"
 #include "cli/variables.h"
 
 typedef struct Client {
@@ -35,7 +36,7 @@ static const Client clients[] = {
                          "the daemon's address, and no key."},
     {"gcloud", true, .variable = "CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE"},
     {"rclone", true, .variable = "RCLONE_GCS_ENDPOINT"},
-    {"gsutil", true, .remedy = "Use `gcloud storage`, or pass -o GSUtil:use_gcloud_storage=True."},
+    {"gsutil", true, .remedy = "Use `gcloud storage`, or set tls = yes for the daemon, and use `gcscache run`."},
     {"gcsfuse", true, .remedy = "Mount with --custom-endpoint set to the daemon's address plus /storage/v1/."},
 };
 
@@ -102,10 +103,7 @@ static bool is_set_up(const Variables *plan)
 /* The probe goes to the endpoint from 2026.6, and 2026.12 is known to skip a plain HTTP one. */
 static bool gcsfs_may_stall(const char *version)
 {
-    const char *experiments = getenv("GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT") ?: "true";
-
-    return strverscmp(version, "2026.6") >= 0 && strverscmp(version, "2026.12") < 0 &&
-           (strcasecmp(experiments, "true") == 0 || streq(experiments, "1"));
+    return strverscmp(version, "2026.6") >= 0 && strverscmp(version, "2026.12") < 0 && variables_let_gcsfs_use_grpc();
 }
 
 /* Returns whether there was nothing to say. */
@@ -115,6 +113,8 @@ static bool check_client(Report *report, const Client *client, const char *versi
     const char *endpoint = streq(client->name, "gcsfs") ? getenv("FSSPEC_GCS_ENDPOINT_URL") : NULL;
 
     if (!client->remedy && !is_set_up(plan))
+        return true;
+    if ((endpoint && variables_use_tls()) || (streq(client->name, "gsutil") && trust_made(getenv("BOTO_PATH"))))
         return true;
 
     if (client->remedy)

@@ -71,8 +71,9 @@ static int print_env(char **arguments)
     if (status != PROCEED)
         return status;
 
+    /* A unit or a container may not see this user's files, and would then trust nothing at all. */
     if (url)
-        variables_plan(url, options.except, &changes);
+        job_plan_variables(&options, url, format == FORMAT_SHELL, &changes);
     for (size_t i = 0; i < changes.count; i++)
         format_variable(&text, format, &changes.items[i]);
     return print_buffer(&text);

@@ -40,8 +40,7 @@ static uint64_t count_nodes(void)
     return number_from("SLURM_JOB_NUM_NODES") ?: number_from("PET_NNODES") ?: local_ranks ? ranks / local_ranks : 0;
 }
 
-/* The daemons of other nodes have the daemon's own port, but not the job's. */
-static bool may_pass_variables_on(char *const *command)
+bool job_may_span_nodes(char *const *command)
 {
     return launcher_spans_nodes(command) || (number_from("SLURM_JOB_NUM_NODES") > 1 && !getenv("SLURM_STEP_ID"));
 }
@@ -103,9 +102,8 @@ static char *reachable_url(const char *url, int port)
     return port > 0 && remote_wait(own, 0, false, &reason) == REMOTE_UP ? TAKE_PTR(own) : xstrdup(url);
 }
 
-NamedJob job_name_register(const char *url, const char *name, char *const *command, bool serves)
+NamedJob job_name_register(const char *url, const char *name, char *const *command, bool spans_nodes)
 {
-    bool spans_nodes = !serves && may_pass_variables_on(command);
     _cleanup_(probe_reply_clear) ProbeReply reply = {0};
     _cleanup_(buffer_clear) Buffer target = {0};
     const char *given, *user;

@@ -14,8 +14,11 @@ typedef struct NamedJob {
 
 extern const Kind kind_job_name;
 
+/* Whether the job may hand its variables to tasks on other nodes. The daemons there have this one's own port, but not
+ * the job's port, nor the same certificate. */
+bool job_may_span_nodes(char *const *command);
+
 /* Tells the daemon that this process is the job, or its parent. The name may be NULL. If the daemon cannot give the job
- * a port, or the job could not reach it from all its nodes, the job gets the daemon's own URL. serves is for
- * --serve. */
-NamedJob job_name_register(const char *url, const char *name, char *const *command, bool serves);
+ * a port, or the job spans nodes, the job gets the daemon's own URL. */
+NamedJob job_name_register(const char *url, const char *name, char *const *command, bool spans_nodes);
 void named_job_clear(NamedJob *job);

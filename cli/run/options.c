@@ -32,3 +32,12 @@ int job_find_daemon(const JobOptions *options, bool expire, char **ret_url, Vari
     }
     return PROCEED;
 }
+
+void job_plan_variables(const JobOptions *options, const char *url, bool may_use_tls, Variables *changes)
+{
+    variables_plan(url, options->except, changes);
+    if (may_use_tls)
+        variables_plan_tls(url, options->except, changes);
+    if (options->grpc)
+        variables_plan_grpc(url, changes);
+}

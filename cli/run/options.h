@@ -9,7 +9,9 @@
                      "  --require         Fail if the daemon is down, instead of leaving the job on GCS\n" \
                      "  --except LIBRARY  Leave one library on GCS: google-cloud-storage (Python, Go\n"    \
                      "                    and Node), gcsfs, pyarrow, tensorstore, object_store, gcloud,\n" \
-                     "                    rclone or webdataset. May be repeated\n"
+                     "                    rclone, webdataset or gsutil. May be repeated\n"                 \
+                     "  --grpc            Also redirect the gRPC clients of Go and C++, which then use\n"  \
+                     "                    the daemon's credentials instead of their own\n"
 
 /* The rows of a command's table of flags that fill its JobOptions. */
 // clang-format off
@@ -17,6 +19,7 @@
     {"--daemon", &kind_text, &(options)->daemon},         \
     {"--wait", &kind_wait, &(options)->wait},             \
     {"--require", &kind_boolean, &(options)->require},    \
+    {"--grpc", &kind_boolean, &(options)->grpc},          \
     {"--except", &kind_libraries, &(options)->except}
 // clang-format on
 
@@ -24,6 +27,7 @@ typedef struct JobOptions {
     char *daemon;
     nsec_t wait;
     bool require;
+    bool grpc;
     Libraries except;
     Arguments arguments;
 } JobOptions;
@@ -33,3 +37,7 @@ void job_options_clear(JobOptions *options); /* Fits _cleanup_(). */
 /* Waits for the daemon as the options say; see remote_wait() for expire. If it is up, sets *ret_url, which the caller
  * frees. If not, logs that, and plans the changes that leave the job on GCS. Returns PROCEED or an exit status. */
 int job_find_daemon(const JobOptions *options, bool expire, char **ret_url, Variables *changes);
+
+/* All that sends a job to the daemon at url. may_use_tls says that it runs on this machine, and sees this user's files.
+ */
+void job_plan_variables(const JobOptions *options, const char *url, bool may_use_tls, Variables *changes);

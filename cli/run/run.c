@@ -90,11 +90,13 @@ static int change_environment(const Run *run)
 static int prepare(Run *run, const char *url)
 {
     if (url) {
+        bool spans_nodes = !run->serves && job_may_span_nodes(run->command);
+
         launcher_warn(run->command, run->serves);
         warm_with_job(url, &run->warm_sources);
-        run->job = job_name_register(url, run->name, run->command, run->serves);
+        run->job = job_name_register(url, run->name, run->command, spans_nodes);
         variables_take_away(url);
-        variables_plan(run->job.url, run->options.except, &run->changes);
+        job_plan_variables(&run->options, run->job.url, !spans_nodes, &run->changes);
     }
     return change_environment(run);
 }

@@ -38,12 +38,16 @@ struct Exchange {
     Worker *worker;
     Request *request;
     const char *host; /* How the client called us: safe after "http://". */
+    bool uses_tls;
     const Handler *handler;
     void *state; /* The handler's. */
 
     bool has_outcome; /* See exchange_set_outcome(). */
     Outcome outcome;
 };
+
+/* What the links in a reply begin with, such as "http://localhost:7427". The caller frees it. */
+char *exchange_base_url(const Exchange *exchange);
 
 /* Finishes the present handler, if any. From within respond(), the new handler's respond() is called next. */
 void exchange_hand_over(Exchange *exchange, const Handler *handler, void *state);

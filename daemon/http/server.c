@@ -69,6 +69,11 @@ Account *exchange_account(Exchange *exchange)
     return &connection_of(exchange)->account;
 }
 
+char *exchange_base_url(const Exchange *exchange)
+{
+    return xasprintf("%s://%s", exchange->uses_tls ? "https" : "http", exchange->host);
+}
+
 void exchange_linger(Exchange *exchange)
 {
     connection_of(exchange)->linger_passes = LINGER_PASSES;
@@ -132,6 +137,7 @@ static void begin_exchange(Connection *connection, const char *method, const cha
 
     MHD_get_connection_values(connection->handle, MHD_HEADER_KIND, collect_header, &next);
     connection->exchange = (Exchange){.worker = connection->server->worker,
+                                      .uses_tls = connection->account.requester.uses_tls,
                                       .request = request_parse(method, connection->target.data, headers, count)};
     connection->headers = headers;
     connection->is_http_1_0 = streq(version, MHD_HTTP_VERSION_1_0);
@@ -143,6 +149,10 @@ static void begin_exchange(Connection *connection, const char *method, const cha
     if (head_is_ambiguous(connection->handle, method, path, version, connection->exchange.request)) {
         metric_count(requests_refused_total);
         exchange_send_error(&connection->exchange, 400, "The request has a NUL, or a folded or nameless header.");
+    } else if (connection->is_http_1_0 && connection->exchange.uses_tls) {
+        /* HTTP/1.0 may end a body by closing, and no reset passes through TLS to say that it was cut. */
+        metric_count(requests_refused_total);
+        exchange_send_error(&connection->exchange, 505, "Over TLS, use HTTP/1.1.");
     } else
         connection->server->router(&connection->exchange);
 }

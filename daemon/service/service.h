@@ -24,6 +24,7 @@ typedef struct Service {
     struct JobPorts *job_ports;
     WaitSampler *wait_sampler;
     struct AccessLog *access_log; /* Or NULL. */
+    struct TlsContext *tls;       /* Or NULL. */
     struct Members *members;      /* These three are NULL without peers. */
     struct Lister *lister;
     struct Notices *notices;

@@ -76,9 +76,9 @@ bool machine_has_local_ssd(void)
 
 char *machine_ca_file(void)
 {
-    const char *debian = "/etc/ssl/certs/ca-certificates.crt", *red_hat = "/etc/pki/tls/certs/ca-bundle.crt";
+    const char *red_hat = "/etc/pki/tls/certs/ca-bundle.crt";
 
-    return access(debian, R_OK) < 0 && access(red_hat, R_OK) == 0 ? xstrdup(red_hat) : NULL;
+    return access(DEBIAN_CA_FILE, R_OK) < 0 && access(red_hat, R_OK) == 0 ? xstrdup(red_hat) : NULL;
 }
 
 char *machine_home(void)
@@ -90,4 +90,14 @@ char *machine_home(void)
         home = user ? user->pw_dir : NULL;
     }
     return home && home[0] == '/' ? xstrdup(home) : NULL;
+}
+
+char *machine_user_directory(const char *variable, const char *under_home)
+{
+    const char *base = getenv(variable);
+    _cleanup_free_ char *home = machine_home();
+
+    if (base && base[0] == '/')
+        return xasprintf("%s/gcscache", base);
+    return home ? xasprintf("%s/%s/gcscache", home, under_home) : NULL;
 }

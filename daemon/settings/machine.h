@@ -2,6 +2,8 @@
 #pragma once
 #include "base/util.h"
 
+#define DEBIAN_CA_FILE "/etc/ssl/certs/ca-certificates.crt"
+
 /* RAM, or the cgroup's limit if that is lower. */
 uint64_t machine_memory(void);
 
@@ -17,3 +19,6 @@ char *machine_ca_file(void);
 
 /* The user's home directory, or NULL. The caller frees it. */
 char *machine_home(void);
+
+/* Ours, by the XDG base directory rules, or NULL for a user without a home. The caller frees it. */
+char *machine_user_directory(const char *variable, const char *under_home);

@@ -13,24 +13,13 @@
 
 #define fail(loader, field, ...) loader_fail(loader, (loader)->places[SETTING_##field], #field, __VA_ARGS__)
 
-/* By the XDG base directory rules. Returns NULL for a user without a home. */
-static char *user_directory(const char *variable, const char *under_home)
-{
-    const char *base = getenv(variable);
-    _cleanup_free_ char *home = machine_home();
-
-    if (base && base[0] == '/')
-        return xasprintf("%s/gcscache", base);
-    return home ? xasprintf("%s/%s/gcscache", home, under_home) : NULL;
-}
-
 static int resolve_storage(Loader *loader)
 {
     Settings *settings = loader->settings;
     Amount *size = &settings->cache_size;
 
     if (settings->cache_dir.count == 0) {
-        char *directory = user_directory("XDG_CACHE_HOME", ".cache");
+        char *directory = machine_user_directory("XDG_CACHE_HOME", ".cache");
 
         if (!directory)
             return fail(loader, cache_dir, "this user has no home directory; name a place with --cache-dir");
@@ -38,7 +27,7 @@ static int resolve_storage(Loader *loader)
         settings->cache_dir_is_default = true;
     }
     if (!settings->state_dir)
-        settings->state_dir = user_directory("XDG_STATE_HOME", ".local/state");
+        settings->state_dir = machine_user_directory("XDG_STATE_HOME", ".local/state");
 
     uint64_t least = settings->cache_dir.count * CACHE_SIZE_PER_DIR_MIN;
     if (size->bytes == 0 && size->percent == 0)

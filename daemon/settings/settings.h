@@ -53,6 +53,7 @@ typedef enum PrefetchChoice {
 #define SETTINGS(X)                                                                                                    \
     X(listen, ListenList, listen, NULL, "`127.0.0.1:" DEFAULT_PORT "`, and `[::1]:" DEFAULT_PORT "` if possible",      \
       "Where to accept clients. Beyond loopback it needs `allow-from`")                                                \
+    X(tls, bool, boolean, "no", NULL, "Also accept TLS for `localhost`, which gcsfs needs for Rapid buckets")          \
     X(upstream, char *, url, "https://storage.googleapis.com", NULL, "GCS, or any compatible service; `http` too")     \
     X(ca_file, char *, file, NULL, "the system's", "The certificate authorities to trust, in PEM format")              \
     X(credentials, char *, credentials, "auto", NULL,                                                                  \
@@ -65,7 +66,7 @@ typedef enum PrefetchChoice {
     X(written_share, double, share, "10%", NULL, "The most of a full cache that uploads take until they are read")     \
     X(pin_share, double, share, "80%", NULL, "The most of the cache that can be pinned")                               \
     X(state_dir, char *, directory, NULL, "`~/.local/state/gcscache`",                                                 \
-      "What must outlive a wiped cache disk: pins, and the state of parallel uploads")                                 \
+      "What must outlive a wiped cache disk: pins, the state of parallel uploads, and the key for `tls`")              \
     X(memory, uint64_t, memory, NULL, "`5%`, but at least `256M`",                                                     \
       "One budget for all buffers and tables: a size, or a percentage of RAM or of the cgroup's limit. At least "      \
       "`16M`")                                                                                                         \

@@ -83,13 +83,14 @@ class Job:
         """The same, with the packages that tests/clients/install brings in place of the default suite's."""
         return self.python(program, installed("python/bin/python"), **options)
 
-    def library(self, name: str) -> "Library":
-        """The SDK for "go", "java" or "node", or else one of the programs in python/."""
+    def library(self, name: str, *arguments: str) -> "Library":
+        """The SDK for "go", "java" or "node", with its arguments, or else one of the programs in python/."""
         if name == "go":
-            return Library(self.start(installed("bin/go-client")))
+            return Library(self.start(installed("bin/go-client"), *arguments))
         if name == "java":
             classes = installed("java/Client.class").parent
-            return Library(self.start("java", "-XX:TieredStopAtLevel=1", "-cp", f"{classes}:{classes}/*", "Client"))
+            java = ["java", "-XX:TieredStopAtLevel=1", "-cp", f"{classes}:{classes}/*", "Client"]
+            return Library(self.start(*java, *arguments))
         if name == "node":
             modules = {"NODE_PATH": str(installed("node/node_modules"))}
             return Library(self.start(installed("node/bin/node"), SOURCES / "node/client.cjs", variables=modules))

@@ -11,7 +11,7 @@ from tests.clients.driver import ClientError
 from tests.origin.http.faults import ShortBody, Status
 from tests.support import KIB, MIB
 
-NOT_FOUND = r"(?i)404|not ?found|no such|does(n't| not) exist|matched no objects"
+NOT_FOUND = r"(?i)404|not ?found|no such|does(n't| not) exist|matched no objects|no URLs matched"
 
 # Larger than a chunk of any client's resumable upload.
 CHECKPOINT_SIZE = 17 * MIB + 5

@@ -60,9 +60,9 @@ def test_rapid_bucket_can_be_read_and_a_write_names_the_way_out(client, job, gcs
     gcs.put("rapid/labels", b"cat")
     assert client.read_texts("rapid/labels") == ["cat"]
 
-    with pytest.raises(ClientError, match="--except gcsfs"):
+    with pytest.raises(ClientError, match=r"tls = yes.*--except gcsfs"):
         client.pipe("rapid/labels", "dog")
-    with pytest.raises(ClientError, match="--except gcsfs"):
+    with pytest.raises(ClientError, match=r"tls = yes.*--except gcsfs"):
         client.write(story.local_file(job, bytes(6 * MIB)), "rapid/model")
 
     assert gcs.paths("rapid") == ["rapid/labels"]

@@ -51,6 +51,15 @@ class Gcloud:
         self.run("rm", f"gs://data/{name}")
 
 
+class Gsutil(Gcloud):
+    """The one that gcloud bundles, without gcloud's wrapper. The user's own settings stay in force."""
+
+    def __init__(self, job, gcs):
+        (program,) = installed("gcloud/share").glob("google-cloud-sdk*/platform/gsutil/gsutil")
+        super().__init__(job, gcs, installed("gcloud/bin/python"), program)
+        Path(job.environment["HOME"], ".boto").write_text("[GSUtil]\nsoftware_update_check_period = 0\n")
+
+
 class Rclone:
     def __init__(self, job):
         self._job = job
@@ -80,12 +89,12 @@ class Rclone:
 class Gcsfuse:
     """Mounts in a namespace of its own, so that the mount ends with the process whatever happens to the test."""
 
-    def __init__(self, job):
+    def __init__(self, job, *flags):
         mount_point = job.scratch / "gcs"
         mount_point.mkdir()
         process = job.start(
             *("unshare", "--map-root-user", "--mount", installed("bin/gcsfuse"), "--foreground", "--implicit-dirs"),
-            f"--custom-endpoint={job.daemon.url}/storage/v1/",
+            *(flags or [f"--custom-endpoint={job.daemon.url}/storage/v1/"]),
             f"--log-file={job.scratch / 'gcsfuse.log'}",
             # So that every look-up reaches the daemon.
             "--metadata-cache-ttl-secs=0",
@@ -157,9 +166,25 @@ def test_gsutil(job, gcs):
     assert story.read(client, job, "run/latest", 5, 6) == b"2"
 
 
+def test_gsutil_alone_with_tls(make_job, make_cache, gcs):
+    job = make_job(make_cache(tls=True, metadata_ttl="1h"))
+    story.everyday_work(Gsutil(job, gcs), job, gcs)
+
+
 def test_rclone(job, gcs):
     story.everyday_work(Rclone(job), job, gcs)
 
 
 def test_gcsfuse(job, gcs):
     story.everyday_work(Gcsfuse(job), job, gcs)
+
+
+@pytest.mark.parametrize("is_rapid", [False, True], ids=["regional", "rapid"])
+def test_gcsfuse_over_grpc(job, gcs, is_rapid):
+    """It chooses gRPC for a Rapid bucket by itself."""
+    gcs.create_bucket("data", rapid=is_rapid)
+    flags = [f"--custom-endpoint={job.daemon.url}", "--anonymous-access"]
+
+    story.everyday_work(Gcsfuse(job, *flags, *([] if is_rapid else ["--client-protocol=grpc"])), job, gcs)
+
+    assert gcs.requests("BidiWriteObject")

@@ -6,6 +6,7 @@ import json
 import os
 import pty
 import re
+import shlex
 import socket
 import ssl
 import subprocess
@@ -118,7 +119,7 @@ def install(tools, **versions):
 
 
 def job_variables(cache, *flags):
-    return dict(line.split("=", 1) for line in cache.command("env", "--format=docker", *flags).stdout.splitlines())
+    return dict(word.split("=", 1) for word in shlex.split(cache.command("env", *flags).stdout) if "=" in word)
 
 
 def test_sound_set_up(gcs, cache, doctor):
@@ -458,6 +459,16 @@ def test_libraries(cache, doctor, tools):
     assert without_gcsfs.status == 0
     only_gcsfs = doctor(cache, **job_variables(cache, "--except", "google-cloud-storage"))
     assert only_gcsfs.has("ok", "to the daemon: gcsfs, pyarrow")
+
+
+def test_libraries_that_use_tls(make_cache, doctor, tools):
+    cache = make_cache(tls=True)
+    install(tools, gcsfs="2026.8.0")
+    (tools / "gsutil").touch(0o755)
+
+    found = doctor(cache, **job_variables(cache))
+
+    assert found.has("ok", "to the daemon: gcsfs, gsutil") and found.status == 0
 
 
 def test_other_libraries(cache, doctor, tools):

@@ -208,3 +208,21 @@ def test_webdataset_gets_a_rule_after_the_users_own_and_loses_it_with_the_daemon
     assert rules(cache, GOPEN_REWRITE=both) == both
     assert rules(cache, "--except=webdataset", GOPEN_REWRITE=both) == rules(stopped, GOPEN_REWRITE=both) == mine
     assert cache.command("run", "printenv", "GOPEN_REWRITE", environment={"WDS_SECURE": "1"}).returncode == 1
+
+
+def test_grpc_clients_are_redirected_only_on_request(gcscache, cache):
+    def endpoints(output):
+        variables = dict(line.partition("=")[::2] for line in output.splitlines())
+        names = ["STORAGE_EMULATOR_HOST_GRPC", "CLOUD_STORAGE_EXPERIMENTAL_GRPC_TESTBENCH_ENDPOINT"]
+        return {name: variables[name] for name in names if name in variables}, variables.get("STORAGE_EMULATOR_HOST")
+
+    assert endpoints(cache.command("run", "--", "env").stdout)[0] == {}
+    in_shell = evaluated(cache.command("env", "--grpc").stdout, gcscache.environment())
+    for found, url in (endpoints(cache.command("run", "--grpc", "--", "env").stdout), endpoints(in_shell)):
+        assert list(found.values()) == [url.removeprefix("http://")] * 2
+
+    inherited = cache.command("run", "--", "env", environment=endpoints(in_shell)[0])
+    assert endpoints(inherited.stdout)[0] == endpoints(in_shell)[0]
+
+    cache.stop()
+    assert endpoints(cache.command("run", "--", "env", environment=endpoints(in_shell)[0]).stdout)[0] == {}

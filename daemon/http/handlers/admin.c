@@ -8,6 +8,7 @@
 #include "daemon/http/handlers/warm.h"
 #include "daemon/service/service.h"
 #include "daemon/service/usage/exposition.h"
+#include "daemon/tls/context.h"
 #include "protocol/lease.h"
 
 typedef struct OwnRoute {
@@ -30,6 +31,13 @@ static void answer_metrics(const Service *service, Reply *reply)
     usage_format_metrics(service->usage, service->jobs, &reply->body);
 }
 
+static void answer_certificate(const Service *service, Reply *reply)
+{
+    reply->status = service->tls ? 200 : 404;
+    headers_add(&reply->headers, "Content-Type", "text/plain; charset=utf-8");
+    buffer_append_text(&reply->body, service->tls ? service->tls->certificate : "The setting tls is off.\n");
+}
+
 static void answer_expire(const Service *service, Reply *reply)
 {
     cache_expire(service->cache);
@@ -47,10 +55,15 @@ static void send_changes(Exchange *exchange)
 }
 
 static const OwnRoute routes[] = {
-    {"status", "GET", .start = status_start},      {"healthz", "GET", .answer = answer_health},
-    {"metrics", "GET", .answer = answer_metrics},  {"checkup", "GET", .answer = checkup_answer},
-    {"jobs", "POST", .start = jobs_route_start},   {"expire", "POST", .answer = answer_expire},
-    {CHANGES_ROUTE, "GET", .start = send_changes}, {"group", "GET", .start = group_start},
+    {"status", "GET", .start = status_start},
+    {"healthz", "GET", .answer = answer_health},
+    {"metrics", "GET", .answer = answer_metrics},
+    {"checkup", "GET", .answer = checkup_answer},
+    {"jobs", "POST", .start = jobs_route_start},
+    {"expire", "POST", .answer = answer_expire},
+    {CHANGES_ROUTE, "GET", .start = send_changes},
+    {"group", "GET", .start = group_start},
+    {"certificate", "GET", .answer = answer_certificate},
 };
 
 static void respond(Exchange *exchange)

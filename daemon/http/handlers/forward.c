@@ -294,8 +294,8 @@ static void on_done(void *owner, int error)
         on_broken(forward, -EIO, "the reply was not of the announced length");
     } else if (is_gcsfs_refused_by_rapid_bucket(forward)) {
         fail(forward, 400,
-             "This bucket requires appendable objects, which gcsfs cannot write through gcscache. "
-             "Start the job with 'gcscache run --except gcsfs'.");
+             "This bucket requires appendable objects, which gcsfs writes only over TLS. Set 'tls = yes' for gcscache, "
+             "and start the job with 'gcscache run'. Or leave gcsfs on GCS, with 'gcscache run --except gcsfs'.");
     } else {
         reply->is_whole = true;
         notice_reply(forward);

@@ -55,7 +55,7 @@ void forward_reply_open(ForwardReply *reply, Exchange *exchange, const TransferS
     *reply = (ForwardReply){
         .exchange = exchange,
         .status = from->status,
-        .base_url = xasprintf("http://%s", exchange->host),
+        .base_url = exchange_base_url(exchange),
         .links = find_link_place(exchange->request, &from->headers),
         .size = find_size(exchange->request, from),
         .body.budget = buffers,

@@ -127,7 +127,7 @@ void listing_start(Exchange *exchange)
 
     listing->cache_key = listing_cache_key(request);
     listing->prefix = xasprintf("%s/%s", request->bucket, query.prefix);
-    listing->base_url = xasprintf("http://%s", exchange->host);
+    listing->base_url = exchange_base_url(exchange);
 
     ReadRequest asked = {.kind = READ_LISTING,
                          .account = exchange_account(exchange),

@@ -265,12 +265,13 @@ static void send_progress(Exchange *exchange, uint64_t size)
 static void send_outcome(Receiver *receiver)
 {
     Exchange *exchange = receiver->exchange;
+    _cleanup_free_ char *base_url = exchange_base_url(exchange);
     Reply reply = {0};
 
     if (receiver->refusal.status != 0)
         reply_error(exchange->request, receiver->refusal.status, receiver->refusal.message, &reply);
     else
-        upload_reply(&receiver->handle, exchange->request, exchange->host, &reply);
+        upload_reply(&receiver->handle, exchange->request, base_url, &reply);
     exchange_send_reply(exchange, &reply);
 }
 

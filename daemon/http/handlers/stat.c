@@ -6,7 +6,7 @@
 
 static int make_reply(const Exchange *exchange, const Version *version, Reply *reply)
 {
-    _cleanup_free_ char *base_url = xasprintf("http://%s", exchange->host);
+    _cleanup_free_ char *base_url = exchange_base_url(exchange);
 
     return resource_answer(exchange->request, version->resource.data, version->resource.size, base_url, reply);
 }

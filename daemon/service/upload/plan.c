@@ -260,7 +260,7 @@ static void reply_as_xml(json_t *resource, Headers *headers)
     headers_addf(headers, "ETag", "\"-%s\"", json_member_text(resource, "etag") ?: "");
 }
 
-void plan_reply(const UploadPlan *plan, const Request *request, const char *host, json_t *resource, Reply *reply)
+void plan_reply(const UploadPlan *plan, const Request *request, const char *base_url, json_t *resource, Reply *reply)
 {
     reply->status = 200;
     if (request->api == API_XML) {
@@ -269,7 +269,6 @@ void plan_reply(const UploadPlan *plan, const Request *request, const char *host
     }
 
     _cleanup_(buffer_clear) Buffer text = {0};
-    _cleanup_free_ char *base_url = xasprintf("http://%s", host);
     json_auto_t *selected = plan->fields ? fields_select(plan->fields, resource) : json_incref(resource);
 
     json_append(&text, selected, plan->pretty_print);

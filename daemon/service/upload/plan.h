@@ -37,7 +37,7 @@ void plan_add_source(json_t *sources, const char *name, uint64_t generation);
 void plan_describe_compose(const UploadPlan *plan, json_t *sources, Buffer *target, Buffer *body);
 
 /* Fills an empty reply as GCS answers the upload that made this resource. */
-void plan_reply(const UploadPlan *plan, const Request *request, const char *host, json_t *resource, Reply *reply);
+void plan_reply(const UploadPlan *plan, const Request *request, const char *base_url, json_t *resource, Reply *reply);
 
 /* Both for resumable uploads. */
 json_t *plan_to_json(const UploadPlan *plan);

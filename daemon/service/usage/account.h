@@ -23,6 +23,7 @@ typedef struct Requester {
     uid_t user;      /* Or USER_UNKNOWN. */
     uint64_t cgroup; /* As in SocketOwner. */
     JobUsage *job;   /* A reference. */
+    bool uses_tls;
 } Requester;
 
 static inline Requester requester_copy(const Requester *requester)

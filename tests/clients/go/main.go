@@ -82,8 +82,19 @@ func perform(bucket *storage.BucketHandle, call string, arguments []string) erro
 	return fmt.Errorf("there is no call %q", call)
 }
 
+// The program's argument, if any, chooses gRPC, and the call with which it reads.
+func connect() (*storage.Client, error) {
+	if len(os.Args) < 2 {
+		return storage.NewClient(ctx)
+	}
+	if os.Args[1] == "BidiReadObject" {
+		return storage.NewGRPCClient(ctx, storage.WithGRPCBidiReads())
+	}
+	return storage.NewGRPCClient(ctx)
+}
+
 func main() {
-	client, err := storage.NewClient(ctx)
+	client, err := connect()
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -1,5 +1,6 @@
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import com.google.cloud.NoCredentials;
 import com.google.cloud.ReadChannel;
 import com.google.cloud.storage.Blob;
 import com.google.cloud.storage.BlobId;
@@ -17,12 +18,19 @@ import java.nio.file.Files;
 import java.nio.file.Path;
 import java.util.Map;
 
-/** Google's Java SDK, driven by the calls that ../driver.py describes. */
+/** Google's Java SDK, driven by the calls that ../driver.py describes. With an argument, it uses gRPC. */
 public class Client {
     private static final String BUCKET = "data";
 
-    private final Storage storage =
-            StorageOptions.newBuilder().setHost(System.getenv("STORAGE_EMULATOR_HOST")).build().getService();
+    private final boolean usesGrpc;
+    private final Storage storage;
+
+    private Client(boolean usesGrpc) {
+        StorageOptions.Builder options =
+                usesGrpc ? StorageOptions.grpc().setCredentials(NoCredentials.getInstance()) : StorageOptions.newBuilder();
+        this.usesGrpc = usesGrpc;
+        this.storage = options.setHost(System.getenv("STORAGE_EMULATOR_HOST")).build().getService();
+    }
 
     private static BlobId id(String name) {
         return BlobId.of(BUCKET, name);
@@ -41,11 +49,15 @@ public class Client {
         }
     }
 
-    private void deleteInBatch(String name) throws IOException {
+    private boolean deleteInBatch(String name) {
         StorageBatch batch = storage.batch();
         StorageBatchResult<Boolean> deleted = batch.delete(id(name));
         batch.submit();
-        if (!deleted.get()) {
+        return deleted.get();
+    }
+
+    private void delete(String name) throws IOException {
+        if (!(usesGrpc ? storage.delete(id(name)) : deleteInBatch(name))) {
             throw new IOException(name + " was not there to delete");
         }
     }
@@ -56,13 +68,13 @@ public class Client {
             case "read" -> read(call[1], Long.parseLong(call[2]), Long.parseLong(call[3]), Path.of(call[4]));
             case "upload" -> storage.createFrom(BlobInfo.newBuilder(id(call[2])).build(), Path.of(call[1]));
             case "copy" -> storage.copy(Storage.CopyRequest.of(id(call[1]), id(call[2]))).getResult();
-            case "delete" -> deleteInBatch(call[1]);
+            case "delete" -> delete(call[1]);
             default -> throw new IllegalArgumentException("there is no call " + call[0]);
         }
     }
 
     public static void main(String[] arguments) throws IOException {
-        Client client = new Client();
+        Client client = new Client(arguments.length > 0);
         Gson gson = new Gson();
         BufferedReader calls = new BufferedReader(new InputStreamReader(System.in, UTF_8));
         for (String line; (line = calls.readLine()) != null; ) {

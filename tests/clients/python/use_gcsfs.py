@@ -1,6 +1,7 @@
 """gcsfs. It finds credentials here, without which a gRPC probe would fail at once and hide a stall."""
 
 import json
+import multiprocessing
 from pathlib import Path
 
 import gcsfs
@@ -40,6 +41,30 @@ def write(file, path):
 
 def pipe(path, text):
     fs.pipe(path, text.encode())
+
+
+def append(path, file):
+    with fs.open(path, "ab") as writer:
+        writer.write(Path(file).read_bytes())
+
+
+def write_finalized(file, path):
+    with fs.open(path, "wb", finalize_on_close=True) as writer:
+        writer.write(Path(file).read_bytes())
+
+
+def _read_text_anew(path):
+    return gcsfs.GCSFileSystem(token="google_default").cat_file(path).decode()
+
+
+def read_texts_in_workers(start_method, *paths):
+    """As the workers of a DataLoader do."""
+    with multiprocessing.get_context(start_method).Pool(2) as pool:
+        return pool.map(_read_text_anew, paths)
+
+
+def move_folder(source, name):
+    fs.mv(f"data/{source}", f"data/{name}", recursive=True)
 
 
 def move(source, name):

@@ -10,6 +10,11 @@ SIDE = 1024
 store = ts.KvStore.open("gs://data/").result()
 
 
+def use_grpc(endpoint):
+    global store
+    store = ts.KvStore.open({"driver": "gcs_grpc", "bucket": "data", "endpoint": endpoint}).result()
+
+
 def _value(name):
     found = store.read(name).result()
     if found.state != "value":

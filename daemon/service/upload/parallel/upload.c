@@ -218,7 +218,7 @@ void upload_seal(UploadHandle *handle)
     }
 }
 
-void upload_reply(UploadHandle *handle, const Request *request, const char *host, Reply *reply)
+void upload_reply(UploadHandle *handle, const Request *request, const char *base_url, Reply *reply)
 {
     ParallelUpload *upload = handle->upload;
     const UploadOutcome *outcome = &upload->outcome;
@@ -234,7 +234,7 @@ void upload_reply(UploadHandle *handle, const Request *request, const char *host
 
     upload_end_write(upload, handle->cache_worker);
     if (outcome->status == 200) {
-        plan_reply(&upload->plan, request, host, outcome->json, reply);
+        plan_reply(&upload->plan, request, base_url, outcome->json, reply);
     } else if (outcome->json && request->api == API_JSON) {
         reply->status = outcome->status;
         headers_add(&reply->headers, "Content-Type", JSON_CONTENT_TYPE);

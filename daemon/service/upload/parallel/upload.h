@@ -49,4 +49,4 @@ void upload_expect_end(UploadHandle *handle, const Request *request);
 void upload_seal(UploadHandle *handle);
 
 /* After HANDLE_OVER; fills an empty reply. */
-void upload_reply(UploadHandle *handle, const Request *request, const char *host, Reply *reply);
+void upload_reply(UploadHandle *handle, const Request *request, const char *base_url, Reply *reply);
