@@ -129,8 +129,8 @@ class _Dataset:
 
 
 @contextlib.contextmanager
-def _after_two_epochs(rig: Rig, node_count: int, share_of_disks: float) -> Iterator[_Dataset]:
-    with fresh_nodes(rig, [_SMALL_NODE] * node_count, _LINK_RATE) as nodes:
+def _after_two_epochs(rig: Rig, node_count: int, share_of_disks: float, **settings: object) -> Iterator[_Dataset]:
+    with fresh_nodes(rig, [_SMALL_NODE | settings] * node_count, _LINK_RATE) as nodes:
         dataset = _Dataset(rig, nodes, int(share_of_disks * node_count * _DISK_SIZE / _SAMPLE_SIZE), _SAMPLE_SIZE)
         for _ in range(2):
             dataset.read(dataset.reshuffled())
@@ -175,7 +175,8 @@ def lost_member(rig: Rig, how: signal.Signals) -> Series:
 
 
 def rolling_restart(rig: Rig) -> Series:
-    """The load reads a quarter of the dataset, and the rest shows what was kept: the load would refill its own part."""
+    """The load reads a quarter of the dataset, and would refill what that lost. The rest shows what was kept, so
+    nothing may prefetch it."""
 
     def restart_each(nodes: Sequence[Node]) -> None:
         for node in nodes:
@@ -184,7 +185,7 @@ def rolling_restart(rig: Rig) -> Series:
             wait_for_group(nodes)
 
     def run_once() -> Figures:
-        with _after_two_epochs(rig, 8, 0.8) as dataset, ThreadPoolExecutor(1) as thread:
+        with _after_two_epochs(rig, 8, 0.8, dataset_prefetch="no") as dataset, ThreadPoolExecutor(1) as thread:
             order, quarter = dataset.reshuffled(), dataset.count // 4
             readings: list[NodeReading] = []
             restarts = thread.submit(restart_each, dataset.nodes)
