@@ -49,10 +49,12 @@ def test_job_without_root_fetches_a_model_once_and_leaves_it_for_the_next(reques
         status, output = run_batch(slurm, script)
         assert (status, tasks_that_got(model, output)) == (0, sorted(["gpu-1", "gpu-2", "gpu-3"] * 2)), output
         assert gcs.data_bytes_sent() <= 1.1 * model.size
+        assert "warning" not in output
 
+        # From the login node, which has no daemon.
         gcs.log.clear()
-        status, output = run_batch(slurm, script)
-        assert (status, len(tasks_that_got(model, output))) == (0, 6), output
+        second = slurm.run("salloc", "--nodes=3", "--ntasks-per-node=2", "sh", "-c", script)
+        assert (second.returncode, len(tasks_that_got(model, second.stdout))) == (0, 6), second.stderr
         assert gcs.data_bytes_sent() <= 0.1 * model.size
 
 
