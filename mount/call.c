@@ -16,6 +16,8 @@ static void format_request(const Operation *operation, const DaemonCall *call, B
                   call->method, call->target, connections_authority(operation->mount->connections));
     if (call->wants_lease)
         buffer_append_text(out, LEASE_HEADER ": yes\r\n");
+    if (call->reads_all)
+        buffer_append_text(out, READS_ALL_HEADER ": yes\r\n");
     if (call->length > 0)
         buffer_printf(out, "Range: bytes=%" PRIu64 "-%" PRIu64 "\r\n", call->offset, call->offset + call->length - 1);
     buffer_append_text(out, "\r\n");

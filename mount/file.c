@@ -4,9 +4,13 @@
 #include "base/lock.h"
 #include "mount/nodes.h"
 #include "mount/operations.h"
+#include "protocol/text.h"
 
 /* A file up to this size is one block in the daemon, and is read as it is opened. */
 #define SMALL_FILE_BYTES_MAX MIB
+
+/* Whoever reads more of a model than this is taken to be loading it, and not just looking at its header. */
+#define MODEL_PREVIEW_BYTES (4 * MIB)
 
 static Lock opening_locks[SHARD_COUNT];
 
@@ -61,7 +65,7 @@ static int open_node(const Operation *operation, Node *node, int flags)
     if (node->needs_check)
         r = check(operation, node, wants_bytes, &response);
     else if (wants_bytes)
-        r = object_read(operation, node->key, node->identity.generation, 0, size, &response);
+        r = object_read(operation, node->key, &(ObjectRange){node->identity.generation, .length = size}, &response);
     if (r == 0)
         count_opening(operation->mount, node, response.body);
     return r;
@@ -94,14 +98,23 @@ void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
         close_node(operation.mount, node);
 }
 
-static int read_node(const Operation *operation, const Node *node, uint64_t offset, uint64_t size, Response *ret)
+static bool is_model(const Node *node)
+{
+    const char *extension = strrchr(node_name(node), '.');
+
+    return extension && is_one_of(extension, ".safetensors .gguf .pt .pth .ckpt");
+}
+
+static int read_node(const Operation *operation, Node *node, uint64_t offset, uint64_t size, Response *ret)
 {
     if (node->is_damaged)
         return -EIO;
     if (offset >= node->identity.size || size == 0)
         return 0;
-    return object_read(operation, node->key, node->identity.generation, offset, MIN(size, node->identity.size - offset),
-                       ret);
+
+    ObjectRange range = {node->identity.generation, offset, .length = MIN(size, node->identity.size - offset)};
+    range.reads_all = is_model(node) && (node->bytes_read += range.length) > MODEL_PREVIEW_BYTES;
+    return object_read(operation, node->key, &range, ret);
 }
 
 void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset, struct fuse_file_info *info)

@@ -21,6 +21,7 @@ typedef struct Evidence {
 typedef struct Node {
     uint64_t id;
     Identity identity;
+    _Atomic uint64_t bytes_read; /* Of a model. */
     _Atomic unsigned open_count;
     _Atomic bool needs_check;    /* Only a listing answered its last look-up. */
     _Atomic bool may_have_pages; /* In the kernel's cache. */

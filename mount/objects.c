@@ -76,14 +76,13 @@ static int check_bytes(const char *key, const Response *response, const ObjectRe
     return 0;
 }
 
-int object_read(const Operation *operation, const char *key, uint64_t generation, uint64_t offset, uint64_t length,
-                Response *ret)
+int object_read(const Operation *operation, const char *key, const ObjectRange *range, Response *ret)
 {
-    DaemonCall call = {"GET", .offset = offset, .length = length};
+    DaemonCall call = {"GET", .reads_all = range->reads_all, .offset = range->offset, .length = range->length};
     ObjectReply reply;
 
-    int r = call_object(operation, key, generation, call, ret, &reply);
-    if (r == -ENOENT || (r == 0 && reply.facts.generation != generation))
+    int r = call_object(operation, key, range->generation, call, ret, &reply);
+    if (r == -ENOENT || (r == 0 && reply.facts.generation != range->generation))
         return -ESTALE;
     return r < 0 ? r : check_bytes(key, ret, &reply, &call);
 }

@@ -21,6 +21,11 @@ static inline bool identity_equal(Identity a, Identity b)
     return a.generation == b.generation && a.size == b.size;
 }
 
+typedef struct ObjectRange {
+    uint64_t generation, offset, length;
+    bool reads_all; /* The other ranges are going to be read too. */
+} ObjectRange;
+
 typedef struct ListedName {
     char *name; /* Without its folder. It may be one that no file can have. */
     Identity identity;
@@ -38,8 +43,7 @@ int object_stat(const Operation *operation, const char *key, Identity *ret, Leas
 
 /* Exactly those bytes of that generation, as the response's body. Fails with -ESTALE if it is gone, and with -EBADMSG
  * if bytes that were read earlier may have been damaged. */
-int object_read(const Operation *operation, const char *key, uint64_t generation, uint64_t offset, uint64_t length,
-                Response *ret);
+int object_read(const Operation *operation, const char *key, const ObjectRange *range, Response *ret);
 
 /* A stat and a read of all bytes in one, for an object that is not empty. Fails with -ESTALE unless it is the one that
  * was expected. */

@@ -8,6 +8,9 @@
  * milliseconds. A reply without it has none. */
 #define LEASE_HEADER "Gcscache-Lease"
 
+/* In a request, with any value: the file is going to be read whole, in some order. */
+#define READS_ALL_HEADER "Gcscache-Reads-All"
+
 /* Under /_gcscache/, with ?after=CURSOR. The reply is one number on each line: the next cursor, and then the changes
  * since that cursor, each as its name_hash() or as ALL_NAMES. */
 #define CHANGES_ROUTE "changes"

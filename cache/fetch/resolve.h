@@ -32,6 +32,7 @@ typedef struct Query {
     bool is_suffix;
     uint64_t likely_size; /* WANT_BYTES: of the object, or 0. */
     bool forbids_guesses; /* WANT_BYTES: nothing beyond the request may be fetched for its reader. */
+    bool expects_all;     /* WANT_BYTES: its client is going to read the whole object, in some order. */
     bool is_also_stat;    /* WANT_BYTES: the stricter rule of WANT_HEAD holds. */
     bool full_projection; /* WANT_RESOURCE */
 

@@ -16,6 +16,11 @@
 #define RUNS_PER_STREAM 4
 #define BLOCKS_LOADED_AHEAD 4
 
+/* For an object that is going to be read whole. Runs are short, since its reader may come to wait for any block. */
+#define NEARBY_BLOCKS 16
+#define SWEEP_RUN_BLOCKS 4
+#define SWEEP_BLOCKS_MAX 256 /* On their way at once. */
+
 #define STREAM_SLOTS 64
 #define STREAM_IDLE SECOND
 
@@ -169,7 +174,7 @@ static uint64_t blocks_to_guess_from_disk(const Trail *trail, uint64_t request_b
 
 bool ahead_is_sparse(const Ahead *ahead)
 {
-    return ahead->trail.streak == 0 && ahead->end - ahead->start <= SPARSE_REQUEST_BYTES_MAX;
+    return !ahead->expects_all && ahead->trail.streak == 0 && ahead->end - ahead->start <= SPARSE_REQUEST_BYTES_MAX;
 }
 
 /* Returns whether anything was missing. Blocks on disk cost no bytes from the origin, so no window holds them back. */
@@ -181,6 +186,40 @@ static bool cover(CacheWorker *worker, Version *version, const Span *span, uint6
     return fetch_span(worker, version, span, &frontier->fetch);
 }
 
+/* Whether the sweep has to wait for the block so far behind it: to arrive, or to be either stored or read. */
+static bool holds_sweep_up(CacheWorker *worker, Version *version, uint64_t swept_to, uint64_t distance, bool until_safe)
+{
+    BlockKey key = version_block_key(version, swept_to - distance);
+    _cleanup_(block_unrefp) Block *block = swept_to < distance ? NULL : block_find(worker->cache->pool, &key);
+
+    return block && (until_safe ? block->segment == SEGMENT_NONE && !block->was_read : block->state == BLOCK_FILLING);
+}
+
+/* Fetches what follows the reader first. Meanwhile a sweep goes through the object, a step with each request. */
+static void fetch_all(CacheWorker *worker, Version *version, Trail *trail, uint64_t next)
+{
+    uint64_t count = content_block_count(version->content), allowance = ahead_allowance(worker->cache) / BLOCK_BYTES;
+    uint64_t on_their_way = MIN(allowance / 2, SWEEP_BLOCKS_MAX), end = MIN(trail->swept_to + on_their_way, count);
+    uint64_t *swept_to = &trail->swept_to, nearby_end = MIN(next + MIN(NEARBY_BLOCKS, allowance / 2), count);
+    Span span = {
+        .reader = next, .from = next, .to = nearby_end, .run_length = 1, .is_final = true, .priority = PRIORITY_AHEAD};
+
+    if (next >= *swept_to && !worker->origin->advise(worker->origin).requests_are_scarce)
+        fetch_span(worker, version, &span, &(uint64_t){0});
+
+    span.run_length = fill_run_length(worker, SWEEP_BLOCKS_MAX, SWEEP_BLOCKS_MAX / SWEEP_RUN_BLOCKS);
+    span.priority = PRIORITY_GUESS;
+    while (*swept_to < end && !holds_sweep_up(worker, version, *swept_to, on_their_way, false) &&
+           !holds_sweep_up(worker, version, *swept_to, allowance, true)) {
+        span.reader = span.from = *swept_to;
+        span.to = MIN(span.from + span.run_length, count);
+        fetch_span(worker, version, &span, swept_to);
+        if (*swept_to < span.to)
+            break;
+    }
+    cursors_advance(version->content, trail);
+}
+
 void read_ahead(CacheWorker *worker, Version *version, Ahead *ahead, uint64_t offset, const Block *block)
 {
     Cache *cache = worker->cache;
@@ -189,6 +228,8 @@ void read_ahead(CacheWorker *worker, Version *version, Ahead *ahead, uint64_t of
     uint64_t next = offset / BLOCK_BYTES + 1, after_request = DIV_ROUND_UP(ahead->end, BLOCK_BYTES);
     uint64_t block_count = content_block_count(content), window_before = trail->window;
 
+    if (ahead->expects_all && !cache->is_draining)
+        fetch_all(worker, version, trail, next);
     if (trail->streak == 0 && (next == after_request || ahead_is_sparse(ahead)))
         return;
 

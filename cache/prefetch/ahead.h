@@ -14,6 +14,7 @@
 typedef struct Ahead {
     uint64_t start, end;
     bool forbids_guesses;
+    bool expects_all; /* Its client is going to read the whole object, in some order. */
 
     Trail trail;
     Frontier frontier;

@@ -18,6 +18,7 @@ typedef struct Cursor {
 struct Cursors {
     Cursor items[CURSOR_COUNT];
     const Cursor *latest;
+    uint64_t swept_to;
 
     /* A cursor that was left for a new one with its guesses unread, unless it goes on after all; and its length. */
     const Cursor *abandoned;
@@ -104,6 +105,8 @@ Trail cursors_follow(Content *content, uint64_t offset, uint64_t length, bool be
 
     if (!content->cursors)
         content->cursors = xnew(struct Cursors);
+    else if (content->cursors->latest->used_at + IDLE_TO_FORGET <= now)
+        content->cursors->swept_to = 0;
 
     Cursor *cursor = choose(content->cursors->items, offset, length, now);
     learn_from_waste(content->cursors, cursor);
@@ -113,8 +116,12 @@ Trail cursors_follow(Content *content, uint64_t offset, uint64_t length, bool be
     cursor->used_at = now;
 
     uint64_t streak = streak_of(cursor);
-    return (Trail){(size_t)(cursor - content->cursors->items), streak, streak > content->cursors->abandoned_bytes,
-                   cursor->frontier, cursor->window};
+    return (Trail){(size_t)(cursor - content->cursors->items),
+                   streak,
+                   streak > content->cursors->abandoned_bytes,
+                   cursor->frontier,
+                   cursor->window,
+                   content->cursors->swept_to};
 }
 
 void cursors_advance(Content *content, const Trail *trail)
@@ -123,4 +130,5 @@ void cursors_advance(Content *content, const Trail *trail)
 
     content->cursors->items[trail->cursor].frontier = trail->frontier;
     content->cursors->items[trail->cursor].window = trail->window;
+    content->cursors->swept_to = MAX(content->cursors->swept_to, trail->swept_to);
 }

@@ -14,10 +14,11 @@ typedef struct Trail {
     uint64_t streak; /* Bytes read in order so far; 0 if the reads look scattered. */
     bool may_guess;  /* The streak is longer than the last one on this object whose guesses went unread. */
     Frontier frontier;
-    uint64_t window; /* Read-ahead's, or 0. */
+    uint64_t window;   /* Read-ahead's, or 0. */
+    uint64_t swept_to; /* The same for all cursors: the first block that fetching the whole object has not looked at. */
 } Trail;
 
 /* A client is about to get these bytes. */
 Trail cursors_follow(Content *content, uint64_t offset, uint64_t length, bool begins_request);
-/* Saves the trail's frontier and window. */
+/* Saves the trail's frontier, window and sweep. */
 void cursors_advance(Content *content, const Trail *trail);

@@ -21,7 +21,8 @@ void reader_begin(Reader *reader, const Resolve *resolve, uint64_t offset, uint6
                        .version = resolve->version,
                        .ttl = resolve->query.freshness.ttl,
                        .has_asked = resolve->has_asked,
-                       .ahead = {offset, offset + length, .forbids_guesses = resolve->query.forbids_guesses},
+                       .ahead = {offset, offset + length, .forbids_guesses = resolve->query.forbids_guesses,
+                                 .expects_all = resolve->query.expects_all},
                        .start = offset,
                        .offset = offset,
                        .end = offset + length};

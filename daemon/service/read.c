@@ -99,6 +99,7 @@ static Query describe_object(const ReadRequest *request, const Policy *policy)
                    .generation = request->generation,
                    .freshness = {policy->metadata_ttl, policy->negative_ttl},
                    .forbids_guesses = !policy->read_ahead,
+                   .expects_all = request->expects_all && policy->read_ahead,
                    .is_also_stat = request->wants_lease,
                    .full_projection = request->full_projection};
 

@@ -3,6 +3,7 @@
 import gzip
 import mmap
 import os
+import random
 import stat
 
 import pytest
@@ -78,6 +79,42 @@ def test_walk_then_reads_cost_a_listing_for_each_folder_and_a_request_for_each_f
         assert [(mount / path).read_text() for path in paths] == paths
     assert [request.operation for request in gcs.requests()] == ["list"] * 3 + ["read"] * 6
     assert cache.metric("read_hits_total") == 0  # the kernel has the pages
+
+
+@pytest.mark.parametrize(
+    ("name", "read", "read_ahead", "is_fetched_whole"),
+    [
+        ("model.safetensors", 6 * MIB, "yes", True),
+        ("model.safetensors", 100, "yes", False),
+        ("model.safetensors", 6 * MIB, "no", False),
+        ("table.parquet", 6 * MIB, "yes", False),
+    ],
+)
+def test_model_that_is_being_loaded_is_fetched_whole(
+    gcs, make_cache, make_mount, name, read, read_ahead, is_fetched_whole
+):
+    cache = make_cache(memory="512M", read_ahead=read_ahead)
+    version = gcs.put_synthetic(f"data/{name}", 48 * MIB)
+
+    with (make_mount(cache, "gs://data") / name).open("rb") as file:
+        assert os.pread(file.fileno(), read, 40 * MIB) == version.read(40 * MIB, 40 * MIB + read)
+        cache.wait_for_upstream()
+
+    assert gcs.data_bytes_sent() == version.size if is_fetched_whole else gcs.data_bytes_sent() <= 12 * MIB
+
+
+def test_model_larger_than_the_memory_is_not_fetched_over_and_over(gcs, make_cache, make_mount):
+    cache = make_cache(memory="32M")
+    version = gcs.put_synthetic("data/model.safetensors", 64 * MIB)
+    starts = list(range(0, version.size, 4 * MIB))
+    random.Random(1).shuffle(starts)
+
+    path = make_mount(cache, "gs://data") / "model.safetensors"
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapping:
+        for start in starts:
+            assert read_mapped(mapping, start, start + 4 * MIB) == version.read(start, start + 4 * MIB)
+
+    assert gcs.data_bytes_sent() <= 1.5 * version.size
 
 
 def test_prefix_is_the_root_and_without_a_url_every_bucket_has_a_folder(gcs, cache, make_mount):

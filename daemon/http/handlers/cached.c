@@ -16,6 +16,7 @@ ReadRequest cached_request(Exchange *exchange, ReadKind kind)
                          .project = request->billing_project,
                          .generation = request->generation,
                          .wants_lease = request_header(request, LEASE_HEADER),
+                         .expects_all = request_header(request, READS_ALL_HEADER),
                          .range = request->range,
                          .full_projection = kind == READ_STAT && request->full_projection};
 }
