@@ -7,8 +7,11 @@
 #include "base/log.h"
 #include "cli/command.h"
 #include "cli/remote.h"
+#include "daemon/service/usage/process.h"
 #include "protocol/request.h"
 #include "protocol/text.h"
+
+#define DEFAULT_PATIENCE MINUTE
 
 typedef struct Options {
     char *daemon, *root;
@@ -35,6 +38,11 @@ static void describe(Buffer *out)
                             "                    How long a read waits for the daemon or GCS. Default: 60s\n"
                             "  --wait DURATION   Wait this long for the daemon to come up, such as 60s\n");
     buffer_append_text(out, DAEMON_FLAG_HELP);
+}
+
+MountOptions mount_options(const char *daemon, const char *root, const char *directory)
+{
+    return (MountOptions){daemon, root, directory, .patience = DEFAULT_PATIENCE, .describe_reader = process_describe};
 }
 
 const char *mount_root_parse(const char *url, char **ret)
@@ -94,13 +102,9 @@ static int parse(char **arguments, Options *options)
 static int serve_mount(const MountOptions *options)
 {
     _cleanup_(mount_closep) Mount *mount = NULL;
-    sigset_t endings;
+    sigset_t endings = mount_ending_signals();
 
-    sigemptyset(&endings);
-    sigaddset(&endings, SIGTERM);
-    sigaddset(&endings, SIGINT);
-    sigaddset(&endings, SIGHUP);
-    if (mount_open(options, &endings, &mount) < 0)
+    if (mount_open(options, &mount) < 0)
         return EXIT_FAILURE;
     log_info("mounted %s%s on %s", *options->root ? "gs://" : "every bucket", options->root, options->directory);
     sd_notify(0, "READY=1");
@@ -110,7 +114,7 @@ static int serve_mount(const MountOptions *options)
 
 static int run_mount(char **arguments)
 {
-    _cleanup_(options_clear) Options options = {.patience = MOUNT_PATIENCE};
+    _cleanup_(options_clear) Options options = {.patience = DEFAULT_PATIENCE};
     _cleanup_free_ char *url = NULL, *reason = NULL;
     const TextList *words = &options.arguments.words;
 
@@ -126,8 +130,11 @@ static int run_mount(char **arguments)
         log_error("%s" REMOTE_ADVICE, reason);
         return EXIT_FAILURE;
     }
-    return serve_mount(&(MountOptions){daemon, options.root ?: "", words->items[words->count - 1], options.allow_other,
-                                       options.patience});
+
+    MountOptions wanted = mount_options(daemon, options.root ?: "", words->items[words->count - 1]);
+    wanted.allow_other = options.allow_other;
+    wanted.patience = options.patience;
+    return serve_mount(&wanted);
 }
 
 const Command command_mount = {"mount", "Show a bucket as a read-only directory", describe, run_mount};

@@ -2,7 +2,8 @@
 #pragma once
 #include "mount/mount.h"
 
-#define MOUNT_PATIENCE MINUTE
+/* With the defaults for the rest. */
+MountOptions mount_options(const char *daemon, const char *root, const char *directory);
 
 /* From "gs://BUCKET[/PREFIX]" to MountOptions.root, which the caller frees. Returns NULL, or else what is wrong. */
 const char *mount_root_parse(const char *url, char **ret);

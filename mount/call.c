@@ -14,6 +14,7 @@ static void format_request(const Operation *operation, const DaemonCall *call, B
     /* With gzip accepted, GCS sends an object as it is stored, which is the only form that has a size and ranges. */
     buffer_printf(out, "%s %s HTTP/1.1\r\nHost: %s\r\nUser-Agent: gcscache-mount\r\nAccept-Encoding: gzip\r\n",
                   call->method, call->target, connections_authority(operation->mount->connections));
+    requester_append_header(operation, out);
     if (call->wants_lease)
         buffer_append_text(out, LEASE_HEADER ": yes\r\n");
     if (call->reads_all)

@@ -11,6 +11,7 @@
 #include "mount/handshake.h"
 #include "mount/nodes.h"
 #include "mount/operations.h"
+#include "mount/requester.h"
 #include "mount/threads.h"
 
 #define READ_AHEAD_KIB 1024
@@ -116,14 +117,27 @@ static void enlarge_read_ahead(dev_t device)
     }
 }
 
-int mount_open(const MountOptions *options, const sigset_t *endings, Mount **ret)
+sigset_t mount_ending_signals(void)
+{
+    sigset_t signals;
+
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGHUP);
+    return signals;
+}
+
+int mount_open(const MountOptions *options, Mount **ret)
 {
     _cleanup_(mount_closep) Mount *mount = xnew(Mount);
+    sigset_t endings = mount_ending_signals();
     struct stat root;
 
     *mount = (Mount){.connections = connections_new(options->daemon),
                      .leases = leases_new(),
                      .nodes = nodes_new(options->root),
+                     .requesters = requesters_new(options),
                      .started_at = time(NULL),
                      .owner = getuid(),
                      .group = getgid()};
@@ -132,7 +146,7 @@ int mount_open(const MountOptions *options, const sigset_t *endings, Mount **ret
 
     mount->patience = options->patience;
     signal(SIGPIPE, SIG_IGN);
-    sigprocmask(SIG_BLOCK, endings, NULL);
+    sigprocmask(SIG_BLOCK, &endings, NULL);
     fuse_set_log_func(log_for_libfuse);
     mount->session = new_session(mount, options);
     if (!mount->session || fuse_session_mount(mount->session, options->directory) < 0 ||
@@ -159,6 +173,7 @@ void mount_close(Mount *mount)
         fuse_session_destroy(mount->session);
     }
     nodes_free(mount->nodes);
+    requesters_free(mount->requesters);
     free(mount->leases);
     connections_free(mount->connections);
     free(mount);

@@ -14,11 +14,16 @@ typedef struct MountOptions {
     const char *directory;
     bool allow_other;
     nsec_t patience; /* How long a request waits for the daemon or for GCS. */
+
+    /* The value of READER_HEADER, to be freed. Called on any thread. */
+    char *(*describe_reader)(pid_t pid, uid_t user);
 } MountOptions;
 
-/* Returns once the directory can be used, or logs why not. Serves on threads of its own, before which it blocks the
- * signals that are to end it. SIGTERM must be among them: the process gets that if someone else unmounts. */
-int mount_open(const MountOptions *options, const sigset_t *endings, Mount **ret);
+/* What the caller has to wait for. The process also gets one of them when someone else unmounts. */
+sigset_t mount_ending_signals(void);
+
+/* Returns once the directory can be used, or logs why not. Blocks those signals, and serves on threads of its own. */
+int mount_open(const MountOptions *options, Mount **ret);
 
 /* Unmounts it. Files that are still open fail from then on. Accepts NULL. */
 void mount_close(Mount *mount);

@@ -10,6 +10,7 @@ struct Mount {
     struct Connections *connections;
     struct Leases *leases;
     struct Nodes *nodes;
+    struct Requesters *requesters;
     struct Threads *threads;
     nsec_t patience;
     time_t started_at;

@@ -3,6 +3,8 @@
 #include <signal.h>
 
 #include "base/file.h"
+#include "base/lock.h"
+#include "protocol/headers.h"
 
 /* A signal does not interrupt a read of a disk, so none interrupts a wait that is no longer than a slow one. */
 #define UNINTERRUPTED_WAIT SECOND
@@ -10,6 +12,58 @@
 #define SIGNAL_BIT(number) ((uint64_t)1 << ((number)-1))
 #define STOP_SIGNALS \
     (SIGNAL_BIT(SIGHUP) | SIGNAL_BIT(SIGINT) | SIGNAL_BIT(SIGQUIT) | SIGNAL_BIT(SIGKILL) | SIGNAL_BIT(SIGTERM))
+
+/* A description takes longer to make than a small file to read. */
+#define DESCRIPTION_LIFE (2 * SECOND)
+#define REQUESTER_SLOTS 1024
+
+typedef struct Requester {
+    Lock lock;
+    pid_t pid;
+    uid_t user;
+    nsec_t expires_at;
+    char *description;
+} Requester;
+
+struct Requesters {
+    char *(*describe)(pid_t pid, uid_t user);
+    Requester slots[REQUESTER_SLOTS];
+};
+
+Requesters *requesters_new(const MountOptions *options)
+{
+    Requesters *requesters = xnew(Requesters);
+
+    requesters->describe = options->describe_reader;
+    return requesters;
+}
+
+void requesters_free(Requesters *requesters)
+{
+    for (size_t i = 0; i < REQUESTER_SLOTS; i++)
+        free(requesters->slots[i].description);
+    free(requesters);
+}
+
+void requester_append_header(const Operation *operation, Buffer *out)
+{
+    if (!operation->request)
+        return;
+
+    const struct fuse_ctx *context = fuse_req_ctx(operation->request);
+    Requesters *requesters = operation->mount->requesters;
+    Requester *known = &requesters->slots[context->pid % REQUESTER_SLOTS];
+    LOCK_SCOPE(&known->lock);
+
+    if (known->pid != context->pid || known->user != context->uid || known->expires_at < operation->started_at) {
+        free(known->description);
+        known->description = requesters->describe(context->pid, context->uid);
+        known->pid = context->pid;
+        known->user = context->uid;
+        known->expires_at = operation->started_at + DESCRIPTION_LIFE;
+    }
+    buffer_printf(out, READER_HEADER ": %s\r\n", known->description);
+}
 
 static int read_proc_file(const Operation *operation, const char *name, Buffer *out)
 {

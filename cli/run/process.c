@@ -1,5 +1,6 @@
 #include "cli/run/process.h"
 
+#include <poll.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
@@ -70,9 +71,12 @@ int job_supervise(char *const *command, SharedDaemon *daemon)
         for (pid_t ended; (ended = waitpid(-1, &wait_status, WNOHANG)) > 0;)
             if (ended == job)
                 return exit_status_of(wait_status);
-            else
+            else if (daemon)
                 shared_daemon_note_exit(daemon, ended, wait_status);
-        shared_daemon_keep(daemon, signals);
+        if (daemon)
+            shared_daemon_keep(daemon, signals);
+        else
+            poll(&(struct pollfd){signals, POLLIN, 0}, 1, -1);
         relay_signals(signals, job);
     }
 }

@@ -4,6 +4,7 @@
 #include "cli/jobs/verdict.h"
 #include "cli/run/job_name.h"
 #include "cli/run/launchers.h"
+#include "cli/run/mounts.h"
 #include "cli/run/options.h"
 #include "cli/run/process.h"
 #include "cli/warm/with_job.h"
@@ -14,6 +15,7 @@ typedef struct Run {
     char *name;
     NamedJob job;
     Buffer warm_sources;
+    JobMounts mounts;
     char *const *command;
     Variables changes;
 } Run;
@@ -24,6 +26,7 @@ static void run_clear(Run *run)
     free(run->name);
     named_job_clear(&run->job);
     buffer_clear(&run->warm_sources);
+    job_mounts_clear(&run->mounts);
     variables_clear(&run->changes);
 }
 
@@ -37,7 +40,7 @@ static void describe(Buffer *out)
                             "                    directory. It lives until the last of them has ended. The flags\n"
                             "                    of gcscache serve, such as --cache-dir, are passed on to it\n"
                             "  --warm URL        Warm gs://BUCKET/PREFIX while the job starts. May be repeated\n");
-    buffer_append_text(out, JOB_NAME_FLAG_HELP JOB_FLAGS_HELP);
+    buffer_append_text(out, JOB_MOUNT_FLAG_HELP JOB_NAME_FLAG_HELP JOB_FLAGS_HELP);
     buffer_append_text(out, "\nThese fail under those variables, and need a change:\n"
                             "  litdata's StreamingRawDataset, optimize and map\n"
                             "                    Add --except google-cloud-storage\n"
@@ -53,6 +56,7 @@ static int parse(Run *run, char **words)
         {"--serve", &kind_boolean, &run->serves},
         {"--name", &kind_job_name, &run->name},
         {"--warm", &kind_warm_url, &run->warm_sources},
+        {"--mount", &kind_job_mount, &run->mounts},
         {0},
     };
     int status = command_parse(&command_run, flags, words, &run->options.arguments);
@@ -89,6 +93,8 @@ static int change_environment(const Run *run)
 /* All that comes between finding the daemon and starting the job. url is NULL if the job runs without a daemon. */
 static int prepare(Run *run, const char *url)
 {
+    if (job_mounts_open(&run->mounts, url) < 0)
+        return EXIT_FAILURE;
     if (url) {
         bool spans_nodes = !run->serves && job_may_span_nodes(run->command);
 
@@ -101,12 +107,15 @@ static int prepare(Run *run, const char *url)
     return change_environment(run);
 }
 
-/* The job takes this process over, so its signals, terminal and exit status need no relaying. */
+/* The job takes this process over, so its signals, terminal and exit status need no relaying. But someone has to stay
+ * behind to unmount. */
 static int execute(Run *run, const char *url)
 {
     int status = prepare(run, url);
 
-    return status == PROCEED ? job_execute(run->command) : status;
+    if (status != PROCEED)
+        return status;
+    return run->mounts.count > 0 ? job_supervise(run->command, NULL) : job_execute(run->command);
 }
 
 static int run_with_service(Run *run)

@@ -22,7 +22,8 @@ class Mount:
     ) -> None:
         self.path = path
         self._log_file = path.with_name(f"{path.name}.log")
-        path.mkdir(exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(path)
         with self._log_file.open("wb") as log:
             self.process = subprocess.Popen(
                 [*wrapper, *program.command("mount", "--daemon", daemon.url, *arguments, path)],
