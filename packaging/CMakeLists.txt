@@ -3,7 +3,7 @@ set(units ${PROJECT_SOURCE_DIR}/systemd)
 install(TARGETS gcscache DESTINATION bin)
 install(PROGRAMS ${units}/gcscache-local-ssd DESTINATION sbin)
 install(FILES ${units}/gcscache.socket ${units}/gcscache.service ${units}/gcscache-local-ssd.service
-              ${units}/gcscache-gcsfuse.service DESTINATION lib/systemd/system)
+              ${units}/gcscache-mount.service ${units}/gcscache-gcsfuse.service DESTINATION lib/systemd/system)
 install(FILES ${units}/sysusers.conf DESTINATION lib/sysusers.d RENAME gcscache.conf)
 install(FILES completion.bash DESTINATION share/bash-completion/completions RENAME gcscache)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md ${units}/gcscache.conf DESTINATION share/doc/gcscache)

@@ -1,6 +1,7 @@
 """What the Helm chart renders."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -8,8 +9,11 @@ import sys
 import pytest
 import yaml
 
+from tests.clients.driver import running
 from tests.kubernetes.control_plane import CHART, Tools
-from tests.support.program import ROOT
+from tests.support import wait_until
+from tests.support.mount import is_mounted
+from tests.support.program import BINARY, ROOT
 
 pytestmark = [pytest.mark.slow, pytest.mark.unsanitized]
 
@@ -38,7 +42,9 @@ def settings_of(objects):
     return objects["ConfigMap", "cache"]["data"]["gcscache.conf"]
 
 
-@pytest.mark.parametrize("flag", ["peers.enabled=true", "peers.enabled=false", "maxUnavailable=10%,image.tag=7"])
+@pytest.mark.parametrize(
+    "flag", ["peers.enabled=true", "peers.enabled=false,mount.enabled=true", "maxUnavailable=10%,image.tag=7"]
+)
 def test_objects_follow_the_schemas_of_kubernetes(render, tmp_path, flag):
     objects = render(f"--set={flag}")
     (tmp_path / "chart.yaml").write_text(yaml.safe_dump_all(objects.values()))
@@ -93,6 +99,28 @@ def test_nothing_of_peers_is_left_when_they_are_off(render):
     assert not re.search("peer|7428", json.dumps(list(render(peers={"enabled": False}).values())))
 
 
+def test_mounts_pod_may_reach_the_daemon_and_its_command_mounts_the_url(render, gcs, gcscache, cache, tmp_path):
+    objects = render(mount={"enabled": True, "url": "gs://data/a b #1"})
+    pod = objects["DaemonSet", "cache-mount"]["spec"]["template"]
+    [container] = pod["spec"]["containers"]
+    clients = objects["NetworkPolicy", "cache"]["spec"]["ingress"][0]["from"]
+    assert {"podSelector": {"matchLabels": pod["metadata"]["labels"]}} in clients
+    assert pod["metadata"]["labels"] != objects["Service", "cache"]["spec"]["selector"]
+    assert pod["spec"]["nodeSelector"] == pod_of(objects)["nodeSelector"]
+
+    gcs.put("data/a b #1/sample", b"cat")
+    [volume] = container["volumeMounts"]
+    command = [
+        word.replace(volume["mountPath"], str(tmp_path)).replace("http://cache.storage.svc:7427", cache.url)
+        for word in container["command"] + container["args"]
+    ]
+    with running(command, gcscache.environment({"PATH": f"{BINARY.parent}:{os.environ['PATH']}"})) as mount:
+        wait_until(lambda: is_mounted(tmp_path / "gcs"), "it is mounted")
+        assert (tmp_path / "gcs/sample").read_bytes() == b"cat"
+        mount.terminate()
+        assert mount.wait() == 0
+
+
 def test_node_selector_can_be_replaced(render):
     selector = {"cloud.google.com/gke-ephemeral-storage-local-ssd": None, "has-ssd": True}
 
@@ -130,6 +158,7 @@ def test_monitoring_has_the_daemons_route_and_our_alerts_and_dashboard(
         ("--set=monitoring.system=gke", "set monitoring.namespace"),
         ("--set=monitoring.alerts=x", "needs monitoring.system"),
         ("--set=rules.logs.cache=no", "prefix"),
+        ("--set=mount.url=data", "url"),
         ("--set=hostPath=ssd", "hostPath"),
         ("--set-json=networkPolicy.clients=[]", "clients"),  # An empty `from` would let in everyone.
     ],

@@ -70,7 +70,12 @@ def test_manual_has_every_command_and_setting(gcscache, prefix):
 
 @pytest.mark.parametrize(
     ("typed", "offered"),
-    [("se", ["serve"]), ("serve --cache-", ["--cache-dir", "--cache-size"]), ("run --req", ["--require"])],
+    [
+        ("se", ["serve"]),
+        ("serve --cache-", ["--cache-dir", "--cache-size"]),
+        ("run --req", ["--require"]),
+        ("mount --al", ["--allow-other"]),
+    ],
 )
 def test_completion(prefix, typed, offered):
     script = (

@@ -114,6 +114,21 @@ def any_user_reads_and_writes_under_gcs(machine, gcs):
     assert gcs.object("data/score").read() == b"0.9\n"
 
 
+def any_user_reads_the_mount_through_an_upgrade_and_a_crash(machine, gcs):
+    gcs.put("data/after-upgrade", b"eel")
+    machine.run("systemctl enable --now gcscache-mount")
+    assert machine.run("setpriv --reuid=nobody cat /mnt/gcs/data/on-ssd") == "dog"
+
+    # A working directory would not survive a new mount.
+    assert machine.run("(cd /mnt/gcs/data && dpkg -i /gcscache.deb >/dev/null && cat after-upgrade)") == "eel"
+
+    machine.run("""
+        crashed=$(systemctl show -P MainPID gcscache-mount)
+        kill -KILL $crashed
+        timeout 120 sh -c "while [ -e /proc/$crashed ] || ! cat /mnt/gcs/data/on-ssd; do sleep 0.5; done"
+    """)
+
+
 def last_checkpoint_gets_out_at_shutdown(machine, gcs):
     machine.run(f"""
         echo 'trap "sleep 5; echo 1 >/gcs/data/last-file; curl -X PUT -d 2 {DAEMON}/data/last-put; exit" TERM
@@ -129,14 +144,14 @@ def last_checkpoint_gets_out_at_shutdown(machine, gcs):
 
 def boot_brings_everything_back(machine, gcs):
     assert machine.run("systemctl is-system-running --wait || systemctl --failed") == "running"
-    assert machine.run("cat /gcs/data/on-ssd") == "dog"
+    assert machine.run("cat /gcs/data/on-ssd /mnt/gcs/data/on-ssd") == "dogdog"
     assert gcs.data_bytes_sent("data/on-ssd") == len("dog")
 
 
 def purge_leaves_nothing_running(machine, gcs):
     machine.run("dpkg --purge gcscache")
 
-    assert machine.run("systemctl list-units --no-legend 'gcscache*'; findmnt /gcs || true") == ""
+    assert machine.run("systemctl list-units --no-legend 'gcscache*'; grep gcs /proc/mounts | grep fuse || true") == ""
     assert machine.run("find /etc /var/cache /var/lib /var/log -name 'gcscache*' ! -path /etc/default/gcscache") == ""
 
 
@@ -152,6 +167,7 @@ def test_life_of_the_package(machine, gcs, downloads, ssds):
         reload_applies_rules,
         blank_local_ssd_takes_the_cache,
         any_user_reads_and_writes_under_gcs,
+        any_user_reads_the_mount_through_an_upgrade_and_a_crash,
         last_checkpoint_gets_out_at_shutdown,
         boot_brings_everything_back,
         purge_leaves_nothing_running,

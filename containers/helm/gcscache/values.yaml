@@ -46,6 +46,16 @@ resources:
 # How many nodes a rollout restarts at once: a number or a percentage.
 maxUnavailable: 1
 
+mount:
+  # Whether a privileged pod on each node shows the objects as read-only files.
+  enabled: false
+  # gs://BUCKET or gs://BUCKET/PREFIX. If empty, every bucket is there by its name.
+  url: ""
+  # The files are in the folder gcs of this directory of the node. Each release needs its own.
+  hostPath: /var/lib/gcscache-mount
+  resources:
+    requests: {cpu: "1", memory: 512Mi}
+
 serviceAccount:
   annotations: {}
 

@@ -3,6 +3,26 @@ app.kubernetes.io/name: gcscache
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{- define "gcscache.mountSelector" -}}
+app.kubernetes.io/name: gcscache-mount
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* The part of a pod's spec that the daemon and the mount share. */}}
+{{- define "gcscache.placement" -}}
+imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+nodeSelector:
+  {{- range $label, $value := .Values.nodeSelector }}
+  {{- if not (kindIs "invalid" $value) }}
+  {{ $label }}: {{ quote $value }}
+  {{- end }}
+  {{- end }}
+tolerations: {{ toJson .Values.tolerations }}
+{{- with .Values.priorityClassName }}
+priorityClassName: {{ quote . }}
+{{- end }}
+{{- end }}
+
 {{/* The rest of an object's metadata, after its name. It ends in the labels, so that more can follow. */}}
 {{- define "gcscache.metadata" -}}
 namespace: {{ .Release.Namespace | quote }}

@@ -24,17 +24,7 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       terminationGracePeriodSeconds: 60
-      {{- with .Values.priorityClassName }}
-      priorityClassName: {{ quote . }}
-      {{- end }}
-      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
-      nodeSelector:
-        {{- range $label, $value := .Values.nodeSelector }}
-        {{- if not (kindIs "invalid" $value) }}
-        {{ $label }}: {{ quote $value }}
-        {{- end }}
-        {{- end }}
-      tolerations: {{ toJson .Values.tolerations }}
+      {{- include "gcscache.placement" . | nindent 6 }}
       securityContext:
         fsGroup: 7427
         seccompProfile: {type: RuntimeDefault}

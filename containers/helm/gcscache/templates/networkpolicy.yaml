@@ -13,6 +13,11 @@ spec:
     - ports: [{port: 7427}]
       from:
         {{- toYaml .Values.networkPolicy.clients | nindent 8 }}
+        {{- if .Values.mount.enabled }}
+        - podSelector:
+            matchLabels:
+              {{- include "gcscache.mountSelector" . | nindent 14 }}
+        {{- end }}
         {{- if ne .Values.monitoring.system "none" }}
         - namespaceSelector:
             matchLabels:
