@@ -30,7 +30,7 @@
     X(revalidation_listings_total, COUNTER, "Listing pages fetched to revalidate many names at once")                 \
     X(revalidation_vouchers_total, COUNTER, "Checks that the listing of a folder's owner answered")                   \
     X(sparse_fetches_total, COUNTER, "Small ranges fetched alone, without the rest of their block")                   \
-    X(read_ahead_bytes_total, COUNTER, "Bytes fetched from GCS ahead of their readers")                               \
+    X(read_ahead_bytes_total, COUNTER, "Bytes fetched from GCS or a peer ahead of their readers")                     \
     X(read_ahead_unused_bytes_total, COUNTER, "Bytes fetched ahead that left RAM before any client read them")        \
     X(read_ahead_cancelled_total, COUNTER, "Fetches cancelled because their reader had left")                         \
     X(read_ahead_objects_total, COUNTER, "Objects fetched because their names came next in a series")                 \

@@ -76,7 +76,8 @@ def hot_object(rig: Rig) -> Series:
 
 def disk_hits(rig: Rig, size: int) -> Series:
     """One node holds a dataset on its disk. The other has no room for copies, as in a group whose disks are full."""
-    settings = [{"memory": "64M", "cache_size": "1G"}, {"memory": "64M", "cache_size": "8M"}]
+    # A guess at the next name would be a miss.
+    settings = [{"memory": "64M", "cache_size": disk, "read_ahead": "no"} for disk in ("1G", "8M")]
     with fresh_nodes(rig, settings, _LINK_RATE) as (owner, asker):
         names = [owner.host.name, asker.host.name]
         candidates = range(2 * 256 * MIB // size)

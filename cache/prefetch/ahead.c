@@ -262,6 +262,10 @@ void read_ahead_end(CacheWorker *worker, Version *version, Ahead *ahead, bool is
     if (!ahead->is_cold)
         return;
     ahead->is_cold = false;
+
+    /* Peers bring many objects a second, and the finished ones would leave no allowance for the next. */
+    if (worker->cache->peers && ahead->end == version->content->size)
+        streams->fetched_at[(version->content->lasting_hash + ahead->trail.cursor) % STREAM_SLOTS] = 0;
     streams->was_abandoned = !is_complete;
     streams->first_window = MIN(ahead->trail.window, FIRST_WINDOW_MAX);
     if (--version->content->cold_readers > 0)

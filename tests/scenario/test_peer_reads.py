@@ -72,6 +72,18 @@ def test_owner_fetches_only_the_range_that_was_asked_for(gcs, make_group):
     assert gcs.data_bytes_sent() == 6 * MIB
 
 
+def test_finished_objects_leave_read_ahead_its_memory(gcs, make_group):
+    _, asker = make_group(2)
+    versions = put_unnumbered(gcs, 24, 2 * MIB)
+    for version in versions:
+        asker.head(version.path)
+
+    for version in versions:
+        asker.verify(version)
+
+    assert asker.metric("read_ahead_bytes_total") == len(versions) * MIB
+
+
 def test_owner_serves_from_its_disk_after_a_restart(gcs, make_group):
     owner, asker = group = make_group(2)
     versions = [gcs.put_synthetic(group.find_path(owner, prefix=f"data/{size}-"), size) for size in (900, 3 * MIB + 1)]
