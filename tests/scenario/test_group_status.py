@@ -12,7 +12,12 @@ def words_after(title, output):
 
 
 def findings(node):
-    return " ".join(node.command("doctor", environment={"PATH": "/nonexistent"}).stdout.split())
+    """With no clients on the PATH, only what the harness puts in front of a sanitized build."""
+    tools = node.directory / "tools"
+    if not tools.exists():
+        tools.mkdir()
+        (tools / "setarch").symlink_to("/usr/bin/setarch")
+    return " ".join(node.command("doctor", environment={"PATH": str(tools)}).stdout.split())
 
 
 def test_status_and_top_show_the_members_and_the_bytes_from_them(gcs, make_group):
@@ -41,7 +46,7 @@ def test_status_and_top_show_the_members_and_the_bytes_from_them(gcs, make_group
 def test_nothing_shows_without_peers(cache):
     assert "peers" not in cache.status()
     assert "eers" not in cache.command("status").stdout
-    assert "group" not in findings(cache)
+    assert "member" not in findings(cache)
     assert cache.request("GET", "/_gcscache/group").status == 404
 
 

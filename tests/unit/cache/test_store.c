@@ -229,12 +229,37 @@ static void a_prefetched_segment_takes_room_until_it_is_read(void **state)
     assert_int_equal(store_prefetch_room(store), 2 * MIB);
 }
 
+static void copies_take_only_empty_slots_go_first_and_are_never_pinned(void **state)
+{
+    SegmentId own[SLOTS], copies[2];
+    Extent refused;
+
+    open_store(1, SLOTS);
+    for (size_t i = 0; i < SLOTS - 2; i++)
+        own[i] = write_segment(0);
+    for (size_t i = 0; i < 2; i++)
+        store_end_write(store, copies[i] = begin_write(SEGMENT_COPIES, i == 0 ? MIB : 4 * KIB).segment, 0);
+    assert_false(store_begin_write(store, SEGMENT_COPIES, MIB, &refused));
+    assert_false(store_has_room_for_copies(store));
+    store_pin(store, copies[0]);
+    assert_int_equal(saved[SLOTS - 2].standing, STANDING_COPIES);
+
+    for (size_t i = 0; i < 2; i++) {
+        assert_true(store_is_live(store, copies[i]));
+        own[SLOTS - 2 + i] = write_segment(0);
+        assert_false(store_is_live(store, copies[i]));
+    }
+    for (size_t i = 0; i < SLOTS; i++)
+        assert_true(store_is_live(store, own[i]));
+    assert_false(store_begin_write(store, SEGMENT_COPIES, 4 * KIB, &refused));
+}
+
 static void open_segments_of_every_class_cannot_block_a_tiny_disk(void **state)
 {
     open_store(1, 3);
     store_set_shares(store, 100, 100);
     for (size_t i = 0; i < 50; i++)
-        store_end_write(store, begin_write(i % SEGMENT_CLASS_COUNT, 512 * KIB).segment, 0);
+        store_end_write(store, begin_write(i % SEGMENT_COPIES, 512 * KIB).segment, 0);
     assert_int_equal(store_pin_capacity(store), MIB);
 }
 
@@ -322,6 +347,7 @@ int main(void)
         store_test(an_upload_that_is_read_leaves_the_share),
         store_test(a_prefetched_segment_is_spared_until_its_job_is_given_up),
         store_test(a_prefetched_segment_takes_room_until_it_is_read),
+        store_test(copies_take_only_empty_slots_go_first_and_are_never_pinned),
         store_test(open_segments_of_every_class_cannot_block_a_tiny_disk),
         store_test(a_disk_that_cannot_be_written_is_still_read_and_is_taken_back),
         store_test(a_hung_disk_gets_no_work_while_the_other_does),
