@@ -5,6 +5,7 @@
 #include "storage.pb-c.h"
 
 #define VARINT_BYTES_MAX 10
+#define FIELD_NUMBER_LIMIT (1U << 29)
 
 int message_peek(Slice stream, size_t size_max, Slice *ret)
 {
@@ -98,13 +99,27 @@ size_t wire_read_varint(Slice bytes, uint64_t *ret)
     return 0;
 }
 
+/* Google's parsers skip a group, which protobuf-c refuses, and may cut a field's number that is too large. */
+static bool is_readable(const Pb__Opaque *opaque)
+{
+    for (size_t i = 0; opaque && i < opaque->base.n_unknown_fields; i++)
+        if (opaque->base.unknown_fields[i].tag >= FIELD_NUMBER_LIMIT)
+            return false;
+    return opaque;
+}
+
 /* Leaves the last value of that type in *value: a varint as it is, and bytes without their length. */
 static void find(Slice message, const uint8_t *path, size_t depth, ProtobufCWireType type, Buffer *value)
 {
     Pb__Opaque *opaque = pb__opaque__unpack(NULL, message.size, message.data);
     bool is_innermost = depth == 1 || path[1] == 0;
+    size_t count = is_readable(opaque) ? opaque->base.n_unknown_fields : 0;
 
-    for (size_t i = 0; opaque && i < opaque->base.n_unknown_fields; i++) {
+    if (!is_readable(opaque)) {
+        value->size = 0;
+        buffer_append_char(value, '\n');
+    }
+    for (size_t i = 0; i < count; i++) {
         const ProtobufCMessageUnknownField *field = &opaque->base.unknown_fields[i];
         Slice bytes = {field->data, field->len};
         uint64_t length;

@@ -32,7 +32,8 @@ typedef uint8_t FieldPath[3];
 
 /* Where a field repeats, both find the last, which is the one that protobuf keeps. */
 uint64_t wire_find_number(Slice message, const FieldPath path); /* 0 if it is absent. */
-/* NULL if it is absent or empty. A NUL becomes a line end, which no name may hold either. The caller frees it. */
+/* NULL if it is absent or empty. A NUL becomes a line end, which no name may hold either; and a line end stands for
+ * whatever a message holds that cannot be read. The caller frees it. */
 char *wire_find_text(Slice message, const FieldPath path);
 
 /* The same for bytes that protobuf-c has found. */
