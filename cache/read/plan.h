@@ -23,3 +23,14 @@ typedef struct Plan {
     size_t piece_count;
     FileRange file;
 } Plan;
+
+/* Bytes of a PLAN_STREAM that stay in the pool, within the responses' share. A zeroed one is empty. */
+typedef struct Loan {
+    Slice bytes;
+    const uint32_t *crc; /* If they are a whole block. */
+    BlockPool *pool;
+    Block *block;
+} Loan;
+
+/* Leaves it empty. It may outlast its read. */
+void loan_return(Loan *loan);

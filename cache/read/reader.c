@@ -315,6 +315,21 @@ int reader_plan(Reader *reader, Task *waiter, Plan *ret)
     return 1;
 }
 
+static void move_on(Reader *reader, size_t count)
+{
+    reader->offset += count;
+    reader->failures = 0;
+
+    /* Past their share, responses copy and let go, so that stalled clients starve nobody. */
+    if (reader->offset % BLOCK_BYTES == 0 || reader->offset == reader->end) {
+        if (reader->has_left_block)
+            block_note_half_read(reader->pieces[0].block, false);
+        let_go(reader);
+        reader->avoids_disk = reader->has_left_block = false;
+    } else if (!take_shares(reader, 1))
+        leave_block(reader);
+}
+
 ssize_t reader_read(Reader *reader, void *buffer, size_t size, Task *waiter)
 {
     assert(reader->kind == PLAN_STREAM && reader->offset < reader->end && size > 0);
@@ -327,16 +342,32 @@ ssize_t reader_read(Reader *reader, void *buffer, size_t size, Task *waiter)
 
     struct iovec bytes = serve(reader, 0, size);
     memcpy(buffer, bytes.iov_base, bytes.iov_len);
-    reader->offset += bytes.iov_len;
-    reader->failures = 0;
-
-    /* Past their share, responses copy and let go, so that stalled clients starve nobody. */
-    if (reader->offset % BLOCK_BYTES == 0 || reader->offset == reader->end) {
-        if (reader->has_left_block)
-            block_note_half_read(reader->pieces[0].block, false);
-        let_go(reader);
-        reader->avoids_disk = reader->has_left_block = false;
-    } else if (!take_shares(reader, 1))
-        leave_block(reader);
+    move_on(reader, bytes.iov_len);
     return (ssize_t)bytes.iov_len;
+}
+
+bool reader_lend(Reader *reader, Loan *ret)
+{
+    BlockPool *pool = reader->worker->cache->pool;
+    const Piece *piece = &reader->pieces[0];
+
+    assert(reader->kind == PLAN_STREAM && reader->offset < reader->end);
+    if (reader->version->content->is_condemned || (!piece->block && take_block(reader, 0) < 0) ||
+        piece->block->state != BLOCK_READY || !pool_share_take(pool, SHARE_RESPONSES, 1))
+        return false;
+
+    struct iovec bytes = serve(reader, 0, BLOCK_BYTES);
+    *ret = (Loan){
+        {bytes.iov_base, bytes.iov_len}, whole_block_crc(piece->block, bytes.iov_len), pool, block_ref(piece->block)};
+    move_on(reader, bytes.iov_len);
+    return true;
+}
+
+void loan_return(Loan *loan)
+{
+    if (loan->block) {
+        block_unref(loan->block);
+        pool_share_give(loan->pool, SHARE_RESPONSES, 1);
+    }
+    *loan = (Loan){0};
 }

@@ -47,6 +47,8 @@ typedef struct Reader {
 void reader_begin(Reader *reader, const Resolve *resolve, uint64_t offset, uint64_t length);
 int reader_plan(Reader *reader, Task *waiter, Plan *ret);
 ssize_t reader_read(Reader *reader, void *buffer, size_t size, Task *waiter);
+/* In place of that, for the rest of a block that is ready. If it returns false, reader_read() must follow at once. */
+bool reader_lend(Reader *reader, Loan *ret);
 
 /* Not while it waits. Accepts a reader without a version, and leaves one. */
 void reader_end(Reader *reader);

@@ -54,7 +54,10 @@ typedef struct Cached {
     TAILQ_HEAD(, RangeRead) ranges;
     size_t range_count, active_count;
     bool has_lent;
-    char *chunk; /* For the bytes of a PLAN_STREAM, or NULL. */
+
+    /* For the bytes of a PLAN_STREAM: those that are at hand, and those that have to be copied. */
+    Loan loan;
+    char *chunk; /* Or NULL. */
 } Cached;
 
 static ObjectFacts facts_of(const Version *version)
@@ -236,15 +239,19 @@ static void send_piece(Cached *cached, RangeRead *range, Slice content, uint32_t
         range->read = read_close(range->read);
 }
 
+static uint32_t find_crc(Slice content, const uint32_t *known)
+{
+    return known ? *known : crc32c(0, content.data, content.size);
+}
+
 static void send_planned_piece(Cached *cached, RangeRead *range)
 {
     size_t n = range->next_piece++;
     Slice content = {range->plan->pieces[n].iov_base, range->plan->pieces[n].iov_len};
-    const uint32_t *known = range->plan->piece_crcs[n];
     bool is_copied = range->plan->kind == PLAN_COPY ||
                      (content.size <= COPIED_BYTES_MAX && http2_has_spare_memory(cached->call->stream->http2));
 
-    send_piece(cached, range, content, known ? *known : crc32c(0, content.data, content.size), !is_copied);
+    send_piece(cached, range, content, find_crc(content, range->plan->piece_crcs[n]), !is_copied);
 }
 
 static bool has_room(const Cached *cached)
@@ -258,7 +265,12 @@ static bool has_room(const Cached *cached)
 static void send_streamed_piece(Cached *cached, RangeRead *range)
 {
     char small[COPIED_BYTES_MAX];
+    Loan *loan = &cached->loan;
 
+    if (!loan->block && has_room(cached) && read_borrow(range->read, loan)) {
+        send_piece(cached, range, loan->bytes, find_crc(loan->bytes, loan->crc), true);
+        return;
+    }
     if (!cached->chunk && http2_has_spare_memory(cached->call->stream->http2))
         cached->chunk = xmalloc(STREAMED_BYTES_MAX);
 
@@ -431,7 +443,10 @@ static void advance(RpcCall *call)
     Cached *cached = call->state;
     Stream *stream = call->stream;
 
-    cached->has_lent &= stream_pending(stream) > 0;
+    if (stream_pending(stream) == 0) {
+        cached->has_lent = false;
+        loan_return(&cached->loan);
+    }
     if (!cached->key && !take_first_message(cached))
         return;
     do {
@@ -455,6 +470,7 @@ static void cached_free(RpcCall *call)
     while (!TAILQ_EMPTY(&cached->ranges))
         remove_range(cached, TAILQ_FIRST(&cached->ranges));
     buffer_clear(&cached->object);
+    loan_return(&cached->loan);
     free(cached->chunk);
     free(cached->key);
     free(cached);

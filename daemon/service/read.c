@@ -358,6 +358,11 @@ static const char *describe_cut(ReadError error)
     }
 }
 
+bool read_borrow(Read *read, Loan *ret)
+{
+    return !read->is_waiting && reader_lend(&read->reader, ret);
+}
+
 ssize_t read_body(Read *read, void *buffer, size_t size)
 {
     ssize_t count = read->is_waiting ? 0 : reader_read(&read->reader, buffer, size, &read->waiter);

@@ -107,6 +107,8 @@ nsec_t read_lease(const Read *read);
 
 /* For PLAN_STREAM. Returns a count of bytes, 0 to be called again after the wake, or -1 if the rest cannot be had. */
 ssize_t read_body(Read *read, void *buffer, size_t size);
+/* The next bytes without a copy, if they are at hand. If it returns false, read_body() must follow at once. */
+bool read_borrow(Read *read, Loan *ret);
 
 /* How many bytes have come from that tier since the last call. */
 uint64_t read_take_served(Read *read, Tier tier);
