@@ -142,8 +142,8 @@ static bool read_frames(Http2Link *link, const char **ret_failure)
             http2_link_count_stream(link, 0);
         }
 
-        /* TLS gives one record at a time. */
-        if (!link->tls && (size_t)count < sizeof(buffer))
+        /* TLS gives one record at a time. Streams that the budget has refused are freed only after this. */
+        if ((!link->tls && (size_t)count < sizeof(buffer)) || !http2_has_spare_memory(link->http2))
             break;
         total += (size_t)count;
     }
