@@ -216,8 +216,9 @@ class Soak:
 
         clients = [self.background(work, job) for job in self.jobs]
         try:
-            for fault in faults:
-                wait_while_jobs_work(self.is_whole, "the group is whole")
+            for number, fault in enumerate(faults):
+                if number % 2 == 0:  # The other faults strike a group that is still recovering.
+                    wait_while_jobs_work(self.is_whole, "the group is whole")
                 let_jobs_work()
                 self.counts["bytes from peers"] = max(self.counts["bytes from peers"], self.bytes_from_peers())
                 with fault():
