@@ -1,7 +1,7 @@
 /* `run --serve`: one job's share in the daemon of its cache directory. See daemon/attach/socket.h for the protocol.
  *
- * Every job holds the daemon's two listening sockets. So when the daemon dies its port stays taken, clients queue
- * instead of being refused, and whichever job notices first starts the next one. */
+ * Every job holds the daemon's two listening sockets. So when the daemon dies its port stays taken, and whichever job
+ * notices first starts the next one, which opens the jobs' own ports again. */
 #pragma once
 #include "daemon/settings/flags.h"
 

@@ -1,6 +1,7 @@
 #include "cli/run/spawn.h"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <signal.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
@@ -68,6 +69,30 @@ static const char *own_program(void)
     return realpath("/proc/self/exe", NULL) ?: "/proc/self/exe";
 }
 
+static bool any_holds(char *const *texts, const char *part)
+{
+    for (; *texts; texts++)
+        if (strstr(*texts, part))
+            return true;
+    return false;
+}
+
+/* The daemon may outlive this job, and must not hold its locks or pipes. A setting may name one, as /dev/fd/N. */
+static void leave_descriptors_behind(char *const *flags)
+{
+    _cleanup_(globfree) glob_t open_files = {0};
+
+    glob("/proc/self/fd/*", GLOB_NOSORT, NULL, &open_files);
+    for (size_t i = 0; i < open_files.gl_pathc; i++) {
+        const char *ending = open_files.gl_pathv[i] + strlen("/proc/self");
+        uint64_t fd;
+
+        if (parse_u64(basename(ending), &fd) && fd >= ATTACH_STREAMS && !any_holds(flags, ending) &&
+            !any_holds(environ, ending))
+            fcntl((int)fd, F_SETFD, FD_CLOEXEC);
+    }
+}
+
 /* The listener goes to the daemon as it would from systemd. */
 static void pass_sockets(int listener, int attach_socket)
 {
@@ -97,6 +122,7 @@ pid_t spawn_daemon(char *const *flags, int listener, int attach_socket)
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     unsetenv("NOTIFY_SOCKET");
+    leave_descriptors_behind(flags);
     pass_sockets(listener, attach_socket);
 
     ARRAY_APPEND(&words, "gcscache");

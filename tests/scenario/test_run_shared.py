@@ -1,6 +1,7 @@
 """Jobs that use `gcscache run --serve` with one cache directory share one daemon."""
 
 import contextlib
+import fcntl
 import itertools
 import json
 import os
@@ -71,6 +72,16 @@ def test_access_log_passes_to_the_job_that_remains(gcs, start):
     second.client.verify(gcs.put("data/late", b"x"))
 
     assert "late" in second.end()
+
+
+def test_daemon_keeps_no_lock_of_the_job_that_started_it(start, tmp_path):
+    first = running(start(wrapper=["sh", "-ec", 'exec 9>lock; flock 9; exec "$@"', "sh"]))
+    running(start())
+
+    first.end()
+
+    with (tmp_path / "lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def test_job_that_joins_sees_what_was_written_before_it(gcs, start):
@@ -163,7 +174,17 @@ def test_daemon_that_dies_with_the_first_job_is_started_again_on_its_port(gcs, s
     wait_until(lambda: has_ended(daemon))
 
 
-def test_port_stays_open_while_there_is_no_daemon(gcs, start, background):
+def test_job_reaches_the_next_daemon_although_nothing_can_be_saved(gcs, start, tmp_path):
+    (tmp_path / "file").touch()
+    job = running(start("--state-dir=file/state"))
+
+    os.kill(daemon_of(job.run), signal.SIGKILL)
+    wait_until(lambda: job.log.count("listening on") >= 2, "the daemon is back")
+
+    job.client.verify(gcs.put("data/x", b"x"))
+
+
+def test_port_stays_open_while_there_is_no_daemon(start):
     job = running(start())
     daemon = daemon_of(job.run)
 
