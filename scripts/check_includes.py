@@ -36,7 +36,7 @@ LEVEL_OF = {entry: level for level, line in enumerate(LEVELS) for entry in line.
 VISIBLE = {
     "cache": {
         "upstream": "key.h origin.h",
-        "daemon": "cache.h capture/capture.h capture/scratch.h disk/pins.h disk/scan.h names/version.h "
+        "daemon": "cache.h origin.h capture/capture.h capture/scratch.h disk/pins.h disk/scan.h names/version.h "
         "prefetch/dataset_space.h prefetch/preload.h read/peer_reader.h read/plan.h read/reader.h",
     },
     "mount": {"upstream": "", "cache": "", "daemon": "", "cli": "mount.h"},

@@ -113,6 +113,7 @@ void activity_append_cause(const Activity *activity, Buffer *out)
         [WAIT_RECHECK] = "GCS to confirm what is cached",
         [WAIT_LISTING] = "listings",
         [WAIT_THROTTLING] = "GCS's throttling",
+        [WAIT_PEER] = "peers",
         [WAIT_UPLOAD] = "uploads",
         [WAIT_DISK] = "the cache's disks",
         [WAIT_MEMORY] = "the daemon's memory",

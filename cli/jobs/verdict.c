@@ -11,8 +11,8 @@
 /* A job that has read its data this many times over will read it again. */
 #define REPEATS_MIN 1.5
 
-/* From this many reads of at most this size on, a client's cost per request is what counts. */
-#define SMALL_READS_MIN 1000
+/* About the CPU time that a Python client spends on a request. For a small read, it is most of the cost. */
+#define PYTHON_REQUEST_SECONDS 1e-3
 #define SMALL_READ_BYTES_MAX (256 * KIB)
 
 #define SHELL_SAFE "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/:._-=+,@%"
@@ -25,6 +25,11 @@ typedef struct Evidence {
     double data;          /* Bytes of all that it has read, each counted once. */
     double capacity;
 } Evidence;
+
+static bool is_long(double seconds, const Activity *activity)
+{
+    return seconds >= MAX(WAITED_SECONDS_MIN, WAITING_SHARE_MIN * activity->seconds);
+}
 
 static char *quote_for_shell(const char *text)
 {
@@ -39,7 +44,7 @@ static char *quote_for_shell(const char *text)
     return buffer_take(&out);
 }
 
-/* Without a disk, the block pool is all the cache there is. */
+/* Without a disk, the block pool is all the cache there is. The members of a group are taken to be alike. */
 static double cache_capacity(const json_t *status)
 {
     const json_t *disk;
@@ -48,7 +53,8 @@ static double cache_capacity(const json_t *status)
 
     json_array_foreach (json_object_get(status, "disks"), index, disk)
         capacity += json_is_true(json_object_get(disk, "degraded")) ? 0 : number_in(disk, "capacity_bytes");
-    return MAX(capacity, number_in(status, "memory_bytes") * 2 / 3);
+    return MAX(capacity, number_in(status, "memory_bytes") * 2 / 3) *
+           MAX(number_in(json_object_get(status, "metrics"), "peer_members_up"), 1);
 }
 
 static bool lacks_peers(const Evidence *evidence)
@@ -83,6 +89,14 @@ static void advise_on_misses(const Evidence *evidence, Buffer *out)
                       evidence->argument);
 }
 
+static void advise_on_peers(const Evidence *evidence, Buffer *out)
+{
+    buffer_printf(out,
+                  "A peer first fetches what it lacks, so run `gcscache warm %s` before the job. If the group has it "
+                  "all, look for a slow member or network with `gcscache status`.",
+                  evidence->argument);
+}
+
 static void advise_on_uploads(const Evidence *evidence, Buffer *out)
 {
     const Activity *activity = &evidence->activity;
@@ -102,6 +116,8 @@ static void advise_on_waits(const Evidence *evidence, Buffer *out)
     case WAIT_GCS:
     case WAIT_THROTTLING:
         return advise_on_misses(evidence, out);
+    case WAIT_PEER:
+        return advise_on_peers(evidence, out);
     case WAIT_UPLOAD:
         return advise_on_uploads(evidence, out);
     case WAIT_RECHECK:
@@ -122,29 +138,35 @@ static void advise_on_waits(const Evidence *evidence, Buffer *out)
     }
 }
 
-static void advise_on_client(const Activity *activity, Buffer *out)
+/* The daemon does not see that time, but can reckon it. */
+static bool is_held_up_by_client(const Activity *activity)
 {
-    const char *client = text_in(activity->job, "client");
     double reads = activity->totals.requests - activity->totals.writes, bytes = served(&activity->totals);
 
-    if (is_one_of(client, "python gcsfs gcsfuse") && reads >= SMALL_READS_MIN && bytes > 0 &&
-        bytes <= reads * SMALL_READ_BYTES_MAX)
-        buffer_printf(out,
-                      "If its loaders are short of CPU, open the files through `gcscache mount`: it made %s small "
-                      "requests with %s, and each costs several times what a file does.",
-                      figure_count(reads).text, streq(client, "python") ? "Google's Python client" : client);
+    return is_one_of(text_in(activity->job, "client"), "python gcsfs") && bytes > 0 &&
+           bytes <= reads * SMALL_READ_BYTES_MAX && is_long(reads * PYTHON_REQUEST_SECONDS, activity);
+}
+
+static void judge_client(const Activity *activity, Verdict *verdict)
+{
+    buffer_printf(&verdict->finding, ": the cache kept up, but it made %s small requests from Python",
+                  figure_count(activity->totals.requests).text);
+    buffer_append_text(&verdict->advice, "If its loaders are short of CPU, have them open files in `gcscache mount`, "
+                                         "which costs far less than a request does.");
 }
 
 Verdict verdict_on(const json_t *status, const json_t *job)
 {
     Activity activity = activity_of(job, NULL, 0);
-    Verdict verdict = {.is_held_up = activity.waited >= MAX(WAITED_SECONDS_MIN, WAITING_SHARE_MIN * activity.seconds)};
+    Verdict verdict = {.is_held_up = is_long(activity.waited, &activity)};
 
     buffer_printf(&verdict.finding, "waited %s of its %s", figure_seconds(activity.waited).text,
                   figure_seconds(activity.seconds).text);
     if (!verdict.is_held_up) {
-        buffer_append_text(&verdict.finding, ": storage is not your limit");
-        advise_on_client(&activity, &verdict.advice);
+        if (is_held_up_by_client(&activity))
+            judge_client(&activity, &verdict);
+        else
+            buffer_append_text(&verdict.finding, ": storage is not your limit");
         return verdict;
     }
 

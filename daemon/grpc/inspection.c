@@ -13,6 +13,7 @@ struct Inspection {
     Skimmer request, response;
     bool has_subject; /* The first message is whole, and allowed. */
     bool has_content;
+    bool upload_awaits_answer;
     RpcSubject subject;
     WriteBracket bracket;
     RpcUpload upload;
@@ -82,6 +83,8 @@ static RpcStatus take_outline(Inspection *inspection, Slice outline)
 {
     _cleanup_(rpc_subject_clear) RpcSubject later = {0};
 
+    inspection->upload_awaits_answer |= wire_find_number(outline, (FieldPath){UPLOAD_ASKS_FIELD}) != 0 ||
+                                        wire_find_number(outline, (FieldPath){BIDI_UPLOAD_FINISH_FIELD}) != 0;
     if (!inspection->has_subject)
         return take_first_outline(inspection, outline);
 
@@ -132,6 +135,11 @@ bool inspection_lets_request_leave(const Inspection *inspection)
     return inspection->has_subject || inspection->has_content;
 }
 
+bool inspection_upload_awaits_answer(const Inspection *inspection)
+{
+    return inspection->upload_awaits_answer;
+}
+
 static void on_object(void *context, const RpcObject *object)
 {
     Inspection *inspection = context;
@@ -161,6 +169,7 @@ bool inspect_response(Inspection *inspection, Slice bytes)
     Skimmer *skimmer = &inspection->response;
     Slice content;
 
+    inspection->upload_awaits_answer = false;
     if (kind == RPC_OTHER || kind == RPC_OPERATION)
         return true;
     for (SkimEvent event; (event = skim_next(skimmer, &bytes, &content)) != SKIM_MORE;) {

@@ -16,6 +16,9 @@ void inspection_free(Inspection *inspection); /* After inspection_end(). */
 RpcStatus inspect_request(Inspection *inspection, Slice bytes, bool are_last);
 bool inspection_lets_request_leave(const Inspection *inspection);
 
+/* Whether the writer has asked for the upload's state or its end, and has had no answer since. */
+bool inspection_upload_awaits_answer(const Inspection *inspection);
+
 /* Both before the client gets it. The first returns false if the messages cannot be read. */
 bool inspect_response(Inspection *inspection, Slice bytes);
 void inspect_status(Inspection *inspection, RpcCode code);

@@ -304,6 +304,19 @@ static void on_silence(Timer *timer)
         fail(relay, RPC_UNAVAILABLE, "gcscache is stopping.");
 }
 
+/* A stream that stays open may only be idle. */
+static bool keeps_client_waiting(const Relay *relay)
+{
+    const RpcCall *call = relay->call;
+
+    if (relay->phase == PHASE_INSPECTING)
+        return false;
+    if (call->method->kind == RPC_UPLOAD)
+        return relay->has_whole_request || call->stream->input.size > 0 ||
+               inspection_upload_awaits_answer(relay->inspection);
+    return relay->phase == PHASE_ASKING || (call->method->kind == RPC_READ && stream_pending(call->stream) == 0);
+}
+
 static void advance(RpcCall *call)
 {
     Relay *relay = call->state;
@@ -316,7 +329,7 @@ static void advance(RpcCall *call)
         follow_upstream(relay);
 
     stream_hold(call->stream, relay->request.size + relay->response.size + inspection_size(relay->inspection));
-    call_set_waiting(call, !call->is_finished && relay->phase == PHASE_ASKING && call->method->kind != RPC_UPLOAD);
+    call_set_waiting(call, !call->is_finished && keeps_client_waiting(relay));
     if (call->is_draining && call->method->kind == RPC_BIDI_READ)
         timer_start(call->worker->loop, &relay->silence, SILENCE_WHILE_DRAINING, on_silence);
 }

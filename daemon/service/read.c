@@ -287,7 +287,8 @@ static void set_waiting(Read *read, bool is_waiting)
 {
     read->is_waiting = is_waiting;
     if (is_waiting && read->account)
-        account_set_cause(read->account, awaited(read));
+        account_set_cause(read->account, awaited(read),
+                          read->reader.version ? read->reader.offset : read->resolve.query.offset);
 }
 
 ReadStatus read_poll(Read *read, ReadHead *ret)

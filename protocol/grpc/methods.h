@@ -44,6 +44,8 @@ typedef struct RpcMethod {
 #define UPLOAD_ID_FIELD 1
 #define UPLOAD_OFFSET_FIELD 3
 #define UPLOAD_DATA_FIELD 4
+#define UPLOAD_ASKS_FIELD 7 /* finish_write, or in BidiWriteObject state_lookup. */
+#define BIDI_UPLOAD_FINISH_FIELD 9
 #define READ_DATA_FIELD 1
 #define BIDI_READ_DATA_FIELD 6
 

@@ -12,7 +12,7 @@ from tests.support.daemon import Daemon
 
 
 @functools.cache
-def _compile(source: Path) -> bytes:
+def compile_library(source: Path) -> bytes:
     with tempfile.TemporaryDirectory() as directory:
         output = Path(directory, "library")
         flags = ["-shared", "-fPIC", "-D_GNU_SOURCE", "-U_FORTIFY_SOURCE"]
@@ -24,7 +24,7 @@ def preload(cache: Daemon, name: str, control: ctypes.Structure) -> Any:
     """Loads NAME.c into the daemon's next start. Returns a copy of the control that both sides see, since the library
     maps the file that $NAME_CONTROL names."""
     library, shared = cache.directory / f"{name}.so", cache.directory / f"{name}.control"
-    library.write_bytes(_compile(Path(__file__).with_name(f"{name}.c")))
+    library.write_bytes(compile_library(Path(__file__).with_name(f"{name}.c")))
     shared.write_bytes(bytes(control))
     cache.environment |= {
         "LD_PRELOAD": str(library),

@@ -55,5 +55,12 @@ def waits_of(daemon: DaemonClient, name: str) -> dict[tuple[str, str], float]:
     return {(wait["cause"], wait["prefix"]): wait["seconds"] for wait in waits}
 
 
+def is_held_up(daemon: DaemonClient, name: str, cause: str) -> bool:
+    """For long enough to get advice, and by that cause above all."""
+    job = jobs_of(daemon)[name, ME]
+    waited = sum(wait["seconds"] for wait in job["waits"] if wait["cause"] == cause)
+    return bool(waited >= max(1.05, job["seconds"] / 4, 0.6 * sum(wait["seconds"] for wait in job["waits"])))
+
+
 def wait_for_waiting(daemon: DaemonClient, name: str, cause: str, prefix: str, seconds: float = 0.05) -> None:
     wait_until(lambda: waits_of(daemon, name).get((cause, prefix), 0) >= seconds, f"{name} has waited for {cause}")

@@ -2,6 +2,7 @@
 
 #include "base/metrics.h"
 #include "upstream/hedge.h"
+#include "upstream/peer/asking.h"
 #include "upstream/peer/placement.h"
 #include "upstream/peer/read.h"
 #include "upstream/peer/voucher.h"
@@ -42,6 +43,7 @@ typedef struct RoutedCall {
     Call leg;
     Priority priority;
     bool is_cancelled, is_admitted;
+    bool awaits_peer; /* As asking.h has been told. */
     unsigned failed_members;
     Timer timer;
 
@@ -73,10 +75,18 @@ static uint64_t stripe_of(const Call *call)
     return call->kind == CALL_BYTES ? stripe_at(call->offset) : 0;
 }
 
+static void set_awaits_peer(RoutedCall *routed, bool awaits_peer)
+{
+    if (awaits_peer != routed->awaits_peer)
+        asking_count(routed->call->key, stripe_of(routed->call), awaits_peer ? 1 : -1);
+    routed->awaits_peer = awaits_peer;
+}
+
 static void end(RoutedCall *routed, ReadError error)
 {
     Call *call = routed->call;
 
+    set_awaits_peer(routed, false);
     timer_stop(routed->peers->loop, &routed->timer);
     free(routed);
     call->handle = NULL;
@@ -131,6 +141,7 @@ static Call *begin_leg(RoutedCall *routed, Stage stage)
 {
     Call *leg = &routed->leg;
 
+    set_awaits_peer(routed, stage == STAGE_AT_PEER);
     routed->stage = stage;
     routed->is_other_object = false;
     *leg = *routed->call;
@@ -190,6 +201,7 @@ static void on_look(Timer *timer)
     RoutedCall *routed = CONTAINER_OF(timer, RoutedCall, timer);
 
     if (!is_too_slow(routed)) {
+        set_awaits_peer(routed, !routed->read.waits_for_gcs);
         timer_start(routed->peers->loop, timer, LOOK_INTERVAL, on_look);
         return;
     }

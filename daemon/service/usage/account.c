@@ -144,10 +144,10 @@ static void count_request(Account *account)
     add_wait(account, entry->waited);
 }
 
-void account_set_cause(Account *account, WaitCause cause)
+void account_set_cause(Account *account, WaitCause cause, uint64_t offset)
 {
     if (!account->entry.wait.job)
-        account->entry.wait.cause = cause;
+        account->entry.wait = (Wait){.cause = cause, .offset = offset};
 }
 
 void account_wait(Account *account)
@@ -157,7 +157,8 @@ void account_wait(Account *account)
 
     if (!request || wait->job)
         return;
-    *wait = (Wait){account->job, wait->cause, request->bucket, name_or_prefix(request), .since = clock_now()};
+    *wait =
+        (Wait){account->job, wait->cause, request->bucket, name_or_prefix(request), wait->offset, .since = clock_now()};
     wait_begin(account->accounting->sampler, account->accounting->worker_number, wait);
 }
 
@@ -237,6 +238,8 @@ void account_send(Account *account, uint64_t bytes)
 void account_serve(Account *account, Tier tier, uint64_t bytes)
 {
     add(account, COLUMN_SERVED + tier, bytes);
+    if (tier == TIER_PEER && bytes > 0 && account->entry.longest_cause == WAIT_GCS)
+        account->entry.longest_cause = WAIT_PEER;
 }
 
 void account_note_block(Account *account, uint64_t hash, uint32_t size)

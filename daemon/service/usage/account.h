@@ -65,8 +65,8 @@ void account_close(Account *account);
 void account_begin(Account *account, const Request *request);
 void account_end(Account *account, bool is_complete);
 
-/* What the next wait is for, unless that is a request which has been passed on to GCS. */
-void account_set_cause(Account *account, WaitCause cause);
+/* What the next wait is for, unless that is a request which has been passed on to GCS. The offset is in the object. */
+void account_set_cause(Account *account, WaitCause cause, uint64_t offset);
 
 /* The client has to wait for the daemon, or no longer. */
 void account_wait(Account *account);

@@ -4,6 +4,8 @@
 
 #include "base/checksum.h"
 #include "base/lock.h"
+#include "cache/origin.h"
+#include "upstream/peer/asking.h"
 #include "upstream/scheduler/scheduler.h"
 
 #define INTERVAL (20 * MILLISECOND)
@@ -72,9 +74,12 @@ static void draw_samples(const WaitSampler *sampler, WaitList *list, Sample *sam
         if (hash64(&count, sizeof(count), sampler->sampled_at) % count != 0)
             continue;
         sample->job = sample->job ?: job_ref(wait->job);
-        sample->cause = wait_cause(sampler, wait);
         free(sample->key);
         sample->key = wait->bucket ? xasprintf("%s/%s", wait->bucket, wait->name) : xstrdup("");
+
+        bool is_at_peer = (wait->cause == WAIT_GCS || wait->cause == WAIT_RECHECK) &&
+                          asking_has(sample->key, stripe_at(wait->offset));
+        sample->cause = is_at_peer ? WAIT_PEER : wait_cause(sampler, wait);
     }
 }
 

@@ -15,6 +15,7 @@ typedef struct Wait {
     WaitCause cause;
     const char *bucket; /* Or NULL. */
     const char *name;   /* An object's, or a prefix. */
+    uint64_t offset;    /* In the object. */
     nsec_t since;
     LIST_ENTRY(Wait) link;
 } Wait;

@@ -1,8 +1,9 @@
 #include "daemon/service/usage/waits.h"
 
 const char *const wait_cause_names[WAIT_CAUSE_COUNT] = {
-    [WAIT_FORWARDED] = "forwarded",   [WAIT_GCS] = "gcs",       [WAIT_RECHECK] = "recheck", [WAIT_LISTING] = "listing",
-    [WAIT_THROTTLING] = "throttling", [WAIT_UPLOAD] = "upload", [WAIT_DISK] = "disk",       [WAIT_MEMORY] = "memory",
+    [WAIT_FORWARDED] = "forwarded",   [WAIT_GCS] = "gcs",   [WAIT_RECHECK] = "recheck", [WAIT_LISTING] = "listing",
+    [WAIT_THROTTLING] = "throttling", [WAIT_PEER] = "peer", [WAIT_UPLOAD] = "upload",   [WAIT_DISK] = "disk",
+    [WAIT_MEMORY] = "memory",
 };
 
 size_t shared_folders_length(const char *a, const char *b)

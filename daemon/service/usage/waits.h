@@ -10,6 +10,7 @@ typedef enum WaitCause {
     WAIT_RECHECK,   /* For GCS to confirm that a cached version is still the live one. */
     WAIT_LISTING,
     WAIT_THROTTLING, /* Any of those, while GCS answers 429 or 503 for the bucket. */
+    WAIT_PEER,       /* Unless the peer has said that it waits for GCS. */
     WAIT_UPLOAD,
     WAIT_DISK,
     WAIT_MEMORY,
