@@ -4,7 +4,7 @@
 #include "cli/format.h"
 #include "cli/warm/absent.h"
 #include "cli/warm/ask.h"
-#include "daemon/service/warm/source.h"
+#include "daemon/service/warm/pin_list.h"
 
 static void describe(Buffer *out)
 {
@@ -42,6 +42,7 @@ static int evict(const char *url, const WarmSource *prefix, Absences *absences)
     append_members(&out, result);
     if (pins > 0)
         buffer_printf(&out, ", and released %s pin%s", figure_count(pins).text, plural_of(pins));
+    pin_makers_append(json_object_get(result, "pin_makers"), &out);
     buffer_append_char(&out, '\n');
     if (*text_in(result, "wider_pin"))
         log_warning("%s is still pinned, and will bring this back when the daemon restarts; evict that to release it",

@@ -257,7 +257,10 @@ static int start(const char *url, const Options *options, ListFile *file, Buffer
 
 static void append_job(Buffer *out, const json_t *job)
 {
-    buffer_printf(out, "%-10.0f %-6s %-9s ", number_in(job, "id"), text_in(job, "kind"), text_in(job, "state"));
+    bool has_failed = streq(text_in(job, "state"), "done") && number_in(job, "failed") > 0;
+
+    buffer_printf(out, "%-10.0f %-6s %-9s ", number_in(job, "id"), text_in(job, "kind"),
+                  has_failed ? "failed" : text_in(job, "state"));
     buffer_append_escaped(out, text_in(job, "first_url"));
     buffer_append_text(out, "  ");
     progress_append_amounts(out, job);
@@ -280,7 +283,11 @@ static int list(const char *url)
         append_job(&out, json_array_get(jobs, i));
     buffer_append_text(&out, json_array_size(pins) > 0 ? "\nPINNED\n" : "");
     for (size_t i = 0; i < json_array_size(pins); i++) {
+        const char *maker = json_string_value(json_array_get(json_object_get(all, "pin_makers"), i)) ?: "";
+
         buffer_append_escaped(&out, json_string_value(json_array_get(pins, i)) ?: "");
+        buffer_append_text(&out, *maker ? "  by " : "");
+        buffer_append_escaped(&out, maker);
         buffer_append_char(&out, '\n');
     }
     if (unshown > 0)

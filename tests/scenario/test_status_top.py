@@ -55,6 +55,21 @@ def test_warm_shows_while_it_runs_and_saves_nothing_by_itself(gcs, cache):
     assert words_after("Saved", output) == "nothing yet: 4.00 MiB more fetched than clients have read"
 
 
+def test_requests_that_the_cache_added_are_no_negative_saving(gcs, cache):
+    versions = put_unnumbered(gcs, 5, 1)
+    large = gcs.put("data/large", bytes(MIB))
+    warm(cache, "gs://data/")
+    for _ in range(2):
+        cache.verify(large)
+
+    saved = cache.status()["saved"]
+    assert saved["gets"] == 1 - len(versions) and saved["bytes"] > 0
+    extra = -saved["gets"] - saved["listings"]
+    assert words_after("Saved", cache.command("status").stdout).startswith(
+        f"0 reads, 0 listings and 1.00 MiB, for {extra} extra requests: "
+    )
+
+
 def test_status_of_a_prefix_compares_the_disk_with_gcs(gcs, cache):
     whole, part = gcs.put_synthetic("data/a b/whole", 4 * MIB), gcs.put_synthetic("data/a b/part", 35 * MIB)
     gcs.put_synthetic("data/a b/unread", MIB)
@@ -121,6 +136,7 @@ def test_top_shows_rates_not_totals_and_outlasts_a_restart(gcs, gcscache, cache)
     cache.verify(version)
     once = cache.command("top", "--count=1", "--interval=10ms").stdout
     assert words_after("Served", once) == "0 B/s: RAM 0 B/s, disk 0 B/s, GCS 0 B/s"
+    assert "Saved" not in once
     assert max(map(len, once.splitlines())) <= 80
 
     command = gcscache.command("top", "--daemon", cache.url, "--interval=50ms")

@@ -1,13 +1,17 @@
 """`warm --pin`, rules with `warm`, and `evict`."""
 
+import os
+import re
 import shutil
 import signal
+import subprocess
 
 import pytest
 
 from tests.origin import VM_IDENTITY, Status
 from tests.support import HIT, KIB, MIB, MISS, put_unnumbered, read_onto_disk, wait_until
 from tests.support.faulty_disk import HANG, WRITES, FaultyDisk
+from tests.support.seeing import AS_NOBODY, ME
 from tests.support.warming import assert_on_disk, data_paths, wait_for_warms, warm
 from tests.support.wire import send_batch
 
@@ -185,6 +189,56 @@ def test_state_dir_that_hangs_holds_up_only_changes_of_the_pins(gcs, make_cache,
     assert pins(cache) == [f"gs://data/{name}" for name in expected]
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+def test_pins_record_who_made_them_and_the_log_says_who_released_them(gcs, cache):
+    def as_nobody(route, *lines):
+        curl = ["curl", "-sSf", "--data-binary", "".join(f"prefix {line}\n" for line in lines)]
+        subprocess.run([*AS_NOBODY, *curl, f"{cache.url}/_gcscache/{route}"], check=True, capture_output=True)
+
+    def listed():
+        return warm(cache, "--list").stdout.partition("PINNED\n")[2].splitlines()
+
+    for name in ("a/1", "a/2", "b/1", "c"):
+        gcs.put(f"data/{name}", b"x")
+    cache.stop()
+    cache.settings["state_dir"].mkdir(exist_ok=True)
+    (cache.settings["state_dir"] / "pins").write_text("prefix data/c\n")  # As earlier versions wrote it.
+    cache.start()
+
+    warm(cache, "--pin", "gs://data/a/1")
+    as_nobody("pin", "data/a/1", "data/a/2", "data/b/1")
+    cache.restart()
+    assert listed() == ["gs://data/c", "gs://data/a/1  by root", "gs://data/a/2  by nobody", "gs://data/b/1  by nobody"]
+
+    assert cache.command("evict", "gs://data/a/").stdout.endswith("released 2 pins, made by root and nobody\n")
+    as_nobody("evict", "data/c")
+    assert listed() == ["gs://data/b/1  by nobody"]
+    assert re.findall(r"\w+ (?:pins|evicts) gs:.*", cache.log) == [
+        "root pins gs://data/a/1",
+        "nobody pins gs://data/a/1 and 2 more",
+        "root evicts gs://data/a/, which releases 2 pins, made by root and nobody",
+        "nobody evicts gs://data/c, which releases 1 pin",
+    ]
+
+
+def test_every_member_of_a_group_knows_who_made_a_pin(gcs, make_group):
+    first, second = make_group(2)
+    gcs.put("data/x", b"x")
+
+    warm(first, "--pin", "gs://data/")
+
+    assert f"gs://data/  by {ME}\n" in warm(second, "--list").stdout
+
+
+def test_warm_that_failed_is_not_listed_as_done(gcs, cache):
+    gcs.put("data/good", b"x")
+    gcs.inject(Status(403), path=gcs.put("data/bad", b"x").path, times=None)
+
+    assert [cache.command("warm", f"gs://data/{name}").returncode for name in ("good", "bad", "none")] == [0, 1, 1]
+
+    assert re.findall(r"warm +(\w+) +gs:", warm(cache, "--list").stdout) == ["done", "failed", "failed"]
+
+
 def test_damaged_line_of_the_pin_file_costs_only_that_pin(gcs, make_cache, tmp_path):
     gcs.put("data/x", b"x")
     (tmp_path / "pins").write_bytes(b"\0\xff\nprefix other/\nprefix data/")
@@ -205,7 +259,7 @@ def test_evict_drops_data_names_and_pins_under_its_prefix_only(gcs, make_cache):
 
     result = evict(cache, "gs://data/a/")
 
-    assert result.stdout == "gs://data/a/: evicted 2 objects, 3.00 MiB, and released 1 pin\n"
+    assert result.stdout == f"gs://data/a/: evicted 2 objects, 3.00 MiB, and released 1 pin, made by {ME}\n"
     assert (cache.verify(dropped[0]), cache.verify(kept)) == (MISS, HIT)
     cache.restart()
     assert pins(cache) == ["gs://data/ab"]

@@ -1,5 +1,7 @@
 #include "daemon/http/handlers/warm.h"
 
+#include <stdio.h>
+
 #include "daemon/service/warm/group.h"
 
 typedef enum Stage {
@@ -127,6 +129,14 @@ static bool find_order(const Request *request, Order *order)
     return false;
 }
 
+/* A client in another network namespace has no user, but its job has its address or a name. */
+static void name_user(const Requester *requester, Order *order)
+{
+    const char *name = requester->user == USER_UNKNOWN ? requester->job->name : requester->job->user_name;
+
+    snprintf(order->user, sizeof(order->user), "%s", job_name_is_valid(name) ? name : "");
+}
+
 bool warm_start(Exchange *exchange)
 {
     static const Handler handler = {.take = take, .respond = respond, .finish = finish};
@@ -134,6 +144,7 @@ bool warm_start(Exchange *exchange)
 
     if (!find_order(exchange->request, &order))
         return false;
+    name_user(&exchange_account(exchange)->requester, &order);
 
     WarmRequest *asked = xnew(WarmRequest);
     *asked = (WarmRequest){.exchange = exchange, .buffers = &exchange->worker->service->buffers, .order = order};

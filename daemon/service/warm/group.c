@@ -1,6 +1,7 @@
 #include "daemon/service/warm/group.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/checksum.h"
 #include "daemon/service/broadcast.h"
@@ -16,7 +17,7 @@ typedef struct GroupOrder {
     json_t *missing;
 } GroupOrder;
 
-/* A message is one of these words, the id, the shared id and the list's size on one line, and then the body. */
+/* A message is one of these words, the id, the shared id, the list's size and the user on one line, then the body. */
 static const char *const kind_names[] = {
     [ORDER_WARM] = "warm",   [ORDER_PIN] = "pin",   [ORDER_APPEND] = "append", [ORDER_DISCARD] = "discard",
     [ORDER_EVICT] = "evict", [ORDER_SHOW] = "show", [ORDER_CANCEL] = "cancel"};
@@ -40,6 +41,8 @@ bool group_decode_order(Slice message, Order *order)
         !scan_field(&cursor, &order->list_size) || order->shared_id > JOB_ID_MAX ||
         (order->id != 0 && (order->kind == ORDER_PIN || order->kind == ORDER_EVICT)))
         return false;
+    if (*cursor == ' ' && job_name_is_valid(cursor + 1))
+        snprintf(order->user, sizeof(order->user), "%s", cursor + 1);
     buffer_append(&order->body, (const char *)message.data + length + 1, message.size - length - 1);
     return true;
 }
@@ -105,8 +108,8 @@ static void on_own_answer(Task *task)
         finish(group);
         return;
     }
-    buffer_printf(&group->message, "%s %" PRIu64 " %" PRIu64 " %" PRIu64 "\n", kind_names[own->kind], own->id,
-                  own->shared_id, own->list_size);
+    buffer_printf(&group->message, "%s %" PRIu64 " %" PRIu64 " %" PRIu64 " %s\n", kind_names[own->kind], own->id,
+                  own->shared_id, own->list_size, own->user);
     buffer_append(&group->message, group->body.data, group->body.size);
     buffer_clear(&group->body);
     group->broadcast.body = (Slice){group->message.data, group->message.size};
@@ -139,6 +142,7 @@ void group_send_order(Worker *worker, Order *order)
                          .id = order->id,
                          .answered = {.run = on_own_answer, .loop = worker->loop},
                          .shared_id = choose_shared_id(order)};
+    memcpy(group->own.user, order->user, sizeof(order->user));
     buffer_append(&group->own.body, order->body.data, order->body.size);
     group->body = order->body;
     order->body = (Buffer){0};

@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/log.h"
 #include "base/metrics.h"
 #include "daemon/service/policy.h"
 #include "daemon/service/read_feed.h"
@@ -13,7 +14,6 @@
 
 #define RUNNING_MAX 16
 #define JOBS_MAX 64 /* With those that have ended, whose outcome can still be asked for. */
-#define PINS_SHOWN 1000
 #define FIRST_REFILL_PAUSE (2 * SECOND)
 #define REFILL_PAUSE_MAX (10 * MINUTE)
 
@@ -234,6 +234,7 @@ void order_clear(Order *order)
     buffer_clear(&order->body);
     buffer_clear(&order->checked);
     json_decref(order->result);
+    json_decref(order->pin_makers);
     free(order->refusal);
 }
 
@@ -376,9 +377,9 @@ static void on_evicted(CacheScan *scan)
     if (order->warmer->is_draining)
         refuse(order, 503, "gcscache is stopping, and may not have evicted it all.");
     else
-        answer(order, json_pack("{s:I, s:I, s:I, s:o?}", "objects", (json_int_t)scan->objects, "bytes",
-                                (json_int_t)scan->bytes, "pins", (json_int_t)order->pins_removed, "wider_pin",
-                                wider ? json_sprintf("gs://%s", wider) : NULL));
+        answer(order, json_pack("{s:I, s:I, s:I, s:O, s:o?}", "objects", (json_int_t)scan->objects, "bytes",
+                                (json_int_t)scan->bytes, "pins", (json_int_t)order->pins_removed, "pin_makers",
+                                order->pin_makers, "wider_pin", wider ? json_sprintf("gs://%s", wider) : NULL));
 }
 
 /* Evicts once no warm is fetching a name under the prefix, since its look-up would bring the name back. Until then,
@@ -412,6 +413,23 @@ static Order *first_pin_change(const Warmer *warmer)
     return task ? CONTAINER_OF(task, Order, task) : NULL;
 }
 
+/* Pins and evictions affect every user of the daemon. */
+static void log_change(const Order *order)
+{
+    _cleanup_(source_clear) WarmSource first = {0};
+    _cleanup_(buffer_clear) Buffer rest = {0};
+
+    source_read_line(&order->body, &(size_t){0}, &first);
+    if (order->source_count > 1)
+        buffer_printf(&rest, " and %zu more", order->source_count - 1);
+    if (order->pins_removed > 0)
+        buffer_printf(&rest, ", which releases %ju pin%s", (uintmax_t)order->pins_removed,
+                      order->pins_removed == 1 ? "" : "s");
+    pin_makers_append(order->pin_makers, &rest);
+    log_info("%s %s gs://%s%s", *order->user ? order->user : "a client", order->kind == ORDER_PIN ? "pins" : "evicts",
+             first.text, rest.data);
+}
+
 static void change_pins(Warmer *warmer);
 
 static void on_pins_saved(PinList *pins, int error)
@@ -421,6 +439,8 @@ static void on_pins_saved(PinList *pins, int error)
 
     task_list_pop(&warmer->pin_changes);
     order->scan.done = order->kind == ORDER_PIN ? on_pinned : on_unpinned;
+    if (error == 0)
+        log_change(order);
     if (error < 0)
         refuse_pin_change(order, error);
     else
@@ -439,9 +459,9 @@ static void change_pins(Warmer *warmer)
         int r = 0;
 
         if (order->kind == ORDER_PIN)
-            r = pin_list_with(&warmer->pins, &order->body, size_max, &lines);
+            r = pin_list_with(&warmer->pins, &order->body, order->user, size_max, &lines);
         else
-            order->pins_removed = pin_list_without(&warmer->pins, order->prefix, &lines);
+            order->pins_removed = pin_list_without(&warmer->pins, order->prefix, &lines, order->pin_makers);
         if (order->kind == ORDER_PIN ? r == 0 : order->pins_removed > 0) {
             warmer->work++;
             pin_list_save(&warmer->pins, &lines, warmer->worker->loop, on_pins_saved);
@@ -449,10 +469,12 @@ static void change_pins(Warmer *warmer)
         }
 
         task_list_pop(&warmer->pin_changes);
-        if (r < 0)
+        if (r < 0) {
             refuse_pin_change(order, r);
-        else
+        } else {
+            log_change(order);
             evict_once_quiet(&order->task);
+        }
     }
 }
 
@@ -474,13 +496,13 @@ static void evict(Order *order)
         return;
     }
     order->prefix = TAKE_PTR(source.text);
+    order->pin_makers = json_object();
     queue_pin_change(order);
 }
 
 static json_t *describe_all(const Warmer *warmer)
 {
-    json_t *jobs = json_array(), *pins = json_array();
-    json_int_t pin_count = 0;
+    json_t *jobs = json_array(), *all = json_pack("{s:o}", "jobs", jobs);
 
     for (size_t i = 0; i < warmer->slot_count; i++) {
         json_t *job = job_describe(warmer->slots[i].job);
@@ -488,14 +510,8 @@ static json_t *describe_all(const Warmer *warmer)
         json_object_del(job, "failures");
         json_array_append_new(jobs, job);
     }
-    for (size_t position = 0; position < warmer->pins.lines.size; pin_count++) {
-        _cleanup_(source_clear) WarmSource source = {0};
-
-        source_read_line(&warmer->pins.lines, &position, &source);
-        if (pin_count < PINS_SHOWN)
-            json_array_append_new(pins, json_sprintf("gs://%s", source.text));
-    }
-    return json_pack("{s:o, s:o, s:I}", "jobs", jobs, "pins", pins, "pin_count", pin_count);
+    pin_list_describe(&warmer->pins, all);
+    return all;
 }
 
 static void show_or_cancel(Order *order)

@@ -22,6 +22,7 @@ typedef enum OrderKind {
 typedef struct Order {
     OrderKind kind;
     uint64_t id;
+    char user[JOB_NAME_MAX + 1]; /* Who gave it, or empty if that is not known. */
     Buffer body;
     Task answered;
 
@@ -43,6 +44,7 @@ typedef struct Order {
     CacheScan scan;
     char *prefix;
     uint64_t pins_removed;
+    json_t *pin_makers; /* Of those. */
 } Order;
 
 /* Frees what an order holds, with its answer. */
