@@ -8,6 +8,7 @@ from tests.origin import VM_IDENTITY
 from tests.support import KIB, MIB, put_unnumbered, wait_until
 from tests.support.group import frozen, node_name
 from tests.support.placement import STRIPE
+from tests.support.seeing import ME
 from tests.support.warming import data_paths, describe_warm, start_warm, wait_for_warms, warm
 
 
@@ -184,7 +185,8 @@ def test_pins_hold_only_at_the_owners_and_evict_clears_every_member(gcs, make_gr
     assert in_group(group[0], "gs://data/eval/") == {"bytes": MIB, "pinned_bytes": MIB, "members": 2, "answered": 2}
     assert "In group    1.00 MiB (100%), 1.00 MiB pinned; 2 of 2" in group[1].command("status", "gs://data").stdout
 
-    assert group[1].command("evict", "gs://data/eval/").stdout.endswith(" on 2 members, and released 1 pin\n")
+    evicted = group[1].command("evict", "gs://data/eval/").stdout
+    assert evicted.endswith(f" on 2 members, and released 1 pin, made by {ME}\n")
     assert in_group(group[0], "gs://data/")["bytes"] == group.total("disk_pinned_bytes") == 0
     gcs.log.clear()
     for version in versions:

@@ -168,6 +168,17 @@ def test_damaged_file_of_ports_costs_only_the_names(gcs, gcscache, cache, text):
     assert bytes_by_job(cache) == {("train", ME): 1}
 
 
+def test_name_that_a_mount_gives_is_believed_only_if_it_is_sound(gcs, cache):
+    version = gcs.put("data/x", b"x")
+    here = os.stat("/proc/self/ns/pid").st_ino
+    unsound = ["", ";", f"{here},0,1", f"{here},{2**32};", f"{here},0;(other)", f"{here},0{',1' * 17};", "1,0,1;"]
+
+    for reader in [*unsound, f"{here},{os.geteuid()},1;slurm-1", f"1,{os.geteuid()},1;slurm-1"]:
+        Client(cache.url, {"User-Agent": "gcscache-mount", "Gcscache-Reader": reader}).verify(version)
+
+    assert bytes_by_job(cache) == {("(none)", ME): len(unsound), ("slurm-1", ME): 2}
+
+
 def test_job_gets_the_daemons_own_port_if_another_would_not_last_or_reach(gcscache, cache, make_cache, tmp_path):
     (tmp_path / "file").touch()
     forgetful = make_cache(state_dir=tmp_path / "file/state")

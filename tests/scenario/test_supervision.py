@@ -4,12 +4,14 @@ import contextlib
 import ctypes
 import os
 import socket
+import subprocess
 from pathlib import Path
 
 import pytest
 
 from tests.support import MIB, wait_until
 from tests.support.files import look_at
+from tests.support.seeing import ME, bytes_by_job, idle_job
 
 PASS_STDIN_AS_SOCKET = ["sh", "-c", 'LISTEN_PID=$$ LISTEN_FDS=1 exec "$@" 3<&0 </dev/null', "sh"]
 PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT, WAIT_FOR_THREADS = 17, 0x4206, 0x4207, 0x40000000
@@ -83,6 +85,29 @@ def test_client_that_connects_between_two_runs_is_served_from_the_same_cache(gcs
             cache.start()
             early.verify(version)
     assert gcs.data_bytes_sent() == version.size
+
+
+def test_port_of_a_job_is_stored_with_systemd_and_stays_open_between_two_runs(gcs, gcscache, make_cache, notifications):
+    version = gcs.put("data/x", b"x")
+    both = ["sh", "-c", 'LISTEN_PID=$$ LISTEN_FDS=2 exec "$@" 3<&0 4<&1 </dev/null >&2', "sh"]
+    cache = supervised(make_cache, notifications)
+    assert notifications.recv(100) == b"READY=1"
+
+    with idle_job(gcscache, cache, "--name=train") as job:
+        message, [stored], *_ = socket.recv_fds(notifications, 100, 1)
+        assert message.startswith(b"FDSTORE=1\n")
+        cache.stop()
+
+        with socket.create_server(cache.address) as own, job.session(receive_buffer=MIB) as early:  # connects at once
+            command = [*both, *cache.serve_command()]
+            with subprocess.Popen(command, env=cache.serve_environment(), stdin=own, stdout=stored) as successor:
+                try:
+                    early.verify(version)
+                    assert bytes_by_job(cache) == {("train", ME): 1}
+                finally:
+                    successor.terminate()
+        os.close(stored)
+    assert successor.returncode == 0
 
 
 def test_listen_adds_to_the_sockets_that_are_passed(make_cache):

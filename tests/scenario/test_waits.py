@@ -159,6 +159,18 @@ def test_grpc_counts_under_its_job_and_waits(gcs, gcscache, cache, rpc, backgrou
     assert jobs_of(cache)["train", ME]["distinct_bytes"] > 0 and jobs_of(cache)["train", ME]["uploaded_bytes"] >= KIB
 
 
+def test_reader_of_a_mount_waits_under_its_own_job(gcs, gcscache, cache, mount):
+    version = gcs.put_synthetic("data/train/x", 32 * MIB)
+    read = gcscache.command("run", "--daemon", cache.url, "--name=train", "tail", "-c", "1", mount / "train/x")
+
+    with gcs.hold_next_response("GET", version.path, covering=version.size - 1):
+        job = subprocess.Popen(read, env=gcscache.environment(), stdout=subprocess.PIPE)
+        wait_for_waiting(cache, "train", "gcs", "data/train/", 0.2)
+
+    assert job.communicate()[0] == version.read(version.size - 1, version.size)
+    assert list(bytes_by_job(cache)) == [("train", ME)] and jobs_of(cache)["train", ME]["client"] == "mount"
+
+
 def test_grpc_writer_waits_during_a_flush_and_not_while_it_is_idle(gcs, gcscache, cache, rpc, background):
     gcs.create_bucket("zonal", rapid=True)
 

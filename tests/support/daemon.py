@@ -114,16 +114,22 @@ class Daemon(DaemonClient):
         self._log_file.touch()
         self._process: subprocess.Popen[bytes] | None = None
 
+    def serve_command(self) -> list[str]:
+        return self._program.command("serve", *_flags(self.settings))
+
+    def serve_environment(self) -> dict[str, str]:
+        # A test that drops the flag still must not reach Google.
+        fallback = {} if self.settings["upstream"] else {"GCSCACHE_UPSTREAM": self._origin.url}
+        return self._program.environment({**self._origin.tokens.environment, **fallback, **self.environment})
+
     def launch(self, **changes: Any) -> None:
         """Starts the process, without waiting for it to be ready."""
         assert self._process is None, "the daemon is running already"
         self.settings |= changes
-        # A test that drops the flag still must not reach Google.
-        fallback = {} if self.settings["upstream"] else {"GCSCACHE_UPSTREAM": self._origin.url}
         with self._log_file.open("ab") as log:
             self._process = subprocess.Popen(
-                self._wrapper + self._program.command("serve", *_flags(self.settings)),
-                env=self._program.environment({**self._origin.tokens.environment, **fallback, **self.environment}),
+                self._wrapper + self.serve_command(),
+                env=self.serve_environment(),
                 stdin=self.stdin,
                 stdout=log,
                 stderr=log,
