@@ -19,6 +19,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from tests.origin import Status
 from tests.support import HIT, KIB, MIB, Client, wait_until
 from tests.support.client import TIMEOUT
+from tests.support.seeing import ME, bytes_by_job, idle_job
 from tests.support.wire import read_reply, read_until_closed
 
 ROOTS = ("SSL_CERT_FILE", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH")
@@ -70,23 +71,37 @@ def cache(make_cache):
 
 
 @pytest.fixture
+def root(cache, tmp_path):
+    (tmp_path / "root.pem").write_text(certificate_of(cache))
+    return tmp_path / "root.pem"
+
+
+@pytest.fixture
 def secure(cache):
     return SecureClient(cache)
 
 
-def test_one_port_serves_http_and_grpc_with_and_without_tls(gcs, cache, secure, rpc, tmp_path):
+def test_one_port_serves_http_and_grpc_with_and_without_tls(gcs, cache, secure, rpc, root):
     data = random.randbytes(5 * MIB + 1)
-    (tmp_path / "root.pem").write_text(certificate_of(cache))
 
     assert secure.put("data/a", data).status == 200
     assert secure.get("data/a").body == data
     with secure.session() as client:
         assert [client.verify(gcs.object("data/a")) for _ in range(8)] == [HIT] * 8
     assert cache.verify(gcs.object("data/a")) == HIT
-    assert rpc(cache, ca_file=tmp_path / "root.pem").read("data/a") == rpc(cache).read("data/a") == data
+    assert rpc(cache, ca_file=root).read("data/a") == rpc(cache).read("data/a") == data
 
     assert gcs.data_bytes_sent() == 0
     assert cache.metric("connections_tls_total") == 0, "doctor would call these a fault"
+
+
+def test_job_is_known_by_its_port_through_tls(gcscache, gcs, cache, rpc, root):
+    gcs.put("data/a", b"cat")
+
+    with idle_job(gcscache, cache, "--name=train") as job:
+        assert SecureClient(job).get("data/a").body == rpc(job, ca_file=root).read("data/a") == b"cat"
+
+        wait_until(lambda: bytes_by_job(cache) == {("train", ME): 6}, "both reads are counted as the job's")
 
 
 @pytest.mark.parametrize("parallel_upload", [False, True])
@@ -201,6 +216,31 @@ def test_clients_that_leave_at_any_moment_leave_nothing_behind(gcs, cache, secur
             secure.verify(version, (seed * KIB, MIB))
 
     for client in [background(come_and_go, seed) for seed in range(4)]:
+        client.result()
+
+    wait_until(lambda: cache.metric("connections_open") == 1, "only this connection is left")
+    assert gcs.paths("data") == ["data/a"]
+
+
+@pytest.mark.concurrent
+def test_grpc_streams_and_connections_that_end_at_any_moment(gcs, cache, rpc, root, background):
+    data = random.randbytes(4 * MIB)
+    gcs.put("data/a", data)
+
+    def come_and_go(seed):
+        chance = random.Random(seed)
+        for _ in range(4):
+            with rpc(cache, ca_file=root) as client:
+                with client.stream("ReadObject") as reader, client.stream("BidiWriteObject") as writer:
+                    reader.send(**client.names("data/a"))
+                    writer.send(write_object_spec={"resource": client.names("data/b", "name")})
+                    writer.send(checksummed_data={"content": data[:MIB]})
+                    for _ in range(chance.randrange(3)):
+                        reader.receive()
+                if chance.random() < 0.5:
+                    assert client.read("data/a", seed, MIB) == data[seed : seed + MIB]
+
+    for client in [background(come_and_go, seed) for seed in range(3)]:
         client.result()
 
     wait_until(lambda: cache.metric("connections_open") == 1, "only this connection is left")
