@@ -86,7 +86,7 @@ static char *store_roots(const char *directory, const char *variable, const char
         log_warning("cannot read the roots in %s (%s names others): %s" CONSEQUENCE, source, variable, strerror(-r));
         return NULL;
     }
-    if (!strstr(roots.data ?: "", certificate))
+    if (!roots.data || !strstr(roots.data, certificate))
         buffer_printf(&roots, "\n%s", certificate);
     return store(directory, &roots, "pem");
 }
