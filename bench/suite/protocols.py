@@ -48,7 +48,7 @@ def grpc_against_http(rig: Rig) -> Series:
         return {CPU_PER_GB: cpu / size * 1e9, THROUGHPUT: size / seconds / 1e6}
 
     by_grpc("BidiReadObject")  # the client's imports and its connection
-    contenders = {
+    contenders: dict[str, Callable[[], int]] = {
         "BidiReadObject": partial(by_grpc, "BidiReadObject"),
         "ReadObject": partial(by_grpc, "ReadObject"),
         "HTTP without zero-copy": by_http,
