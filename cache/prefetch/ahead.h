@@ -46,7 +46,7 @@ typedef struct PeerSpan {
 } PeerSpan;
 
 /* Fetches those that are missing, as far as SHARE_PEERS goes, and loads the next few from disk. */
-void read_ahead_for_peer(CacheWorker *worker, Version *version, const PeerSpan *span, Frontier *frontier);
+void read_ahead_for_peer(CacheWorker *worker, Version *version, const PeerSpan *peer, Frontier *frontier);
 
 /* Fetches the beginning of an object that nobody has asked for. */
 void read_ahead_guess(CacheWorker *worker, Version *version, uint64_t bytes);

@@ -168,7 +168,7 @@ static void finish(PeerRequest *request, int error)
         members_note_silence(members, request->member.address, fault);
     else if (error < 0 && error != -ECANCELED && error != -EMFILE)
         members_note_down(members, request->member.address, fault);
-    if (error == 0 && request->kind != FRAME_GREETING && !link_has_input(&connection->link) &&
+    if (error == 0 && connection && request->kind != FRAME_GREETING && !link_has_input(&connection->link) &&
         !link_has_output(&connection->link))
         keep_idle(TAKE_PTR(request->connection));
     peer_request_abandon(request);
