@@ -1,6 +1,7 @@
 """What a group of peers gains, and what its members' faults cost."""
 
 import contextlib
+import mmap
 import random
 import signal
 import time
@@ -52,8 +53,17 @@ def _fetched(rig: Rig) -> int:
     return rig.origin.served()["bytes"]
 
 
+def _claim_free_memory(size: int) -> None:
+    """A VM may give its free pages back to its host. Getting them again would take most of the CPUs of a short run."""
+    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        for offset in range(0, size, mmap.PAGESIZE):
+            memory[offset] = 1
+
+
 def _load_everywhere(rig: Rig, count: int, size: int, are_peers: bool) -> Figures:
     with fresh_nodes(rig, [_NODE] * count, _MODEL_LINK_RATE, are_peers) as nodes:
+        _claim_free_memory(count * size * 3 // 2)
         started = time.monotonic()
         read_together([(node, [0]) for node in nodes], names=f"{size}/model", object_size=size)
         seconds = time.monotonic() - started
