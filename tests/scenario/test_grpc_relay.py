@@ -2,13 +2,16 @@
 
 import contextlib
 import hashlib
+import select
 import signal
+import socket
 
 import pytest
 
 from tests.origin import VM_IDENTITY, LoseReply, Reset, Status
 from tests.origin.http.tls import Authority
 from tests.support import HIT, MIB, wait_until
+from tests.support.waiting import PATIENCE
 
 BUCKET = "projects/_/buckets/data"
 OTHER = "projects/_/buckets/other"
@@ -65,6 +68,30 @@ def test_unverified_or_absent_upstream_is_sent_nothing(make_origin, make_cache, 
         client.write("data/a", b"abc")
     assert gcs.requests() == []
     assert client.write("data/a", b"abc").size == 3
+
+
+def test_relay_tunnels_through_the_https_proxy(make_origin, make_cache, rpc, background):
+    gcs = make_origin(tls=True)
+
+    def tunnel(listener):
+        with listener.accept()[0] as near, socket.create_connection(("127.0.0.1", gcs.port)) as far:
+            request = near.recv(4096)
+            near.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            with contextlib.suppress(ConnectionError):
+                while data := (ready := select.select([near, far], [], [])[0][0]).recv(MIB):
+                    (far if ready is near else near).sendall(data)
+        return request
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(PATIENCE)
+        proxy = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        cache = make_cache(origin=gcs, environment={"https_proxy": proxy, "no_proxy": "", "NO_PROXY": ""})
+        request = background(tunnel, listener)
+
+        assert rpc(cache).write("data/a", b"abc").size == 3
+
+        cache.stop()
+        assert request.result().startswith(b"CONNECT 127.0.0.1:%d " % gcs.port)
 
 
 def test_appends_takeovers_and_redirects_are_gcs_own(gcs, cache, rpc, background):
