@@ -55,7 +55,9 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
     report = yield
     for witness in item.stash.get(_WITNESSES, []) if report.failed else []:
         if isinstance(witness, Daemon):
-            report.sections.append((f"Log of {witness.directory.name}", witness.log[-8000:]))
+            # pytest removes the directory of a test that fails only in its teardown.
+            log = witness.log[-8000:] if witness.directory.exists() else "(gone)"
+            report.sections.append((f"Log of {witness.directory.name}", log))
         else:
             report.sections.append(("Last requests to the origin", "\n".join(map(repr, witness.requests()[-30:]))))
     return report

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
+from google.protobuf.message import DecodeError
 from google.rpc import status_pb2
 
 from tests.origin.api.backend import Backend
@@ -128,7 +129,11 @@ def _parse(request: Request, incoming: Iterator[bytes]) -> Iterator[Message]:
     kind = message_class(f"{request.method}Request")
     for data in incoming:
         request.received_bytes += len(data)
-        yield kind.FromString(data)
+        try:
+            message = kind.FromString(data)
+        except DecodeError:
+            raise RpcError(400, "The message cannot be parsed.") from None
+        yield message
 
 
 def _frame(message: Message) -> bytes:
