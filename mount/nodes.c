@@ -6,6 +6,14 @@
 #define UNUSED_NODES_MAX 400000
 #define KERNEL_FOLDERS_MAX 100000
 
+/* As in TABLE_ADD(), which knows only a handle called hh. */
+#define LIMIT_GROWTH(nodes, handle)                                                  \
+    do {                                                                             \
+        UT_hash_table *table = (nodes)->handle ? (nodes)->handle->handle.tbl : NULL; \
+        if (table)                                                                   \
+            table->noexpand = table->num_items < table->num_buckets;                 \
+    } while (0)
+
 /* Least recently used first. */
 typedef struct NodeList {
     TAILQ_HEAD(, Node) nodes;
@@ -39,6 +47,7 @@ static Node *add(Nodes *nodes, uint64_t id, const char *key, Identity identity)
     node->id = id;
     node->identity = identity;
     memcpy(node->key, key, strlen(key));
+    LIMIT_GROWTH(nodes, by_id);
     HASH_ADD(by_id, nodes->by_id, id, sizeof(id), node);
     list_add(&nodes->unused, node);
     return node;
@@ -160,6 +169,7 @@ Node *nodes_learn(Nodes *nodes, const char *key, Identity identity, Evidence evi
     if (named != node && (!named || heard_at(evidence) > heard_at(named->evidence))) {
         if (named)
             unname(nodes, named);
+        LIMIT_GROWTH(nodes, by_key);
         HASH_ADD_KEYPTR(by_key, nodes->by_key, node->key, strlen(key), node);
         node->has_name = true;
         node->evidence = (Evidence){0};

@@ -1,5 +1,6 @@
 #include "mount/threads.h"
 
+#include <malloc.h>
 #include <signal.h>
 #include <unistd.h>
 
@@ -83,6 +84,8 @@ Threads *threads_start(Mount *mount)
 {
     Threads *threads = xnew(Threads);
 
+    /* Any thread may make the next node, so an arena for each could in turn grow to the size of the whole table. */
+    mallopt(M_ARENA_MAX, 1);
     threads->mount = mount;
     sigaction(WAKE_SIGNAL, &(struct sigaction){.sa_handler = on_wake_signal}, NULL);
     change_wake_signal(SIG_BLOCK);
