@@ -1,5 +1,6 @@
 /* Open folders. Each holds one page of its listing at a time, and the kernel makes one request on it at a time. */
 #include <limits.h>
+#include <stdatomic.h>
 
 #include "mount/nodes.h"
 #include "mount/operations.h"
@@ -14,8 +15,13 @@ typedef struct OpenFolder {
     size_t shown;         /* Its first names. The others wait for the next page. */
 } OpenFolder;
 
+/* A folder passes from thread to thread through the kernel, which ThreadSanitizer cannot see. So each counts this up
+ * before its reply, and the next reads it. */
+static _Atomic unsigned handovers;
+
 static OpenFolder *folder_of(const struct fuse_file_info *info)
 {
+    (void)atomic_load(&handovers);
     return (OpenFolder *)(uintptr_t)info->fh;
 }
 
@@ -155,6 +161,7 @@ void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset, st
 
     int r = seek(&operation, folder, (uint64_t)(MAX(offset, DOT_ENTRIES) - DOT_ENTRIES), offset == 0);
     if (r < 0) {
+        handovers++;
         /* The C library takes ENOENT for the end of the folder. */
         fuse_reply_err(request, r == -ENOENT ? EIO : -r);
         return;
@@ -170,6 +177,7 @@ void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset, st
             break;
         used += needed;
     }
+    handovers++;
     fuse_reply_buf(request, entries, used);
 }
 
@@ -193,6 +201,7 @@ void on_opendir(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
     OpenFolder *folder = xnew(OpenFolder);
     folder->node = node;
     info->fh = (uintptr_t)folder;
+    handovers++;
     if (fuse_reply_open(request, info) < 0)
         close_folder(mount, folder);
 }
