@@ -1,13 +1,12 @@
 #include <limits.h>
 #include <linux/magic.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "mount/dead_mount.h"
 #include "mount/handshake.h"
 #include "mount/nodes.h"
 #include "mount/operations.h"
@@ -29,24 +28,12 @@ _printf_(2, 0) static void log_for_libfuse(enum fuse_log_level level, const char
     log_line((int)level, "%.*s", (int)strcspn(line, "\n"), line);
 }
 
-/* A mount whose container was killed as a whole is left behind, and answers everything with ENOTCONN. */
-static void remove_dead_mount(const char *directory)
-{
-    char *const command[] = {"fusermount3", "-uz", "--", (char *)directory, NULL};
-    struct statfs file_system;
-    pid_t child;
-
-    if (statfs(directory, &file_system) < 0 && errno == ENOTCONN &&
-        posix_spawnp(&child, command[0], NULL, NULL, command, environ) == 0)
-        waitpid(child, NULL, 0);
-}
-
 static int check_directory(const char *directory)
 {
     _cleanup_free_ char *inside = xasprintf("%s/.", directory);
     struct statfs file_system;
 
-    remove_dead_mount(directory);
+    dead_mount_remove(directory);
     if (statfs(inside, &file_system) < 0)
         log_error("cannot mount on %s: %s", directory, strerror(errno));
     else if (file_system.f_type == FUSE_SUPER_MAGIC)
@@ -93,8 +80,7 @@ static struct fuse_session *new_session(Mount *mount, const MountOptions *option
                                                         .statfs = on_statfs};
     _cleanup_free_ char *source = xasprintf("fsname=gs://%s", options->root), *list = NULL;
 
-    /* With auto_unmount, fusermount3 stays behind to unmount after a crash. */
-    fuse_opt_add_opt(&list, "ro,nosuid,nodev,default_permissions,auto_unmount,subtype=gcscache");
+    fuse_opt_add_opt(&list, "ro,nosuid,nodev,default_permissions,subtype=gcscache");
     fuse_opt_add_opt_escaped(&list, source);
     if (options->allow_other)
         fuse_opt_add_opt(&list, "allow_other");
@@ -147,6 +133,7 @@ int mount_open(const MountOptions *options, Mount **ret)
     mount->patience = options->patience;
     signal(SIGPIPE, SIG_IGN);
     sigprocmask(SIG_BLOCK, &endings, NULL);
+    mount->watcher = dead_mount_watch(options->directory);
     fuse_set_log_func(log_for_libfuse);
     mount->session = new_session(mount, options);
     if (!mount->session || fuse_session_mount(mount->session, options->directory) < 0 ||
@@ -172,6 +159,7 @@ void mount_close(Mount *mount)
         fuse_session_unmount(mount->session);
         fuse_session_destroy(mount->session);
     }
+    dead_mount_unwatch(mount->watcher);
     nodes_free(mount->nodes);
     requesters_free(mount->requesters);
     free(mount->leases);

@@ -12,6 +12,7 @@ struct Mount {
     struct Nodes *nodes;
     struct Requesters *requesters;
     struct Threads *threads;
+    pid_t watcher;
     nsec_t patience;
     time_t started_at;
     uid_t owner;

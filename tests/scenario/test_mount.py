@@ -198,12 +198,14 @@ def test_unmounting_or_sigterm_ends_it_even_with_a_file_open(gcs, cache, make_mo
         os.close(descriptor)
 
 
-def test_killed_mount_leaves_no_dead_mount_point(mount):
-    mount.process.kill()
-    mount.process.wait()
+def test_killed_mount_leaves_no_dead_mount_point(cache, make_mount):
+    for _ in range(10):  # the kernel closes the process's files in no fixed order
+        mount = make_mount(cache, "gs://data")
+        mount.process.kill()
+        mount.process.wait()
 
-    wait_until(lambda: not is_mounted(mount.path), "it is unmounted")
-    assert os.listdir(mount.path) == []
+        wait_until(lambda path=mount.path: not is_mounted(path), "it is unmounted")
+        assert os.listdir(mount.path) == []
 
 
 def test_mistakes_are_named_at_once(gcs, cache, mount, tmp_path):

@@ -52,6 +52,11 @@ def test_user_mounts_without_root_and_others_need_allow_other(request, gcs, cach
     own.close()
     assert not is_mounted(own.path)
 
+    killed = make_mount(cache, "gs://data", path=own.path, wrapper=owner)
+    killed.process.kill()
+    killed.process.wait()
+    wait_until(lambda: not is_mounted(own.path), "it is unmounted")
+
 
 def test_containers_get_a_mount_from_the_host_and_get_its_successor(request, gcs, cache, make_mount, tmp_path):
     """The mounting container's volume is Bidirectional (rshared), and the job's HostToContainer (rslave)."""
