@@ -13,6 +13,7 @@ function(add_bench_program name)
 endfunction()
 
 add_bench_program(load bench_support)
+add_bench_program(file_load bench_support)
 add_bench_program(origin bench_support PkgConfig::libcurl)
 add_bench_program(replay cache m)
 add_bench_program(bulk_load cache upstream)

@@ -14,7 +14,7 @@ typedef struct Folder {
     const char *path; /* Not terminated at its end. */
     int path_size;
     int digits;
-    uint64_t count;
+    uint64_t count, each;
 } Folder;
 
 bool reply_with_bucket(Exchange *exchange)
@@ -30,18 +30,21 @@ bool reply_with_storage_layout(Exchange *exchange)
 
 static bool find_folder(const char *name, Folder *ret)
 {
-    uint64_t count;
-    const char *rest = name ? object_skip_folder(name, &count) : NULL;
+    uint64_t count, each;
+    const char *rest = name ? object_skip_folder(name, &count, &each) : NULL;
     if (!rest || count == 0)
         return false;
 
     int digits = snprintf(NULL, 0, "%" PRIu64, count - 1);
-    *ret = (Folder){name, (int)(rest - name), MAX(digits, NUMBER_DIGITS_MIN), count};
+    *ret = (Folder){name, (int)(rest - name), MAX(digits, NUMBER_DIGITS_MIN), count, each};
     return true;
 }
 
 static char *name_in(const Folder *folder, uint64_t number)
 {
+    if (folder->each > 0)
+        return xasprintf("%.*s%0*" PRIu64 "/%0*" PRIu64, folder->path_size, folder->path, folder->digits,
+                         number / folder->each, folder->digits, number);
     return xasprintf("%.*s%0*" PRIu64, folder->path_size, folder->path, folder->digits, number);
 }
 
@@ -92,17 +95,38 @@ static bool reply_with_page(Exchange *exchange, const Folder *folder, uint64_t f
     return exchange_send_json(exchange, json.data);
 }
 
+static bool reply_with_subfolders(Exchange *exchange, const Folder *folder)
+{
+    _cleanup_(buffer_clear) Buffer json = {0};
+    uint64_t first = number_parameter(exchange, "pageToken"), page_end = first + PAGE_OBJECTS_MAX * folder->each;
+
+    buffer_append_text(&json, "{\"kind\":\"storage#objects\"");
+    if (page_end < folder->count)
+        buffer_printf(&json, ",\"nextPageToken\":\"%" PRIu64 "\"", page_end);
+    buffer_append_text(&json, ",\"prefixes\":[");
+    for (uint64_t number = first; number < MIN(page_end, folder->count); number += folder->each) {
+        _cleanup_free_ char *name = name_in(folder, number);
+
+        buffer_printf(&json, "%s\"%.*s\"", number > first ? "," : "", (int)strlen(name) - folder->digits, name);
+    }
+    buffer_append_text(&json, "]}");
+    return exchange_send_json(exchange, json.data);
+}
+
 bool reply_with_listing(Exchange *exchange)
 {
     _cleanup_free_ char *prefix = exchange_parameter(exchange, "prefix") ?: xstrdup("");
     _cleanup_free_ char *start_offset = exchange_parameter(exchange, "startOffset");
     _cleanup_free_ char *end_offset = exchange_parameter(exchange, "endOffset");
+    _cleanup_free_ char *delimiter = exchange_parameter(exchange, "delimiter");
     _cleanup_free_ char *past_prefix = xasprintf("%s\xff", prefix);
     Folder folder = {0};
 
     counters.listings++;
     if (!find_folder(prefix, &folder) && !find_folder(start_offset, &folder))
         return reply_with_page(exchange, &folder, 0, 0);
+    if (folder.each > 0 && !isempty(delimiter) && strlen(prefix) == (size_t)folder.path_size)
+        return reply_with_subfolders(exchange, &folder);
 
     const char *from = start_offset && strcmp(start_offset, prefix) > 0 ? start_offset : prefix;
     const char *to = end_offset && *end_offset && strcmp(end_offset, past_prefix) < 0 ? end_offset : past_prefix;

@@ -6,7 +6,7 @@
 
 #define GENERATION "1700000000000000"
 
-const char *object_skip_folder(const char *name, uint64_t *ret_count)
+const char *object_skip_folder(const char *name, uint64_t *ret_count, uint64_t *ret_each)
 {
     const char *marker = strstr(name, "-of-");
     char *rest;
@@ -14,6 +14,7 @@ const char *object_skip_folder(const char *name, uint64_t *ret_count)
     if (!marker)
         return NULL;
     *ret_count = strtoull(marker + strlen("-of-"), &rest, 10);
+    *ret_each = startswith(rest, "-by-") ? strtoull(rest + strlen("-by-"), &rest, 10) : 0;
     return startswith(rest, "/");
 }
 
@@ -24,9 +25,9 @@ bool object_find(const char *name, Object *ret)
     if (size == 0 || *rest != '/' || name[strlen(name) - 1] == '/' || strpbrk(name, "\"\\"))
         return false;
 
-    uint64_t count;
-    const char *number = object_skip_folder(name, &count);
-    if (number && strtoull(number, NULL, 10) >= count)
+    uint64_t count, each;
+    const char *number = object_skip_folder(name, &count, &each);
+    if (number && ((each > 0 && !strchr(number, '/')) || strtoull(strrchr(name, '/') + 1, NULL, 10) >= count))
         return false;
 
     Content content = content_of(name);

@@ -22,6 +22,7 @@ _GROUP_TITLES = {
     "checkpoint": "Checkpoints",
     "warm": "Warming",
     "training": "A training job",
+    "mount": "A mount",
     "group": "A group of peers",
     "growth": "Growth",
 }

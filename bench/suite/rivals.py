@@ -142,7 +142,7 @@ def mount_gcsfuse(rig: Rig, url: str, folder: str, **tuning: object) -> Mount | 
     environment = os.environ | {"SSL_CERT_FILE": str(rig.origin.ca_file or "")}
     server = rig.adopt(Server(command, rig.directory / "gcsfuse.log", rig.cores.server, environment))
     server.wait_until(point.is_mount, "mounted", poll_seconds=0.02)
-    rig.closing.callback(run, ["umount", "--lazy", point])
+    rig.closing.callback(lambda: point.is_mount() and run(["umount", "--lazy", point]))
     return Mount(server, root)
 
 
