@@ -71,6 +71,20 @@ typedef struct ListedPage {
     bool is_empty;          /* It is the last, and has neither objects nor folders. */
 } ListedPage;
 
+/* Whether the page shows that no name begins with that of its nth object and a slash. */
+static inline bool page_shows_childless(const ListedPage *page, size_t n)
+{
+    const char *key = page->objects[n].key;
+
+    for (size_t later = n + 1; later < page->count && page->hides_no_names; later++) {
+        const unsigned char *rest = (const unsigned char *)startswith(page->objects[later].key, key);
+
+        if (!rest || *rest >= '/')
+            return !rest || *rest > '/';
+    }
+    return false;
+}
+
 /* Lasts only for the call. */
 typedef struct Answer {
     ObjectInfo info;
@@ -131,9 +145,13 @@ typedef struct Call {
     /* For peers. */
     CallRoute route;
     AgeLimit age_limit;
-    bool is_stat;           /* The stricter trust of stats applies. */
-    bool needs_no_check;    /* The caller trusts the generation already. */
-    const Answer *expected; /* If the call only checks the known version: what it would be told, were that unchanged. */
+    bool is_stat;        /* The stricter trust of stats applies. */
+    bool needs_no_check; /* The caller trusts the generation already. */
+
+    /* What the call would be told if the known version were still live, or if the probed object were no folder. A
+     * listing may then answer it. Both may be NULL. */
+    const Answer *expected;
+    const char *probed_key; /* CALL_LISTING */
 
     /* Returns how many of the answer's bytes are wanted; the call then ends well after those. */
     uint64_t (*answered)(struct Call *call, const Answer *answer);

@@ -178,6 +178,8 @@ static Version *install_listing(Lookup *lookup, const Answer *answer)
         names_keep_listing(cache->names, query->key, listing, ticket);
     if (query->probed_key)
         facts_put(cache->facts, FACT_CHILDLESS, query->probed_key, NULL, answer->page.is_empty ? ticket : 0);
+    if (query->probed_key && cache->peers && !answer->page.is_empty)
+        trust_note_shown(cache->trust, query->probed_key);
     for (size_t i = 0; cache->peers && i < answer->page.count; i++)
         trust_note_shown(cache->trust, answer->page.objects[i].key);
     page_learn(cache, &answer->page, FACT_LISTED, query->project, ticket);
@@ -340,6 +342,15 @@ static void expect_known_version(Lookup *lookup)
         call->expected = &lookup->expected;
 }
 
+static void expect_no_folder(Lookup *lookup)
+{
+    lookup->tolerance = tolerance_of_probe(lookup->worker->cache, &lookup->query, lookup->started_at);
+    lookup->expected = (Answer){.page = {.is_last = true, .is_empty = true}};
+    lookup->call.age_limit = lookup->tolerance.limit;
+    lookup->call.expected = &lookup->expected;
+    lookup->call.probed_key = lookup->query.probed_key;
+}
+
 static Lookup *start(CacheWorker *worker, const Query *asked, const Need *need)
 {
     Lookup *lookup = xnew(Lookup);
@@ -371,8 +382,8 @@ static Lookup *start(CacheWorker *worker, const Query *asked, const Need *need)
                           .done = on_done};
     if (need->kind == CALL_BYTES)
         choose_range(&lookup->call, query, promise_first_run(lookup));
-    if (need->expired_key && worker->cache->peers && need->kind != CALL_LISTING)
-        lookup->checked_ttl = need->ttl;
+    if (need->expired_key && worker->cache->peers)
+        lookup->checked_ttl = need->kind == CALL_LISTING ? 0 : need->ttl;
     else if (need->expired_key)
         lookup->range =
             revalidation_begin_check(worker, need->expired_key, query->project,
@@ -384,6 +395,8 @@ static Lookup *start(CacheWorker *worker, const Query *asked, const Need *need)
         fit_to_group(lookup);
     if (lookup->checked_ttl > 0 && lookup->call.kind != CALL_BYTES)
         expect_known_version(lookup);
+    if (worker->cache->peers && query->probed_key && !query->project)
+        expect_no_folder(lookup);
     if (query->want != WANT_LISTING)
         names_begin_lookup(worker->cache->names, query->key);
     metric_count(lookups_total);

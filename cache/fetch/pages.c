@@ -1,18 +1,5 @@
 #include "cache/fetch/pages.h"
 
-bool page_shows_childless(const ListedPage *page, size_t n)
-{
-    const char *key = page->objects[n].key;
-
-    for (size_t later = n + 1; later < page->count && page->hides_no_names; later++) {
-        const unsigned char *rest = (const unsigned char *)startswith(page->objects[later].key, key);
-
-        if (!rest || *rest >= '/')
-            return !rest || *rest > '/';
-    }
-    return false;
-}
-
 size_t page_learn(Cache *cache, const ListedPage *page, Fact fact, const char *project, Ticket ticket)
 {
     size_t vouched = 0;

@@ -5,6 +5,3 @@
 /* Vouches for the cached versions that it shows, expires those that it contradicts, and keeps the resources that it
  * carries. Returns how many it vouched for. */
 size_t page_learn(Cache *cache, const ListedPage *page, Fact fact, const char *project, Ticket ticket);
-
-/* Whether the page shows that no name begins with that of its nth object and a slash. */
-bool page_shows_childless(const ListedPage *page, size_t n);

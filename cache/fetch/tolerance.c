@@ -25,6 +25,22 @@ Tolerance tolerance_of(Cache *cache, const Query *query, Ticket asked_at)
     return tolerance;
 }
 
+Tolerance tolerance_of_probe(Cache *cache, const Query *query, Ticket asked_at)
+{
+    const char *key = query->probed_key;
+    CachedName cached = names_find(cache->names, key, 0, asked_at);
+    _cleanup_(version_unrefp) Version *known = cached.version;
+    Ticket floor =
+        MAX(trust_floor(cache->trust, key, query->object_ttl, asked_at), trust_last_shown(cache->trust, key));
+    Tolerance tolerance = {.asked_at = asked_at};
+
+    /* An object that has been seen to be gone may have made way for a folder. */
+    floor = MAX(floor, known ? 0 : cached.heard_at);
+    if (floor < asked_at && !cached.is_volatile && trust_is_unwritten_below(cache->trust, query->prefix, floor + 1))
+        tolerance.limit.known_max_age = age_of(floor, asked_at);
+    return tolerance;
+}
+
 Ticket tolerance_date(const Cache *cache, const Tolerance *tolerance, const Answer *answer)
 {
     bool is_known = age_limit_knows(&tolerance->limit, &answer->info);

@@ -13,5 +13,8 @@ typedef struct Tolerance {
 
 Tolerance tolerance_of(Cache *cache, const Query *query, Ticket asked_at);
 
+/* The same for a probe of whether an object is a folder too, whose answer "no" stands for the known version. */
+Tolerance tolerance_of_probe(Cache *cache, const Query *query, Ticket asked_at);
+
 /* The ticket that the answer has earned. */
 Ticket tolerance_date(const Cache *cache, const Tolerance *tolerance, const Answer *answer);

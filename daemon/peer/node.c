@@ -9,7 +9,7 @@
 #include "upstream/peer/origin.h"
 #include "upstream/probe.h"
 
-#define LISTER_DIVISOR 128 /* Of the memory setting. */
+#define LISTER_DIVISOR 64 /* Of the memory setting. */
 
 /* What the group adds to one worker. */
 typedef struct Attachment {

@@ -191,6 +191,43 @@ def test_folder_that_cannot_be_listed_is_checked_name_by_name(gcs, make_group):
     assert {request.path for request in gcs.requests("HEAD")} == {version.path for version in versions}
 
 
+def test_gcsfs_opens_what_another_node_has_read_with_no_round_trip_for_each(gcs, make_group, make_gcsfs):
+    group = make_group(2)
+    versions = put_unnumbered(gcs, 150, 10, "data/set/")
+
+    for first in (0, 1):
+        expire(gcs, group)
+        for rank, node in enumerate(group):
+            filesystem = make_gcsfs(node)
+            for version in shuffled(versions, 0)[(first + rank) % 2 :: 2]:
+                with filesystem.open(version.path) as file:
+                    assert file.read() == version.read()
+
+    assert len(gcs.requests()) <= 20, Counter(request.operation for request in gcs.requests())
+
+
+def test_voucher_hides_no_folder_that_the_node_must_know_of(gcs, make_group):
+    group = make_group(2)
+    node = group.ranking("data/set/")[1]
+    versions = put_unnumbered(gcs, 40, 10, "data/set/")
+    listed, written, later = (version.path for version in versions[20:23])
+    gcs.put(f"{listed}/child", b"x")
+    node.verify(versions[0])
+
+    def is_folder(path):
+        prefix = path.removeprefix("data/") + "/"
+        return "items" in node.list("data", prefix=prefix, delimiter="/", maxResults=1).json()
+
+    assert not any(is_folder(version.path) for version in versions[:20])
+    assert node.metric("revalidation_vouchers_total") == 9
+    assert is_folder(listed)
+    assert node.put(f"{written}/child", b"x").status == 200
+    assert is_folder(written)
+    gcs.put(f"{later}/child", b"x")
+    node.expire()
+    assert is_folder(later)
+
+
 def test_members_list_for_themselves_where_folders_are_small(gcs, make_group):
     group = make_group(2)
     versions = [gcs.put(f"data/set/{number:03}x/image", b"x") for number in range(200)]

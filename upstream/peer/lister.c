@@ -20,7 +20,7 @@
 /* The names from its first on, up to the next range's. */
 typedef struct Range {
     char *first;
-    uint64_t *versions; /* Sorted fingerprints, from the last listing. */
+    uint64_t *versions; /* Sorted fingerprints of all inquiries that the last listing affirms. */
     size_t version_count;
     nsec_t listed_at; /* 0 if never. */
     uint64_t vouchers;
@@ -163,14 +163,18 @@ static uint64_t on_page(Call *call, const Answer *answer)
     Range *range = listing->range;
     const ListedPage *page = &answer->page;
     const char *reached = page->count > 0 ? page->objects[page->count - 1].key : "";
-    _cleanup_free_ uint64_t *versions = xcalloc(page->count + 1, sizeof(uint64_t));
+    _cleanup_free_ uint64_t *versions = xcalloc(2 * page->count + 1, sizeof(uint64_t));
+    size_t count = 0;
 
     for (size_t i = 0; i < page->count; i++) {
         const ListedObject *object = &page->objects[i];
 
-        versions[i] = fingerprint(lister, object->key, object->info.generation, object->info.metageneration);
+        if (object->info.generation != 0)
+            versions[count++] = fingerprint(lister, object->key, object->info.generation, object->info.metageneration);
+        if (page_shows_childless(page, i))
+            versions[count++] = fingerprint(lister, object->key, 0, 0);
     }
-    qsort(versions, page->count, sizeof(uint64_t), compare_fingerprints);
+    qsort(versions, count, sizeof(uint64_t), compare_fingerprints);
 
     LOCK_SCOPE(&lister->lock);
     if (!page->is_last) {
@@ -180,10 +184,10 @@ static uint64_t on_page(Call *call, const Answer *answer)
         add_range(lister, folder, reached, CHECKS_TO_LIST_MORE)->may_be_long =
             !listing->began_at_key && strcmp(listing->key, reached) >= 0;
     }
-    charge(lister, folder, ((int64_t)page->count - (int64_t)range->version_count) * (int64_t)sizeof(uint64_t));
+    charge(lister, folder, ((int64_t)count - (int64_t)range->version_count) * (int64_t)sizeof(uint64_t));
     free(range->versions);
     range->versions = TAKE_PTR(versions);
-    range->version_count = page->count;
+    range->version_count = count;
     range->listed_at = listing->began_at;
     listing->has_page = true;
     return 0;

@@ -12,7 +12,8 @@
 
 typedef struct Lister Lister;
 
-/* Whether a version was live at most that long ago. The caller fills in the first part, and keeps it until done(). */
+/* Whether a version was live at most that long ago; or with both generations 0, whether the name was that of an object
+ * and of no folder. The caller fills in the first part, and keeps it until done(). */
 typedef struct Inquiry {
     Lister *lister;
     Loop *loop;

@@ -65,6 +65,11 @@ static bool is_about_object(const Call *call)
     return (call->kind == CALL_HEAD || call->kind == CALL_BYTES || call->kind == CALL_RESOURCE) && !call->project;
 }
 
+static bool is_routed(const Call *call)
+{
+    return is_about_object(call) || call->probed_key;
+}
+
 static bool is_answered(const RoutedCall *routed)
 {
     return routed->info.generation != 0;
@@ -99,7 +104,7 @@ static uint64_t on_leg_answered(Call *leg, const Answer *answer)
     Call *call = routed->call;
 
     call->is_from_peer = routed->stage == STAGE_AT_PEER;
-    if (!call->is_from_peer)
+    if (!call->is_from_peer && is_about_object(call))
         prover_note(routed->peers->prover, call->key, routed->stamp, true);
     if (is_answered(routed)) {
         routed->is_other_object = answer->info.size != routed->info.size;
@@ -132,7 +137,7 @@ static void on_gcs_done(Call *leg, ReadError error)
 {
     RoutedCall *routed = CONTAINER_OF(leg, RoutedCall, leg);
 
-    if (error == ERROR_DENIED)
+    if (error == ERROR_DENIED && is_about_object(leg))
         prover_note(routed->peers->prover, leg->key, routed->stamp, false);
     end(routed, routed->is_other_object ? ERROR_NOT_FOUND : error);
 }
@@ -300,22 +305,45 @@ static void on_voucher(Inquiry *inquiry, nsec_t age)
         ask_gcs(routed);
 }
 
+static void seek_voucher(RoutedCall *routed, const char *key)
+{
+    PeerOrigin *peers = routed->peers;
+    const AgeLimit *limit = &routed->call->age_limit;
+
+    routed->stage = STAGE_AWAITING_VOUCHER;
+    routed->inquiry = (Inquiry){.lister = peers->options.lister,
+                                .loop = peers->loop,
+                                .origin = &peers->origin,
+                                .key = key,
+                                .generation = limit->known_generation,
+                                .metageneration = limit->known_metageneration,
+                                .max_age = limit->known_max_age,
+                                .done = on_voucher};
+    voucher_seek(&routed->inquiry, peers->options.members, peers->client);
+}
+
 /* For a call that this node has to answer itself. */
 static void ask_as_owner(RoutedCall *routed)
 {
+    const Call *call = routed->call;
+
+    if (!call->expected || call->age_limit.known_max_age == 0)
+        ask_gcs(routed);
+    else if (routed->is_admitted || prover_admits(routed->peers->prover, call, &routed->proof))
+        seek_voucher(routed, call->key);
+}
+
+/* It starts no proof, since the stat that comes with a probe does. */
+static void route_probe(RoutedCall *routed)
+{
     PeerOrigin *peers = routed->peers;
     const Call *call = routed->call;
-    const AgeLimit *limit = &call->age_limit;
 
-    if (!call->expected || limit->known_max_age == 0) {
+    if (call->age_limit.known_max_age > 0 && peer_key_is_valid(call->probed_key) &&
+        prover_has_proof(peers->prover, call->probed_key))
+        seek_voucher(routed, call->probed_key);
+    else
         ask_gcs(routed);
-    } else if (routed->is_admitted || prover_admits(peers->prover, call, &routed->proof)) {
-        routed->stage = STAGE_AWAITING_VOUCHER;
-        routed->inquiry = (Inquiry){
-            peers->options.lister,       peers->loop,          &peers->origin,    call->key, limit->known_generation,
-            limit->known_metageneration, limit->known_max_age, .done = on_voucher};
-        voucher_seek(&routed->inquiry, peers->options.members, peers->client);
-    }
 }
 
 static bool may_go_to_peers(const PeerOrigin *peers, const Call *call)
@@ -358,7 +386,7 @@ static void start(Origin *origin, Call *call)
 {
     PeerOrigin *peers = CONTAINER_OF(origin, PeerOrigin, origin);
 
-    if (!is_about_object(call)) {
+    if (!is_routed(call)) {
         peers->gcs->start(peers->gcs, call);
         return;
     }
@@ -368,7 +396,7 @@ static void start(Origin *origin, Call *call)
     routed->call = call;
     routed->priority = call->priority;
     routed->proof.done = on_proof;
-    route(routed);
+    (call->probed_key ? route_probe : route)(routed);
 }
 
 static void promote_at_peer(RoutedCall *routed)
@@ -389,7 +417,7 @@ static void promote(Origin *origin, Call *call)
     Origin *gcs = CONTAINER_OF(origin, PeerOrigin, origin)->gcs;
     RoutedCall *routed = call->handle;
 
-    if (!is_about_object(call)) {
+    if (!is_routed(call)) {
         gcs->promote(gcs, call);
         return;
     }
@@ -411,7 +439,7 @@ static void cancel(Origin *origin, Call *call)
     PeerOrigin *peers = CONTAINER_OF(origin, PeerOrigin, origin);
     RoutedCall *routed = call->handle;
 
-    if (!is_about_object(call)) {
+    if (!is_routed(call)) {
         peers->gcs->cancel(peers->gcs, call);
         return;
     }
