@@ -69,7 +69,7 @@ static int find_node(const Operation *operation, const char *key, Node **ret)
 
     Node *known = nodes_find(nodes, key, &evidence);
     bool is_checked = lease_holds(operation, evidence.checked, key);
-    if (is_checked || lease_holds(operation, evidence.listed, key)) {
+    if (known && (is_checked || lease_holds(operation, evidence.listed, key))) {
         known->needs_check = !is_checked;
         *ret = known;
         return 0;
@@ -120,11 +120,11 @@ void on_lookup(fuse_req_t request, fuse_ino_t parent_id, const char *name)
     _cleanup_free_ char *key = parent ? node_child_key(parent, name) : NULL;
 
     int r = !parent ? -ESTALE : strlen(name) > NAME_MAX ? -ENAMETOOLONG : find_node(&operation, key, &node);
-    if (r < 0)
-        fuse_reply_err(request, -r);
-    else
+    if (node)
         reply_with_entry(&operation, node, parent);
-    if (r == 0 && identity_is_folder(node->identity))
+    else
+        fuse_reply_err(request, -r);
+    if (node && identity_is_folder(node->identity))
         shed_folders(operation.mount);
     nodes_unref(nodes, node);
     nodes_unref(nodes, parent);

@@ -163,6 +163,7 @@ Node *nodes_learn(Nodes *nodes, const char *key, Identity identity, Evidence evi
     Node *named = find_by_key(nodes, key);
     Node *node = named && identity_equal(named->identity, identity) ? named : find_or_add(nodes, key, identity);
 
+    assert(node);
     /* A name that has changed may well change again, so a listing is not believed for it. */
     if (named && named != node)
         evidence.listed.ends_at = 0;
