@@ -58,6 +58,7 @@ static char *name_by_scheduler(void)
 /* Most jobs are `python` or `torchrun`, and their script or module says more. */
 static char *name_by_command(char *const *command)
 {
+    assert(command[0]);
     for (char *const *word = command; *word; word++) {
         const char *extension = strrchr(*word, '.');
 

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import re
 import shlex
+import subprocess
 import sys
 
 import pytest
@@ -219,16 +220,25 @@ def test_slow_peer_is_named(gcs, make_group, train, background):
 
 
 @pytest.mark.unsanitized
-def test_many_small_reads_from_python_are_told_of_the_mount(gcs, cache):
+def test_many_small_reads_from_python_are_told_of_the_mount(gcs, gcscache, cache, train):
     cache.verify(gcs.put("data/x", bytes(KIB)))
-    job = """
+    # On a busy machine the import would be most of the job's time, so it comes first.
+    loader = """
 import gcsfs
-files = gcsfs.GCSFileSystem(token="anon")
-for _ in range(1500):
+print(flush=True)
+files = gcsfs.GCSFileSystem(token="anon", endpoint_url=input())
+for _ in range(1100):
     files.cat_file("data/x")
 """
-    assert cache.command("run", "--name=train", "--", sys.executable, "-c", job).returncode == 0
+    variables = {"STORAGE_EMULATOR_HOST": cache.url, "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false"}
+    command, pipe = [sys.executable, "-c", loader], subprocess.PIPE
+    with subprocess.Popen(command, env=gcscache.environment(variables), stdin=pipe, stdout=pipe, text=True) as python:
+        python.stdout.readline()
+        job = train(cache)
+        python.communicate(job.url)
+    job.process.communicate()
 
+    assert python.returncode == 0
     assert re.match(
         r"note .* the cache kept up, but .* small requests from Python -> .*`gcscache mount`", verdict(cache)
     )

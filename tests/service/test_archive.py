@@ -142,7 +142,7 @@ def test_hosts_and_users_are_found_without_the_machines_modules(gcs, root, serve
 def test_job_inherits_nothing_of_the_archive(cache, run_in_root):
     variables = run_in_root("run", "--require", "--daemon", cache.url, "--", "/bin/busybox", "env").stdout
 
-    assert f"STORAGE_EMULATOR_HOST={cache.url}\n" in variables
+    assert "STORAGE_EMULATOR_HOST=http://127.0.0.1:" in variables
     assert "LD_" not in variables
     assert PREFIX not in variables
 

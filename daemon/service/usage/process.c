@@ -34,7 +34,7 @@ static bool name_by_component(const char *component, size_t length, char *ret)
         const char *id = mark ? mark + strlen(kinds[i].mark) : "";
         size_t size = strspn(id, kinds[i].characters);
 
-        if (size >= kinds[i].least && (mark == component || *mark == '-')) {
+        if (mark && size >= kinds[i].least && (mark == component || *mark == '-')) {
             snprintf(ret, JOB_NAME_MAX + 1, "%s%.*s", kinds[i].label, (int)MIN(size, kinds[i].shown), id);
             return true;
         }
