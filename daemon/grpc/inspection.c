@@ -140,6 +140,16 @@ bool inspection_upload_awaits_answer(const Inspection *inspection)
     return inspection->upload_awaits_answer;
 }
 
+/* A request may name what it writes only by a token or an id. */
+static void bracket_late(Inspection *inspection, const char *key)
+{
+    const Changes *changes = &inspection->subject.changes;
+
+    write_bracket_close(&inspection->bracket, WRITE_UNSEEN);
+    rpc_subject_set_written(&inspection->subject, key);
+    write_bracket_open(&inspection->bracket, inspection->call->worker->service->cache, changes->items, changes->count);
+}
+
 static void on_object(void *context, const RpcObject *object)
 {
     Inspection *inspection = context;
@@ -154,6 +164,8 @@ static void on_object(void *context, const RpcObject *object)
 
     if (write_bracket_is_open(&inspection->bracket) && !call->method->only_reads &&
         (object->is_finalized || !subject->is_append)) {
+        if (named && subject->changes.count == 0)
+            bracket_late(inspection, named);
         /* A client may go on as soon as it has the new object, without waiting for the status. */
         rpc_upload_end(&inspection->upload, facts);
         inspection_end(inspection, WRITE_DONE);

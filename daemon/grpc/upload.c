@@ -18,7 +18,7 @@ void rpc_upload_identify(RpcUpload *upload, RpcSubject *subject)
     if (subject->upload_id)
         upload->session = session_find(upload->worker->service->upload_sessions, NULL, subject->upload_id);
     if (upload->session)
-        rpc_subject_set_upload(subject, upload->session->key);
+        rpc_subject_set_written(subject, upload->session->key);
 }
 
 static void keep(RpcUpload *upload, uint64_t offset, Slice data)

@@ -21,7 +21,7 @@ static const RpcMethod storage_methods[] = {
     {"RestoreObject",              .targets = {{EFFECT_CHANGES_OBJECT, {1}, {2}}}},
     {"UpdateObject ComposeObject", .targets = {{EFFECT_CHANGES_OBJECT, {1, 2}, {1, 1}}}},
     {"MoveObject",                 .targets = {{EFFECT_REMOVES_OBJECT, {1}, {2}}, {EFFECT_CHANGES_OBJECT, {1}, {3}}}},
-    {"RewriteObject",              .targets = {{EFFECT_CHANGES_OBJECT, {25}, {24}}, {EFFECT_NONE, {2}, {3}}}},
+    {"RewriteObject", RPC_REWRITE, .targets = {{EFFECT_CHANGES_OBJECT, {25}, {24}}, {EFFECT_NONE, {2}, {3}}}},
 
     {"GetBucket GetIamPolicy TestIamPermissions", .only_reads = true, {{EFFECT_NONE, .resource = {1}}}},
     {"DeleteBucket SetIamPolicy", .targets = {{EFFECT_CHANGES_BUCKET, .resource = {1}}}},
@@ -233,7 +233,7 @@ bool rpc_subject_covers(const RpcSubject *first, const RpcSubject *later)
            (!later->upload_id || streq(later->upload_id, first->upload_id ?: ""));
 }
 
-void rpc_subject_set_upload(RpcSubject *subject, const char *key)
+void rpc_subject_set_written(RpcSubject *subject, const char *key)
 {
     add_bucket(&subject->changes, xstrndup(key, strcspn(key, "/")));
     add_change(&subject->changes, (Change){.key = xstrdup(key)});

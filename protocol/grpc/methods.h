@@ -14,6 +14,7 @@ typedef enum RpcKind {
     RPC_UPLOAD,
     RPC_QUERY_UPLOAD,
     RPC_CANCEL_UPLOAD,
+    RPC_REWRITE,
     RPC_OPERATION, /* GCS may go on with it after answering. */
 } RpcKind;
 
@@ -69,8 +70,8 @@ void rpc_subject_clear(RpcSubject *subject);
 /* Whether a later message of the call names nothing that the first has not. */
 bool rpc_subject_covers(const RpcSubject *first, const RpcSubject *later);
 
-/* Adds the object that the upload id has turned out to stand for. */
-void rpc_subject_set_upload(RpcSubject *subject, const char *key);
+/* Adds the object that an upload id or a rewrite's token has turned out to stand for. */
+void rpc_subject_set_written(RpcSubject *subject, const char *key);
 /* For a write whose message names nothing: takes all of the bucket in x-goog-request-params, if any, for changed. */
 void rpc_subject_guess_bucket(RpcSubject *subject, const char *request_params);
 

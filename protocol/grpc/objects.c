@@ -277,9 +277,13 @@ bool rpc_objects_visit(RpcKind kind, Slice response, void (*visit)(void *context
                        void *context)
 {
     static const ProtobufCMessageDescriptor *const types[RPC_OPERATION + 1] = {
-        [RPC_READ] = &pb__read_response__descriptor,    [RPC_BIDI_READ] = &pb__read_response__descriptor,
-        [RPC_STAT] = &pb__object__descriptor,           [RPC_LIST] = &pb__list_objects_response__descriptor,
-        [RPC_UPLOAD] = &pb__write_response__descriptor, [RPC_QUERY_UPLOAD] = &pb__write_response__descriptor,
+        [RPC_READ] = &pb__read_response__descriptor,
+        [RPC_BIDI_READ] = &pb__read_response__descriptor,
+        [RPC_STAT] = &pb__object__descriptor,
+        [RPC_LIST] = &pb__list_objects_response__descriptor,
+        [RPC_UPLOAD] = &pb__write_response__descriptor,
+        [RPC_QUERY_UPLOAD] = &pb__write_response__descriptor,
+        [RPC_REWRITE] = &pb__rewrite_response__descriptor,
     };
 
     if (!types[kind])
@@ -296,6 +300,8 @@ bool rpc_objects_visit(RpcKind kind, Slice response, void (*visit)(void *context
     else if (kind == RPC_LIST)
         for (size_t i = 0; i < ((Pb__ListObjectsResponse *)message)->n_objects; i++)
             visit_object(((Pb__ListObjectsResponse *)message)->objects[i], visit, context);
+    else if (kind == RPC_REWRITE)
+        visit_object(((Pb__RewriteResponse *)message)->resource, visit, context);
     else
         visit_object(((Pb__WriteResponse *)message)->resource, visit, context);
     protobuf_c_message_free_unpacked(message, NULL);

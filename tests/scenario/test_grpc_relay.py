@@ -129,6 +129,11 @@ def test_every_change_ends_the_trust_in_its_names(gcs, make_cache, rpc):
         last = {"checksummed_data": {"content": b"new"}, "finish_write": True}
         client.call("WriteObject", upload_id=start_upload(rpc(gcs), "a"), **last)
 
+    def finish_rewrite_by_its_token_alone():
+        names = {"source_bucket": BUCKET, "source_object": "b", "destination_bucket": BUCKET, "destination_name": "a"}
+        token = rpc(gcs).call("RewriteObject", max_bytes_rewritten_per_call=2, **names).rewrite_token
+        assert client.call("RewriteObject", rewrite_token=token).done
+
     def view(get):
         replies = [get(path) for path in ("data/a", "data/b")]
         return [
@@ -141,6 +146,7 @@ def test_every_change_ends_the_trust_in_its_names(gcs, make_cache, rpc):
         lambda: client.write("data/a", b"new"),
         lambda: client.write("data/a", b"new", method="WriteObject"),
         finish_resumable,
+        finish_rewrite_by_its_token_alone,
         lambda: client.call("DeleteObject", bucket=BUCKET, object_="a"),
         lambda: client.call("MoveObject", bucket=BUCKET, source_object="b", destination_object="a"),
         lambda: client.call("ComposeObject", destination=target, source_objects=[{"name": "b"}] * 2),

@@ -46,8 +46,19 @@ def compose(call: Call) -> Message:
     return object_message(call.ask_json("POST", f"{call.object_path}/compose", body))
 
 
+def whole_rewrite(message: Message) -> Message:
+    """A token holds the progress and the first request, which later ones need not repeat."""
+    progress, _, packed = message.rewrite_token.partition(":")
+    whole = message.FromString(bytes.fromhex(packed) + message.SerializeToString())
+    whole.rewrite_token = progress
+    return whole
+
+
 def rewrite(call: Call) -> Message:
+    call.first = whole_rewrite(call.first)
     source = f"/b/{escape(call.first.source_bucket.removeprefix(BUCKETS))}/o/{escape(call.first.source_object)}"
     reply = call.ask_json("POST", f"{source}/rewriteTo{call.object_path}", object_properties(call.first.destination))
     resource = object_message(reply.pop("resource")) if reply["done"] else None
+    if not reply["done"]:
+        reply["rewriteToken"] += ":" + call.first.SerializeToString().hex()
     return json_format.ParseDict(reply, new("RewriteResponse", resource=resource), ignore_unknown_fields=True)

@@ -43,6 +43,8 @@ _NAME = ("destination_name", "destination_object", "object_", "folder_id", "name
 
 
 def find_subject(gcs: Backend, message: Message) -> tuple[str, str]:
+    if hasattr(message, "rewrite_token"):
+        message = objects.whole_rewrite(message)
     fields = {field.name: value for field, value in message.ListFields()}
     if "upload_id" in fields:
         if message.upload_id not in gcs.resumable_uploads:
