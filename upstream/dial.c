@@ -29,15 +29,28 @@ void upstream_address_clear(UpstreamAddress *address)
     free(address->host);
 }
 
+/* As in libcurl, a variable that is empty does not count. */
+static const char *find_proxy(void)
+{
+    static const char *const variables[] = {"https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"};
+
+    for (size_t i = 0; i < ELEMENTSOF(variables); i++) {
+        const char *proxy = getenv(variables[i]);
+
+        if (!isempty(proxy))
+            return proxy;
+    }
+    return "";
+}
+
 /* The URL says http, so that libcurl leaves TLS alone. It would then look at the wrong variable for a proxy. */
 static void pretend_https(CURL *easy, const UpstreamAddress *address)
 {
-    const char *proxy = getenv("https_proxy") ?: getenv("HTTPS_PROXY") ?: getenv("all_proxy") ?: getenv("ALL_PROXY");
     bool has_port = strchr(strchr(address->authority, ']') ?: address->authority, ':');
     _cleanup_free_ char *url = xasprintf("http://%s%s", address->authority, has_port ? "" : ":443");
 
     curl_easy_setopt(easy, CURLOPT_URL, url);
-    curl_easy_setopt(easy, CURLOPT_PROXY, proxy ?: "");
+    curl_easy_setopt(easy, CURLOPT_PROXY, find_proxy());
     curl_easy_setopt(easy, CURLOPT_HTTPPROXYTUNNEL, 1L);
 }
 

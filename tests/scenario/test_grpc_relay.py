@@ -70,7 +70,8 @@ def test_unverified_or_absent_upstream_is_sent_nothing(make_origin, make_cache, 
     assert client.write("data/a", b"abc").size == 3
 
 
-def test_relay_tunnels_through_the_https_proxy(make_origin, make_cache, rpc, background):
+@pytest.mark.parametrize("variable", ["https_proxy", "HTTPS_PROXY"])
+def test_relay_tunnels_through_the_https_proxy(make_origin, make_cache, rpc, background, variable):
     gcs = make_origin(tls=True)
 
     def tunnel(listener):
@@ -85,7 +86,8 @@ def test_relay_tunnels_through_the_https_proxy(make_origin, make_cache, rpc, bac
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.settimeout(PATIENCE)
         proxy = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        cache = make_cache(origin=gcs, environment={"https_proxy": proxy, "no_proxy": "", "NO_PROXY": ""})
+        empty = dict.fromkeys(("https_proxy", "no_proxy", "NO_PROXY"), "")
+        cache = make_cache(origin=gcs, environment=empty | {variable: proxy})
         request = background(tunnel, listener)
 
         assert rpc(cache).write("data/a", b"abc").size == 3
