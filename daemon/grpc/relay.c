@@ -85,8 +85,10 @@ static void choose_headers(const Relay *relay, Headers *headers)
     const char *quota_project = credentials_quota_project(relay->call->worker->service->credentials);
 
     channels_begin_headers(relay->call->channels, headers_get(given, ":path"), headers);
+    headers_add(headers, "content-type", "application/grpc");
     for (const Header *header = given->items; header < given->items + given->count; header++)
-        if (header->name[0] != ':' && !is_one_of(header->name, "host content-length grpc-accept-encoding") &&
+        if (header->name[0] != ':' &&
+            !is_one_of(header->name, "host content-length content-type grpc-accept-encoding") &&
             (relay->caller == CALLER_CLIENT || !streq(header->name, "authorization")))
             headers_add(headers, header->name, header->value);
     if (relay->token)

@@ -8,6 +8,7 @@
 #include "daemon/grpc/relay.h"
 #include "daemon/service/access.h"
 #include "daemon/service/policy.h"
+#include "protocol/text.h"
 
 #define IDLE_MAX (60 * MINUTE)
 
@@ -39,7 +40,7 @@ typedef struct OpenCall {
 
 static void refuse_other_protocol(RpcCall *call)
 {
-    static const char text[] = "gcscache speaks only gRPC over HTTP/2. Use HTTP/1.1.\n";
+    static const char text[] = "gcscache speaks only gRPC with protobuf over HTTP/2. Use HTTP/1.1.\n";
     _cleanup_(headers_clear) Headers headers = {0};
     Buffer body = {0};
 
@@ -52,6 +53,20 @@ static void refuse_other_protocol(RpcCall *call)
     call_refuse(call, RPC_INVALID_ARGUMENT, NULL);
 }
 
+/* In any other encoding, GCS might find other names than the policy has. */
+static bool carries_protobuf(const Headers *headers)
+{
+    const char *type = headers_get(headers, "content-type") ?: "";
+
+    return span_is_one_of(type, strcspn(type, "; "), "application/grpc application/grpc+proto");
+}
+
+static bool may_use_cache(const RpcCall *call)
+{
+    return policy_may_share(proof_of_request(call->request)) &&
+           !request_header(call->request, "x-goog-allowed-resources");
+}
+
 static void route(RpcCall *call)
 {
     const Headers *headers = &call->stream->headers;
@@ -60,14 +75,13 @@ static void route(RpcCall *call)
     call->method = rpc_method_find(headers_get(headers, ":path") ?: "", &name);
     call_begin(call, name);
 
-    if (!streq(headers_get(headers, ":method") ?: "", "POST") ||
-        !startswith(headers_get(headers, "content-type") ?: "", "application/grpc"))
+    if (!streq(headers_get(headers, ":method") ?: "", "POST") || !carries_protobuf(headers))
         refuse_other_protocol(call);
     else if (access_is_from_web_page(headers_get(headers, "origin"), headers_get(headers, "sec-fetch-site")))
         call_refuse(call, RPC_PERMISSION_DENIED, "gcscache does not serve web pages.");
     else if (!call->method)
         call_refuse(call, RPC_UNIMPLEMENTED, "gcscache serves only Cloud Storage's gRPC services.");
-    else if (!policy_may_share(proof_of_request(call->request)) || !cached_start(call))
+    else if (!may_use_cache(call) || !cached_start(call))
         relay_start(call);
 }
 

@@ -122,6 +122,17 @@ def test_allow_bucket_refuses_a_name_that_parsers_may_read_differently(gcs, make
     assert gcs.requests() == []
 
 
+def test_messages_in_another_encoding_are_refused(gcs, cache, frames, encode):
+    """GCS would not find the names in them that the policy has judged."""
+    gcs.put("data/a", b"the bytes")
+    read = encode("ReadObject", bucket=BUCKET, object_="a")
+
+    for suffix, answer in (("+proto", b"the bytes"), ("+json", b"speaks only"), ("-web-text", b"speaks only")):
+        with frames.connect(cache) as connection:
+            connection.sendall(frames.opening() + frames.call(1, "ReadObject", read, kind=f"application/grpc{suffix}"))
+            assert answer in next(data for kind, _, data in frames.received(connection) if kind == frames.DATA)
+
+
 def test_thousands_of_streams_may_be_open_and_be_reset(gcs, make_cache, frames, encode):
     gcs.put("data/a", b"abc")
     cache = make_cache(memory="256M")

@@ -284,6 +284,15 @@ def test_whose_identity_gcs_sees(gcs, cache, rpc):
         nobody.read("data/private")
 
 
+def test_restriction_that_only_gcs_can_judge_is_relayed(gcs, cache, rpc):
+    gcs.put("data/a", b"abc")
+    rpc(cache).read("data/a")
+
+    rpc(cache, headers={"x-goog-allowed-resources": "e30"}).read("data/a")
+
+    assert [request.headers.get("x-goog-allowed-resources") for request in gcs.requests("ReadObject")] == ["e30"]
+
+
 def test_only_what_is_safe_is_sent_again(gcs, cache, rpc):
     client = rpc(cache)
     gcs.put("data/a", b"abc")

@@ -24,9 +24,9 @@ def opening(window: int = 2**16 - 1) -> bytes:
     return PREFACE + frame(SETTINGS, 0, settings) + frame(WINDOW_UPDATE, 0, (2**30).to_bytes(4, "big"))
 
 
-def call(stream: int, method: str, message: bytes, ends: bool = True) -> bytes:
+def call(stream: int, method: str, message: bytes, ends: bool = True, kind: str = "application/grpc") -> bytes:
     headers = {":method": "POST", ":scheme": "http", ":authority": "storage.googleapis.com"}
-    headers |= {":path": method_path(method), "content-type": "application/grpc", "te": "trailers"}
+    headers |= {":path": method_path(method), "content-type": kind, "te": "trailers"}
     block = b"".join(b"\0" + _text(name) + _text(value) for name, value in headers.items())
     data = len(message).to_bytes(5, "big") + message
     return frame(HEADERS, stream, block, END_HEADERS) + frame(DATA, stream, data, END_STREAM if ends else 0)
