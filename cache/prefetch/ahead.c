@@ -103,8 +103,7 @@ static bool fetch_span(CacheWorker *worker, Version *version, const Span *span, 
     return is_cold;
 }
 
-/* Returns false if there is no memory for it. */
-static bool load_block(CacheWorker *worker, Version *version, uint64_t index)
+bool read_ahead_load(CacheWorker *worker, Version *version, uint64_t index)
 {
     BlockPool *pool = worker->cache->pool;
     BlockKey key = version_block_key(version, index);
@@ -181,7 +180,7 @@ bool ahead_is_sparse(const Ahead *ahead)
 static bool cover(CacheWorker *worker, Version *version, const Span *span, uint64_t load_limit, Frontier *frontier)
 {
     frontier->load = MAX(frontier->load, span->from);
-    while (frontier->load < load_limit && load_block(worker, version, frontier->load))
+    while (frontier->load < load_limit && read_ahead_load(worker, version, frontier->load))
         frontier->load++;
     return fetch_span(worker, version, span, &frontier->fetch);
 }

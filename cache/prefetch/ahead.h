@@ -48,5 +48,8 @@ typedef struct PeerSpan {
 /* Fetches those that are missing, as far as SHARE_PEERS goes, and loads the next few from disk. */
 void read_ahead_for_peer(CacheWorker *worker, Version *version, const PeerSpan *peer, Frontier *frontier);
 
+/* Loads the block if it is only on disk. Returns false if there is no memory for it. */
+bool read_ahead_load(CacheWorker *worker, Version *version, uint64_t index);
+
 /* Fetches the beginning of an object that nobody has asked for. */
 void read_ahead_guess(CacheWorker *worker, Version *version, uint64_t bytes);

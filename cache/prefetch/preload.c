@@ -6,6 +6,7 @@
 #include "cache/disk/disks.h"
 #include "cache/disk/locations.h"
 #include "cache/fetch/fill.h"
+#include "cache/prefetch/ahead.h"
 
 #define WINDOW_MAX GIB
 #define RUNS_PER_WINDOW 64
@@ -343,6 +344,23 @@ static int write_again(Preload *preload, Block *block)
     return 0;
 }
 
+/* Copies are evicted first and cannot be pinned, so a warm writes anew those that this node has come to own. */
+static bool must_leave_copies(const Preload *preload, uint64_t index, SegmentId segment)
+{
+    return preload->priority == PRIORITY_BACKGROUND &&
+           store_holds_copies(preload->owner->worker->cache->store, segment) && is_own(preload, index);
+}
+
+static int leave_copies(Preload *preload, uint64_t index, Block *block, SegmentId segment)
+{
+    if (!block || block->state != BLOCK_READY) {
+        read_ahead_load(preload->owner->worker, preload->version, index);
+        return 0;
+    }
+    atomic_compare_exchange_strong(&block->segment, &segment, SEGMENT_NONE);
+    return write_again(preload, block);
+}
+
 /* Moves past the next block if it is on disk. Returns 1 if so, 0 if it is on its way or not asked for, or an error. */
 static int check_next_block(Preload *preload)
 {
@@ -356,6 +374,9 @@ static int check_next_block(Preload *preload)
     if (block && (block->state == BLOCK_FILLING || block->segment == SEGMENT_PENDING))
         return 0;
     if (location_find(worker->cache, preload->version->content, key.index, &location)) {
+        if (must_leave_copies(preload, key.index, location.segment))
+            return leave_copies(preload, key.index, block, location.segment);
+
         /* Mark the block as read, so that a client's first read of it is a hit, and its RAM is the first to be
          * reused. */
         if (block && preload->stored < preload->fetched_to)

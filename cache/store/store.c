@@ -492,6 +492,11 @@ bool store_is_pinned(const Store *store, SegmentId segment)
     return store_is_live(store, segment) && slot_of(store, segment)->standing == STANDING_PINNED;
 }
 
+bool store_holds_copies(const Store *store, SegmentId segment)
+{
+    return store_is_live(store, segment) && slot_of(store, segment)->standing == STANDING_COPIES;
+}
+
 uint64_t store_pinned_bytes(const Store *store)
 {
     return store->pinned_bytes;

@@ -78,6 +78,7 @@ void store_end_write(Store *store, SegmentId segment, int error);
 
 /* Whether a write of SEGMENT_COPIES is likely to find space. Takes no lock. */
 bool store_has_room_for_copies(const Store *store);
+bool store_holds_copies(const Store *store, SegmentId segment);
 
 /* Returns false if the share is used up. */
 bool store_pin(Store *store, SegmentId segment);

@@ -208,3 +208,27 @@ def test_pinned_share_of_a_member_that_is_taken_off_the_list_is_refilled(gcs, ma
 
     wait_until(lambda: in_group(staying[0], "gs://data/")["pinned_bytes"] == 30 * KIB, "all is pinned again")
     assert sorted(data_paths(gcs)) == lost
+
+
+def test_copies_that_a_member_comes_to_own_are_pinned_too(gcs, make_group):
+    staying, leaving = group = make_group(2)
+    versions = [
+        gcs.put_synthetic(group.find_path(leaving, prefix=f"data/{size}-"), size) for size in (KIB, 3 * MIB + 1)
+    ]
+    warm(staying, "--pin", "gs://data/")
+    for version in versions:
+        staying.verify(version)
+    staying.wait_for_disk()
+    assert staying.metric("disk_copies_bytes") > 0
+    leaving.stop()
+    gcs.log.clear()
+
+    group.introduce(staying, [staying])
+
+    size = sum(version.size for version in versions)
+    wait_until(lambda: in_group(staying, "gs://data/")["pinned_bytes"] == size, "all is pinned again")
+    assert gcs.data_bytes_sent() == 0
+    staying.restart()
+    for version in versions:
+        staying.verify(version)
+    assert gcs.data_bytes_sent() == 0
