@@ -54,9 +54,16 @@ static void on_damaged(void *context, const char *key)
     notices_send_drop(node->service->notices, key);
 }
 
+/* Lists and files change on purpose, while DNS drops the address of a pod that is only being replaced. */
 static void on_addresses(void *context, char *const *addresses, size_t count)
 {
-    members_set_addresses(((PeerNode *)context)->service->members, addresses, count);
+    const Service *service = ((PeerNode *)context)->service;
+    const PeerSources *sources = &settings_current(service->settings)->peers;
+    bool may_move = false;
+
+    for (size_t i = 0; i < sources->count; i++)
+        may_move |= sources->items[i].kind == PEER_SOURCE_DNS;
+    members_set_addresses(service->members, addresses, count, may_move);
 }
 
 static void on_secrets(void *context, const PeerSecrets *secrets)

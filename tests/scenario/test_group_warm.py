@@ -1,12 +1,13 @@
 """`warm`, pins and `evict` in a group: every member takes its own stripes, and one command reports for all."""
 
 import json
+import signal
 
 import pytest
 
 from tests.origin import VM_IDENTITY
 from tests.support import KIB, MIB, put_unnumbered, wait_until
-from tests.support.group import frozen, node_name
+from tests.support.group import frozen, node_name, peer_address
 from tests.support.placement import STRIPE
 from tests.support.seeing import ME
 from tests.support.warming import data_paths, describe_warm, start_warm, wait_for_warms, warm
@@ -232,3 +233,37 @@ def test_copies_that_a_member_comes_to_own_are_pinned_too(gcs, make_group):
     for version in versions:
         staying.verify(version)
     assert gcs.data_bytes_sent() == 0
+
+
+def test_member_that_leaves_dns_keeps_its_stripes_until_it_is_back(gcs, make_group):
+    """As in a rollout, where a new pod has another address."""
+
+    def in_dns(*nodes):
+        return "peers = " + ", ".join(f"dns:{peer_address(node)}" for node in nodes)
+
+    def publish(*nodes):
+        staying.settings["config"].write_text(in_dns(*nodes))
+        staying.send_signal(signal.SIGHUP)
+        wait_until(lambda: staying.metric("peer_members") == staying.metric("peer_members_up") == len(nodes))
+        assert staying.metric("peer_list_hash") == owners
+
+    group = make_group(0)
+    staying, old, new = group.add(peers=None, config=""), group.add(), group.add(node_name="node-1")
+    staying.settings["config"].write_text(in_dns(staying, old))
+    for node in (old, new):
+        group.introduce(node, [staying, node])
+        node.start()
+    staying.start()
+    group.wait_until_up(2, [staying])
+    owners = staying.metric("peer_list_hash")
+    gcs.put(group.find_path(staying), b"x")
+
+    publish(staying)
+    assert "member node-1 has not done its part" in warm(staying, "gs://data/", status=1).stderr
+    publish(staying, old)
+    publish(staying)
+    publish(staying, new)
+
+    assert {member["address"] for member in staying.status()["peers"]["members"]} == {
+        peer_address(node) for node in (staying, new)
+    }

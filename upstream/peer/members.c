@@ -22,6 +22,7 @@ typedef struct Entry {
     nsec_t owns_until; /* FOREVER while it is up. */
     nsec_t greeted_at, due_at, backoff;
     bool is_being_greeted;
+    bool is_unlisted; /* It is kept only for its stripes, and never greeted. */
 } Entry;
 
 /* Members by the hashes of their names, each name once. */
@@ -109,11 +110,30 @@ static void copy_owners(Members *members)
     members->hash = hash;
 }
 
+static bool is_up_under_that_name(const Members *members, const Entry *unlisted)
+{
+    for (const Entry *entry = members->entries; entry < members->entries + members->count; entry++)
+        if (entry->hash == unlisted->hash && entry->owns_until == FOREVER)
+            return true;
+    return false;
+}
+
+static void forget_unlisted(Members *members, nsec_t now)
+{
+    for (size_t i = members->count; i-- > 0;) {
+        Entry *entry = &members->entries[i];
+
+        if (entry->is_unlisted && (entry->owns_until < now || is_up_under_that_name(members, entry)))
+            memmove(entry, entry + 1, (--members->count - i) * sizeof(Entry));
+    }
+}
+
 /* After any change of the entries. */
 static void rebuild(Members *members)
 {
     nsec_t now = clock_now();
 
+    forget_unlisted(members, now);
     fill_roster(members, &members->up, FOREVER);
     fill_roster(members, &members->owners, now);
     members->up_count = members->up.count;
@@ -124,7 +144,8 @@ static void rebuild(Members *members)
     members->owners_change_at = FOREVER;
     for (const Entry *entry = members->entries; entry < members->entries + members->count; entry++) {
         are_known &= entry->member.state != MEMBER_UNKNOWN;
-        gauges.down += entry->member.state == MEMBER_DOWN;
+        gauges.listed -= entry->is_unlisted;
+        gauges.down += entry->member.state == MEMBER_DOWN && !entry->is_unlisted;
         gauges.refused += entry->member.state == MEMBER_REFUSED;
         if (entry->owns_until >= now)
             members->owners_change_at = MIN(members->owners_change_at, entry->owns_until);
@@ -171,28 +192,51 @@ static int compare_addresses(const void *a, const void *b)
     return strcmp(a, b);
 }
 
-static Entry *find(Members *members, const char *address)
+static Entry *find_among(Entry *entries, size_t count, const char *address)
 {
-    return bsearch(address, members->entries, members->count, sizeof(Entry), compare_addresses);
+    return bsearch(address, entries, count, sizeof(Entry), compare_addresses);
 }
 
-void members_set_addresses(Members *members, char *const *addresses, size_t count)
+static Entry *find(Members *members, const char *address)
 {
-    Entry *entries = xcalloc(count + 1, sizeof(Entry));
+    Entry *entry = find_among(members->entries, members->count, address);
+
+    return entry && !entry->is_unlisted ? entry : NULL;
+}
+
+static Entry as_unlisted(Entry entry)
+{
+    entry.member.state = MEMBER_DOWN;
+    entry.member.fault = "its address has left DNS";
+    entry.owns_until = MIN(entry.owns_until, clock_now() + OWNERSHIP_GRACE);
+    entry.is_being_greeted = false;
+    entry.is_unlisted = true;
+    entry.due_at = 0;
+    return entry;
+}
+
+void members_set_addresses(Members *members, char *const *addresses, size_t count, bool may_move)
+{
     LOCK_SCOPE(&members->lock);
+    Entry *entries = xcalloc(count + members->count + 1, sizeof(Entry));
+    size_t total = count;
 
     for (size_t i = 0; i < count; i++) {
-        const Entry *known = find(members, addresses[i]);
+        const Entry *known = find_among(members->entries, members->count, addresses[i]);
 
         if (known)
             entries[i] = *known;
         else
             snprintf(entries[i].member.address, MEMBER_ADDRESS_SIZE, "%s", addresses[i]);
+        entries[i].is_unlisted = false;
     }
-    qsort(entries, count, sizeof(Entry), compare_addresses);
+    for (const Entry *old = members->entries; may_move && old < members->entries + members->count; old++)
+        if (!find_among(entries, count, old->member.address))
+            entries[total++] = as_unlisted(*old);
+    qsort(entries, total, sizeof(Entry), compare_addresses);
     free(members->entries);
     members->entries = entries;
-    members->count = count;
+    members->count = total;
     rebuild(members);
 }
 
@@ -348,7 +392,7 @@ bool members_take_due(Members *members, Member *ret)
     if (now > members->owners_change_at)
         rebuild(members);
     for (Entry *entry = members->entries; entry < members->entries + members->count; entry++)
-        if (entry->due_at <= now && !entry->is_being_greeted) {
+        if (entry->due_at <= now && !entry->is_being_greeted && !entry->is_unlisted) {
             entry->is_being_greeted = true;
             entry->greeted_at = now;
             entry->due_at = FOREVER;

@@ -32,8 +32,9 @@ typedef struct Member {
 Members *members_new(const char *own_name);
 void members_free(Members *members);
 
-/* Sorted, as discovery gives them. */
-void members_set_addresses(Members *members, char *const *addresses, size_t count);
+/* Sorted, as discovery gives them. If members may move, one whose address is gone counts as down, until it answers at
+ * another or has lost its stripes. */
+void members_set_addresses(Members *members, char *const *addresses, size_t count, bool may_move);
 
 /* One for each address. The caller frees the array. */
 Member *members_list(Members *members, size_t *ret_count);
