@@ -116,9 +116,9 @@ static Query describe_listing(Read *read, const ReadRequest *request, const Poli
         read->probed_key = xstrndup(request->key, strlen(request->key) - 1);
         object_policy = settings_policy(read->worker->service->settings, read->probed_key);
 
-        /* To a mount, a name is missing only if it is no folder either. */
+        /* To a mount this is the other half of a stat: a name is missing only if it is no folder either. */
         if (request->wants_lease)
-            ttl = MAX(ttl, object_policy->negative_ttl);
+            ttl = object_policy->negative_ttl;
     }
     return (Query){.want = WANT_LISTING,
                    .key = request->listing.cache_key,

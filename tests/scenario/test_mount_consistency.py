@@ -27,6 +27,16 @@ def test_writes_through_the_daemon_show(gcs, cache, mount):
     wait_until(lambda: not (mount / "run").exists())
 
 
+def test_list_ttl_does_not_hide_a_new_folder_from_a_rank_that_polls(gcs, make_cache, make_mount):
+    gcs.put("data/other", b"")
+    mount = make_mount(make_cache(list_ttl="1h"), "gs://data")
+    assert not (mount / "step/_SUCCESS").exists()
+
+    gcs.put("data/step/_SUCCESS", b"")
+
+    assert (mount / "step/_SUCCESS").exists()
+
+
 def test_rank_that_polls_sees_a_new_object_at_once(gcs, mount):
     gcs.put("data/step/part", b"part")
     assert os.listdir(mount / "step") == ["part"]
