@@ -71,12 +71,15 @@ static void keep(const MountOptions *options)
     free(watches.items);
 }
 
-/* It may outlive its job, so it keeps none of that job's descriptors but the log's. Ctrl-C is for the job. */
+/* It may outlive its job, so it keeps none of that job's descriptors but the log's. Ctrl-C is for the job,
+ * and so are a scheduler's warnings. */
 static void leave_job(int listener)
 {
     int null = open("/dev/null", O_RDWR);
 
     setsid();
+    signal(SIGUSR1, SIG_IGN);
+    signal(SIGUSR2, SIG_IGN);
     dup2(null, STDIN_FILENO);
     dup2(null, STDOUT_FILENO);
     dup2(listener, LISTENER_FD);

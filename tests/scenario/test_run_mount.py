@@ -2,12 +2,14 @@
 
 import contextlib
 import itertools
+import os
 import signal
+from pathlib import Path
 
 import pytest
 
 from tests.support import MIB, wait_until
-from tests.support.jobs import Job
+from tests.support.jobs import Job, has_ended
 from tests.support.mount import is_mounted
 from tests.support.seeing import ME, bytes_by_job
 
@@ -83,6 +85,41 @@ def test_mount_ends_with_a_run_that_is_stopped(start, point, number):
 
     assert job.run.wait(30) in (128 + number, -number)
     wait_until(lambda: not is_mounted(point), "it is unmounted")
+
+
+def _helpers_of(process):
+    """The keeper and its watcher."""
+    children = Path(f"/proc/{process}/task/{process}/children").read_text().split()
+    ours = [int(child) for child in children if b"\0--mount\0" in Path(f"/proc/{child}/cmdline").read_bytes()]
+    return [helper for child in ours for helper in (child, *_helpers_of(child))]
+
+
+def test_mount_outlives_a_warning_that_is_sent_to_all_of_a_jobs_processes(start, point):
+    job = start()
+    assert job.url
+    keeper, watcher = _helpers_of(job.run.pid)
+
+    for process, number in itertools.product((keeper, watcher), (signal.SIGUSR1, signal.SIGUSR2)):
+        os.kill(process, number)
+
+    assert (point / "labels").read_bytes() == b"cat"
+    os.kill(keeper, signal.SIGKILL)
+    wait_until(lambda: not is_mounted(point), "the watcher has unmounted it")
+
+
+@pytest.mark.parametrize("ending", ["", "/"])
+def test_job_replaces_the_dead_mount_of_one_that_was_killed_whole(cache, start, point, ending):
+    job = start()
+    assert job.url
+    for process in reversed(_helpers_of(job.run.pid)):
+        os.kill(process, signal.SIGKILL)
+        wait_until(lambda process=process: has_ended(process))
+    job.end()
+    assert is_mounted(point)
+
+    result = cache.command("run", "--mount", f"{point}{ending}", "--", "ls", point / "data")
+
+    assert result.stdout == "year=2026\n", result.stderr
 
 
 def test_reads_count_for_the_job_that_makes_them_and_not_for_the_mounts(gcs, cache, start, point):
