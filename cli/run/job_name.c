@@ -121,7 +121,7 @@ NamedJob job_name_register(const char *url, const char *name, char *const *comma
     if (name && !streq(name, given))
         log_warning("--name has no effect, because %s",
                     spans_nodes ? "the job may start tasks on other nodes; wrap each task instead"
-                                : "the daemon cannot tell this job from others; see its log");
+                                : "the daemon cannot tell this job from others; use loopback, or see its log");
     return (NamedJob){xstrdup(given), xstrdup(user), reachable_url(url, port), clock_now()};
 }
 

@@ -285,6 +285,18 @@ def test_job_in_another_network_is_known_by_its_address(request, gcs, gcscache, 
         assert register(cache, "local").json()["port"] == 0
 
 
+def test_job_keeps_an_address_that_its_containers_can_reach(request, gcs, gcscache, make_cache):
+    if ran_in_own_network(request):
+        return
+    gcs.put("data/x", b"x")
+    with Network() as network:
+        container = network.add_host("a")
+        make_cache(listen="0.0.0.0:7427", allow_from="10.77.0.0/16")
+
+        run = gcscache.command("run", "--require", f"--daemon={ROUTER}:7427", "--")
+        subprocess.run([*run, *container.enter, "sh", "-c", FETCH], env=gcscache.environment(), check=True)
+
+
 def test_size_of_a_jobs_data_counts_each_block_once(gcs, cache):
     small, large = put_unnumbered(gcs, 150, 100 * KIB), gcs.put_synthetic("data/large", 30 * MIB)
 

@@ -74,7 +74,8 @@ static uint64_t query_number(const Request *request, const char *name, uint64_t 
     return parse_u64(request_query(request, name), &number) && number <= most ? number : 0;
 }
 
-/* Returns false for a job in another container that nothing tells from the rest. */
+/* Returns false for a job in another container that nothing tells from the rest. Also for one that has called at an
+ * address other than loopback: it may hand that to containers or nodes, which could not reach a port of its own. */
 static bool read_registration(const Request *request, const Requester *requester, JobRegistration *ret)
 {
     bool is_beside = address_is_loopback(&requester->peer) || requester->user != USER_UNKNOWN;
@@ -84,7 +85,7 @@ static bool read_registration(const Request *request, const Requester *requester
     ret->run.nodes = (unsigned)query_number(request, "nodes", NODES_MAX);
     if (is_beside && query_number(request, "pid_namespace", UINT64_MAX) == pid_namespace()) {
         ret->run.pid = (pid_t)query_number(request, "pid", INT32_MAX);
-        return true;
+        return address_is_loopback(&requester->peer);
     }
     container_mark(requester, ret->mark);
     return *ret->mark;
