@@ -46,10 +46,15 @@ static int run(char **arguments)
     }
     if (only_checks)
         return EXIT_SUCCESS;
-    if (settings_claim_state_dir(settings))
+
+    StateClaim claim = settings_claim_state_dir(settings);
+    if (claim == STATE_SHARED)
         log_info("another host or cache uses the same state-dir; this daemon keeps its pins and uploads in %s",
                  settings->state_dir);
-    return daemon_serve(settings);
+    status = daemon_serve(settings);
+    if (status != EXIT_SUCCESS && claim == STATE_NEWLY_OWN)
+        settings_disclaim_state_dir(settings);
+    return status;
 }
 
 const Command command_serve = {"serve", "Run the daemon", describe, run};

@@ -234,7 +234,8 @@ static int join(SharedDaemon *daemon, const json_t *greeting)
     if (!settings)
         return EXIT_USAGE;
 
-    settings_claim_state_dir(settings);
+    if (settings_claim_state_dir(settings) == STATE_NEWLY_OWN)
+        settings_disclaim_state_dir(settings);
     terms_compare(json_object_get(greeting, "terms"), settings, &conflicts, &unapplied);
     if (conflicts.size > 0) {
         log_warning("not joining the daemon at %s, which has this cache-dir: it differs from this job in %s. Make "

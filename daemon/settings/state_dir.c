@@ -1,5 +1,6 @@
 #include "daemon/settings/state_dir.h"
 
+#include <limits.h>
 #include <linux/magic.h>
 #include <openssl/sha.h>
 #include <sys/vfs.h>
@@ -56,9 +57,12 @@ static bool may_serve_several_hosts(const char *directory)
 
 static char *name_owner(const Settings *settings)
 {
-    _cleanup_free_ char *paths = settings_cache_paths(settings);
-    _cleanup_free_ char *text =
-        xasprintf("%s\n%s", may_serve_several_hosts(settings->state_dir) ? settings->node_name : "", paths);
+    char host[HOST_NAME_MAX + 1] = "";
+
+    gethostname(host, sizeof(host) - 1); /* Without peers, node_name has no default. */
+
+    const char *node = may_serve_several_hosts(settings->state_dir) ? settings->node_name ?: host : "";
+    _cleanup_free_ char *paths = settings_cache_paths(settings), *text = xasprintf("%s\n%s", node, paths);
     uint8_t digest[SHA256_DIGEST_LENGTH];
     Buffer name = {0};
 
@@ -68,19 +72,28 @@ static char *name_owner(const Settings *settings)
     return buffer_take(&name);
 }
 
-bool settings_claim_state_dir(Settings *settings)
+StateClaim settings_claim_state_dir(Settings *settings)
 {
     if (!settings->state_dir || make_directories(settings->state_dir) < 0)
-        return false;
+        return STATE_OWN;
 
     _cleanup_free_ char *own = name_owner(settings), *link = xasprintf("%s/" OWNER_LINK, settings->state_dir);
     char first[2 * OWNER_BYTES + 1] = {0};
 
     /* Only one daemon can make the link, also on NFS, and no crash leaves half of it. */
-    if (symlink(own, link) == 0 || readlink(link, first, sizeof(first) - 1) < 0 || streq(first, own))
-        return false;
+    if (symlink(own, link) == 0)
+        return STATE_NEWLY_OWN;
+    if (readlink(link, first, sizeof(first) - 1) < 0 || streq(first, own))
+        return STATE_OWN;
 
     _cleanup_free_ char *top = settings->state_dir;
     settings->state_dir = xasprintf("%s/others/%s", top, own);
-    return true;
+    return STATE_SHARED;
+}
+
+void settings_disclaim_state_dir(const Settings *settings)
+{
+    _cleanup_free_ char *link = xasprintf("%s/" OWNER_LINK, settings->state_dir);
+
+    unlink(link);
 }

@@ -7,5 +7,14 @@
 /* The cache directories, sorted and with their links resolved, one on each line. The caller frees it. */
 char *settings_cache_paths(const Settings *settings);
 
-/* Narrows settings->state_dir to this daemon's part. Returns whether another has the top level. */
-bool settings_claim_state_dir(Settings *settings);
+typedef enum StateClaim {
+    STATE_OWN,
+    STATE_NEWLY_OWN,
+    STATE_SHARED, /* Another has the top level. */
+} StateClaim;
+
+/* Narrows settings->state_dir to this daemon's part. */
+StateClaim settings_claim_state_dir(Settings *settings);
+
+/* Undoes STATE_NEWLY_OWN, so that a daemon that never served keeps no other from the pins of an earlier release. */
+void settings_disclaim_state_dir(const Settings *settings);

@@ -1,6 +1,7 @@
 """What is in state-dir belongs to one host and the paths of its cache."""
 
 import shutil
+import sys
 
 import pytest
 
@@ -45,6 +46,39 @@ def test_other_host_with_the_same_home_and_paths_has_pins_of_its_own(make_cache)
 
     cache.restart(node_name="node-1")
     assert pins(cache) == ["gs://data/a/"]
+
+
+def test_host_without_a_node_name_goes_by_its_host_name(make_cache):
+    rename = "import os, socket, sys; socket.sethostname(os.environ['HOST']); os.execvp(sys.argv[1], sys.argv[1:])"
+    wrapper = ["unshare", "-r", "--uts", sys.executable, "-c", rename]
+    cache = make_cache(state_dir=None, wrapper=wrapper, environment={"HOST": "node-1"})
+    pin(cache, "gs://data/a/")
+
+    cache.environment["HOST"] = "node-2"
+    cache.restart()
+    assert pins(cache) == []
+
+    cache.restart(node_name="node-1")
+    assert pins(cache) == ["gs://data/a/"]
+
+
+def test_daemon_that_cannot_start_leaves_the_state_as_it_found_it(make_cache):
+    cache = make_cache()
+    state = cache.settings["state_dir"]
+    pin(cache, "gs://data/a/")
+    (state / "owner").unlink()  # as the first release left it
+
+    def fail_to_start(**settings):
+        mistake = make_cache(state_dir=state, listen=cache.settings["listen"], start=False, **settings)
+        mistake.launch()
+        assert mistake.wait() == 1
+
+    fail_to_start()
+    cache.restart()
+    assert pins(cache) == ["gs://data/a/"]
+
+    fail_to_start(cache_dir=cache.settings["cache_dir"])
+    assert (state / "owner").is_symlink()
 
 
 @pytest.mark.parametrize(
