@@ -131,7 +131,10 @@ static int run_mount(char **arguments)
         return EXIT_FAILURE;
     }
 
-    MountOptions wanted = mount_options(daemon, options.root ?: "", words->items[words->count - 1]);
+    /* fusermount3 follows no symbolic link, and "." would go on meaning what is under the mount. */
+    const char *directory = words->items[words->count - 1];
+    _cleanup_free_ char *path = realpath(directory, NULL);
+    MountOptions wanted = mount_options(daemon, options.root ?: "", path ?: directory);
     wanted.allow_other = options.allow_other;
     wanted.patience = options.patience;
     return serve_mount(&wanted);

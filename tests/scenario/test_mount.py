@@ -4,7 +4,9 @@ import gzip
 import mmap
 import os
 import random
+import signal
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -206,6 +208,31 @@ def test_killed_mount_leaves_no_dead_mount_point(cache, make_mount):
 
         wait_until(lambda path=mount.path: not is_mounted(path), "it is unmounted")
         assert os.listdir(mount.path) == []
+
+
+def test_mount_made_through_a_symbolic_link_is_removed_too(gcs, cache, make_mount, tmp_path):
+    gcs.put("data/file", b"kept")
+    point, link = tmp_path / "point", tmp_path / "link"
+    point.mkdir()
+    link.symlink_to(point)
+
+    mount = make_mount(cache, "gs://data", path=link)
+    assert (point / "file").read_bytes() == b"kept"
+    mount.process.kill()
+    mount.process.wait()
+
+    wait_until(lambda: not is_mounted(point), "it is unmounted")
+
+
+def test_mount_under_nohup_outlives_its_terminal(gcs, cache, make_mount):
+    gcs.put("data/file", b"kept")
+    mount = make_mount(cache, "gs://data", wrapper=["nohup"])
+
+    mount.process.send_signal(signal.SIGHUP)
+
+    wait_until(lambda: "ShdPnd:\t0000000000000000" in Path(f"/proc/{mount.process.pid}/status").read_text())
+    for _ in range(20):
+        assert (mount / "file").read_bytes() == b"kept"
 
 
 def test_mistakes_are_named_at_once(gcs, cache, mount, tmp_path):
