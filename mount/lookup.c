@@ -106,10 +106,13 @@ static void shed_folders(Mount *mount)
     uint64_t parent_id;
     Node *folder;
 
-    for (int i = 0; i < 2 && (folder = nodes_find_surplus_folder(mount->nodes, &parent_id)); i++) {
+    mount->shedding++;
+    for (int i = 0; i < 2 && !mount->is_stopping && (folder = nodes_find_surplus_folder(mount->nodes, &parent_id));
+         i++) {
         fuse_lowlevel_notify_inval_entry(mount->session, parent_id, node_name(folder), strlen(node_name(folder)));
         nodes_unref(mount->nodes, folder);
     }
+    mount->shedding--;
 }
 
 void on_lookup(fuse_req_t request, fuse_ino_t parent_id, const char *name)

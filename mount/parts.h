@@ -18,6 +18,7 @@ struct Mount {
     uid_t owner;
     gid_t group;
     _Atomic bool is_stopping;
+    _Atomic unsigned shedding; /* Threads that may be waiting in the kernel for look-ups to be answered. */
 };
 
 /* One request of the kernel's. It has a thread to itself, so everything that takes one may block. */

@@ -56,7 +56,7 @@ static void *serve(void *context)
     struct fuse_buf buffer = {0};
 
     change_wake_signal(SIG_UNBLOCK);
-    while (!mount->is_stopping) {
+    while (!mount->is_stopping || mount->shedding > 0) {
         int r = fuse_session_receive_buf(mount->session, &buffer);
         if (r == -EINTR || r == -EAGAIN)
             continue;
