@@ -39,6 +39,7 @@ typedef struct Stream {
     Buffer output; /* With the lent bytes inserted at lent_at. */
     Slice lent;
     size_t lent_at, output_sent;
+    size_t output_lost; /* Freed because the stream is closed, and pending for good. */
     Headers last_headers;
 } Stream;
 

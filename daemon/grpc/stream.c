@@ -165,7 +165,7 @@ static nghttp2_nv *list_headers(const Headers *headers)
 
 size_t stream_pending(const Stream *stream)
 {
-    return stream->output.size + stream->lent.size - stream->output_sent;
+    return stream->output.size + stream->lent.size - stream->output_sent + stream->output_lost;
 }
 
 static Stream *find_stream(nghttp2_session *session, int32_t id)
@@ -274,8 +274,14 @@ void stream_send(Stream *stream, Buffer *bytes, size_t lent_at, Slice lent)
         buffer_append(&stream->output, bytes->data, bytes->size);
         buffer_clear(bytes);
     }
-    if (!stream->is_closed && settle_charge(stream))
+    if (!stream->is_closed && settle_charge(stream)) {
         resume(stream);
+        return;
+    }
+
+    /* Hundreds of streams may be refused before the first of them is freed. */
+    stream->output_lost = stream_pending(stream);
+    drop_output(stream);
 }
 
 void stream_finish(Stream *stream, Headers *last_headers)
