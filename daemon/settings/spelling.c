@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #define WORD_MAX 48
+#define CONTAINED_DISTANCE 3
 
 static int fold(char c)
 {
@@ -40,9 +41,11 @@ void guess_offer(Guess *guess, const char *word)
 {
     size_t distance = edit_distance(guess->typed, word);
 
-    /* "ttl" is nearer to "metadata-ttl" than to any short word, but is not a slip. */
+    /* "ttl" is nearer to "metadata-ttl" than to "tls", though neither is a slip. */
+    if (!guess_is_close(&(Guess){.best = word, .distance = distance}))
+        distance += CONTAINED_DISTANCE;
     if (strlen(guess->typed) >= 3 && strcasestr(word, guess->typed))
-        distance = MIN(distance, 3);
+        distance = MIN(distance, CONTAINED_DISTANCE);
     if (!guess->best || distance < guess->distance) {
         guess->best = word;
         guess->distance = distance;

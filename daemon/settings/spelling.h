@@ -6,7 +6,7 @@
 typedef struct Guess {
     const char *typed;
     const char *best;
-    size_t distance; /* In edits; 0 if best is what was typed. */
+    size_t distance; /* In edits while it is close; 0 if best is what was typed. */
 } Guess;
 
 void guess_offer(Guess *guess, const char *word);
