@@ -4,6 +4,7 @@ import contextlib
 import os
 import pwd
 import shutil
+import signal
 import stat
 import subprocess
 from pathlib import Path
@@ -20,6 +21,10 @@ pytestmark = pytest.mark.unsanitized
 
 def as_user(number):
     return ["setpriv", f"--reuid={number}", f"--regid={number}", "--clear-groups"]
+
+
+def children_of(pid):
+    return [int(child) for child in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
 
 def cat(wrapper, path):
@@ -81,6 +86,9 @@ def test_containers_get_a_mount_from_the_host_and_get_its_successor(request, gcs
         return make_mount(cache, "gs://data", path=host / "gcs", wrapper=container)
 
     def kill(mount):
+        """The whole container, the mount's watcher first: given a moment, that would remove the dead mount."""
+        (watcher,) = children_of(*children_of(mount.process.pid))
+        os.kill(watcher, signal.SIGKILL)
         mount.process.kill()
         mount.process.wait()
         wait_until(lambda: cat(early, volume / "gcs/sample") == "Transport endpoint is not connected")

@@ -25,6 +25,13 @@ typedef struct {
     unsigned gpu_instance, compute_instance;
 } ProcessInfo;
 
+int nvmlInit_v2(void);
+int nvmlShutdown(void);
+int nvmlDeviceGetCount_v2(unsigned *ret);
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, uintptr_t *ret);
+int nvmlDeviceGetUtilizationRates(uintptr_t device, Utilization *ret);
+int nvmlDeviceGetComputeRunningProcesses_v2(uintptr_t device, unsigned *count, ProcessInfo *ret);
+
 static int is_initialized;
 
 /* A device is its line's number, from 1. Returns how many lines were read. */
@@ -76,9 +83,11 @@ int nvmlDeviceGetUtilizationRates(uintptr_t device, Utilization *ret)
 
     if (read_up_to(device, line) != device)
         return INVALID_ARGUMENT;
-    if (atoi(line) < 0)
+
+    long percent = strtol(line, NULL, 10);
+    if (percent < 0)
         return NOT_SUPPORTED;
-    *ret = (Utilization){(unsigned)atoi(line), 1};
+    *ret = (Utilization){(unsigned)percent, 1};
     return SUCCESS;
 }
 

@@ -129,11 +129,18 @@ static void move_origin(uint64_t *seed)
         origin_send(draw(seed, origin_call_count()), draw(seed, 2 * MIB));
 }
 
+static bool has_seen_enough(void)
+{
+    return bytes_checked > 10 * MIB && closed_while_waiting > 100;
+}
+
 static void reads_may_be_closed_at_any_moment(void **state)
 {
     Client clients[CLIENT_COUNT] = {0};
 
-    for (uint64_t round = 0, seed = 0; round < SEEDS; seed = ++round << 32) {
+    /* How far a round gets depends on the disk's speed, so a slow machine needs more of them. */
+    for (uint64_t round = 0, seed = 0; round < SEEDS || (!has_seen_enough() && round < 20 * SEEDS);
+         seed = ++round << 32) {
         for (size_t i = 0; i < ELEMENTSOF(keys); i++)
             origin_put(keys[i], sizes[i]);
 
@@ -149,7 +156,7 @@ static void reads_may_be_closed_at_any_moment(void **state)
         clock_skip(SECOND);
         rig_settle();
     }
-    assert_true(bytes_checked > 10 * MIB && closed_while_waiting > 100);
+    assert_true(has_seen_enough());
     assert_int_equal(service.buffers.used, 0);
 }
 
