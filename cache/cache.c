@@ -178,6 +178,7 @@ void cache_note_peer_write(Cache *cache, const char *key)
 void cache_forget(Cache *cache, const char *key)
 {
     names_forget(cache->names, key, false);
+    change_log_note_damage(trust_change_log(cache->trust));
 }
 
 void cache_note_removal(Cache *cache, const char *key)

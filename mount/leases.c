@@ -5,6 +5,7 @@
 
 #include "base/name_hash.h"
 #include "mount/call.h"
+#include "mount/nodes.h"
 #include "protocol/lease.h"
 
 /* How late a change may show. A busy mount reads the log this often, and an idle one never. */
@@ -57,9 +58,10 @@ int leases_catch_up(const Operation *operation)
         return r;
 
     const char *text = response.body.data;
-    uint64_t cursor, change;
-    if (response.status != 200 || !scan_line(&text, &cursor))
+    uint64_t cursor, damage_mark, change;
+    if (response.status != 200 || !scan_line(&text, &cursor) || !scan_line(&text, &damage_mark))
         return -ENOSYS;
+    nodes_note_damage_mark(operation->mount->nodes, damage_mark);
     for (nsec_t now = clock_now(); scan_line(&text, &change);)
         raise_to(change == ALL_NAMES ? &leases->all_changed_at : &leases->changed_at[change % NAME_SLOTS], now);
     leases->cursor = cursor;

@@ -23,6 +23,7 @@ typedef struct NodeList {
 struct Nodes {
     Lock lock;
     uint64_t seed; /* Of the ids. */
+    uint64_t damage_mark;
     Node *by_id, *by_key;
     NodeList unused;         /* Without references. */
     NodeList kernel_folders; /* With kernel_lookups. */
@@ -219,6 +220,19 @@ void nodes_condemn(Nodes *nodes, Node *node)
     node->is_damaged = true;
     nodes->seed++;
     unname(nodes, node);
+}
+
+void nodes_note_damage_mark(Nodes *nodes, uint64_t mark)
+{
+    LOCK_SCOPE(&nodes->lock);
+
+    if (mark == nodes->damage_mark)
+        return;
+    nodes->damage_mark = mark;
+    nodes->seed++;
+    for (Node *node = nodes->by_id; node; node = node->by_id.next)
+        if (!identity_is_folder(node->identity))
+            unname(nodes, node);
 }
 
 static void note_use(Nodes *nodes, Node *folder)

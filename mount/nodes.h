@@ -57,6 +57,8 @@ void nodes_unref(Nodes *nodes, Node *node); /* Accepts NULL. */
 void nodes_unname(Nodes *nodes, Node *node);
 /* The same, and the name gets another id when it comes back, so that the kernel's pages are not used again. */
 void nodes_condemn(Nodes *nodes, Node *node);
+/* If the daemon's mark has changed, all files get other ids. Those that are open go on with their old ones. */
+void nodes_note_damage_mark(Nodes *nodes, uint64_t mark);
 
 /* The kernel's count of look-ups. */
 void nodes_note_lookup(Nodes *nodes, Node *node, Node *parent);

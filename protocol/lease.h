@@ -11,6 +11,9 @@
 /* In a request, with any value: the file is going to be read whole, in some order. */
 #define READS_ALL_HEADER "Gcscache-Reads-All"
 
-/* Under /_gcscache/, with ?after=CURSOR. The reply is one number on each line: the next cursor, and then the changes
- * since that cursor, each as its name_hash() or as ALL_NAMES. */
+/* Under /_gcscache/, with ?after=CURSOR. The reply is one number on each line: the next cursor, the damage mark, and
+ * then the changes since that cursor, each as its name_hash() or as ALL_NAMES.
+ *
+ * The mark changes whenever bytes that were served may have failed their CRC32C. It names no object, so that a mount
+ * cannot miss it by falling behind the log. */
 #define CHANGES_ROUTE "changes"

@@ -82,8 +82,10 @@ int block_verify(Cache *cache, const Version *version, uint64_t index, uint32_t 
             cache->peers->damaged(cache->peers->context, version->key);
         log_warning_limited("gs://%s does not match its CRC32C: dropping it", version->key);
         /* A client that reads in ranges may hold the damaged one, and be between two requests. */
-        if (!content_is_small(content))
+        if (!content_is_small(content)) {
             quarantine_add(cache->quarantine, version);
+            change_log_note_damage(trust_change_log(cache->trust));
+        }
     }
     names_drop(cache->names, version);
     return ERROR_CORRUPT;

@@ -12,6 +12,9 @@ ChangeLog *change_log_new(void); /* One allocation. */
 /* Takes a name_hash(), or ALL_NAMES. */
 void change_log_add(ChangeLog *log, uint64_t change);
 
-/* Appends the next cursor and the changes since this one, a line each. A cursor that is too old, or is from another
- * run, gets ALL_NAMES. */
+/* Bytes that were served may have been damaged, and are served no longer. */
+void change_log_note_damage(ChangeLog *log);
+
+/* Appends the next cursor, the damage mark and the changes since this cursor, a line each. A cursor that is too old, or
+ * is from another run, gets ALL_NAMES. */
 void change_log_format(ChangeLog *log, uint64_t cursor, Buffer *out);

@@ -1,5 +1,7 @@
 """A mount while the daemon or GCS is away."""
 
+import contextlib
+import http.client
 import mmap
 import os
 import random
@@ -70,6 +72,27 @@ def test_damaged_download_fails_and_its_pages_are_not_used_again(gcs, cache, mou
             assert os.fstat(again.fileno()).st_ino == os.fstat(file.fileno()).st_ino
             with failing_with("EIO"):  # and not the damaged pages: the daemon refuses the object for a while
                 os.pread(again.fileno(), 1, MIB)
+
+
+@pytest.mark.parametrize("restarts", [False, True], ids=["running", "restarted"])
+def test_damage_found_after_the_last_read_is_kept_from_later_openers(gcs, cache, mount, restarts):
+    version = gcs.put_synthetic("data/shard", 12 * MIB)
+    gcs.inject(FlipByte(0), "GET", "data/shard", covering=0)
+
+    def read_start():
+        with (mount / "shard").open("rb", buffering=0) as file:
+            return file.read(KIB)
+
+    with gcs.hold_next_response("GET", "data/shard", covering=version.size - 1):
+        cache.get(version.path, (0, MIB))  # the whole block, since a fragment counts towards no CRC32C
+        assert read_start() != version.read(0, KIB)
+    with contextlib.suppress(http.client.IncompleteRead, ConnectionError):
+        cache.get(version.path)
+    assert cache.metric("upstream_checksum_errors_total") == 1
+    if restarts:
+        cache.restart()
+
+    wait_until(lambda: read_start() == version.read(0, KIB), "the right bytes are read")
 
 
 @pytest.mark.parametrize("held", ["HEAD", "GET"])
