@@ -94,7 +94,7 @@ def test_throttling_is_told_from_a_slow_gcs_and_only_for_its_bucket(gcs, gcscach
 
     with idle_job(gcscache, cache, "--name=train") as job:
         with gcs.hold_next_response("GET", calm.path):
-            gcs.inject(Status(429), "GET", busy.path, times=3)
+            gcs.inject(Status(429, headers={"Retry-After": "1"}), "GET", busy.path)
             with gcs.hold_next_response("GET", busy.path, after_bytes=0):
                 reads = [background(job.verify, version) for version in (busy, calm)]
                 wait_for_waiting(cache, "train", "throttling", "data/a/")
