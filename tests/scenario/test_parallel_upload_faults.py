@@ -107,8 +107,8 @@ class SlowCall(Fault):
 
     def intercept(self, request, connection):
         if self.first is None:
-            self.first = request
             request.attach_body(iter([request.read_body()]))
+            self.first = request  # Only now, since a test may kill the sender at once.
             connection.shut_down()
             self.finished.wait(60)
         elif self.first.status is None:

@@ -75,16 +75,14 @@ def test_slow_checkpoint_is_a_wait(gcs, gcscache, make_cache, background, parall
 
 def test_client_that_is_slow_itself_does_not_wait(gcs, gcscache, cache):
     version = gcs.put_synthetic("data/large", 16 * MIB)
-    cache.verify(version)
 
-    with (
-        idle_job(gcscache, cache, "--name=slow") as job,
-        job.session(receive_buffer=64 * KIB) as client,
-        client.download(version.path) as download,
-    ):
-        download.expect(version, 0, KIB)
-        wait_until(lambda: jobs_of(cache)["slow", ME]["seconds"] > 0.3)
-        download.expect(version, KIB)
+    with idle_job(gcscache, cache, "--name=slow") as job:
+        cache.verify(version)  # After the job's start, which ends the trust in all names.
+        with job.session(receive_buffer=64 * KIB) as client, client.download(version.path) as download:
+            started = jobs_of(cache)["slow", ME]["seconds"]
+            download.expect(version, 0, KIB)
+            wait_until(lambda: jobs_of(cache)["slow", ME]["seconds"] > started + 0.3)
+            download.expect(version, KIB)
 
     assert waits_of(cache, "slow") == {}
 

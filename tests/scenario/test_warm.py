@@ -186,10 +186,16 @@ def test_warm_that_starts_during_a_slow_write_warms_all(gcs, make_cache, tmp_pat
     cache.start()
     versions = put_unnumbered(gcs, 40, MIB, "data/set/")
 
-    with disk.suffering(HANG, WRITES, under=tmp_path / "a/segments", period=0):
-        cache.verify(gcs.put_synthetic("data/other", MIB))
-        cache.wait_for_metric("disks_degraded")
-        assert "warning" not in warm(cache, "--detach", "gs://data/set/").stderr
+    # The second disk alone is too small for the set, so the bytes must not outrun the first one's recovery.
+    def is_held(request):
+        return len(disks) > 1 and request.name.startswith("set/")
+
+    with gcs.hold_next_request(where=is_held, times=None):
+        with disk.suffering(HANG, WRITES, under=tmp_path / "a/segments", period=0):
+            cache.verify(gcs.put_synthetic("data/other", MIB))
+            cache.wait_for_metric("disks_degraded")
+            assert "warning" not in warm(cache, "--detach", "gs://data/set/").stderr
+        wait_until(lambda: cache.metric("disks_degraded") == 0, "the disk is back")
 
     (job,) = wait_for_warms(cache)
     assert (job["state"], job["cached_objects"]) == ("done", 40)
