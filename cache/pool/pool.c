@@ -6,6 +6,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/metrics.h"
+#include "cache/pool/prefaulter.h"
 
 /* Data grows up from the start of a page, and Block structs down from its end. */
 #define PAGE_BYTES (BLOCK_BYTES + IO_ALIGNMENT)
@@ -43,6 +44,7 @@ struct BlockPool {
     uint8_t *mapping;
     uint8_t *arena;
     uint64_t capacity;
+    Prefaulter *prefaulter;
     Page *pages;
     const unsigned *share_percent;
     _Atomic size_t shares[SHARE_COUNT];
@@ -79,6 +81,7 @@ BlockPool *pool_new(uint64_t capacity)
     pool->arena = (uint8_t *)ROUND_UP((uintptr_t)pool->mapping, HUGE_PAGE_BYTES);
     madvise(pool->arena, pool->capacity, MADV_HUGEPAGE);
     madvise(pool->arena, pool->capacity, MADV_DONTDUMP);
+    pool->prefaulter = prefaulter_start(pool->arena, pool->capacity);
     return pool;
 }
 
@@ -92,6 +95,7 @@ void pool_free(BlockPool *pool)
         assert(pool->shares[i] == 0);
     for (size_t i = 0; i < SHARD_COUNT; i++)
         HASH_CLEAR(hh, pool->shards[i].table);
+    prefaulter_free(pool->prefaulter);
     munmap(pool->mapping, pool->capacity + HUGE_PAGE_BYTES);
     free(pool->pages);
     free(pool);
@@ -272,6 +276,7 @@ static Block *allocate(BlockPool *pool, const BlockKey *key, uint32_t size, Bloc
 
     uint8_t *memory = pool->arena + (size_t)(page - pool->pages) * PAGE_BYTES;
     size_t data_start = ROUND_UP(page->data_end, alignment);
+    prefaulter_note_use(pool->prefaulter, (uint64_t)(memory - pool->arena) + PAGE_BYTES);
     metric_add(pool_bytes, data_start - page->data_end + data_size + header_size);
     page->data_end = data_start + data_size;
     page->headers_size += header_size;
@@ -304,6 +309,7 @@ bool pool_lend(BlockPool *pool, uint64_t bytes)
             return false;
     pool->page_count = kept / PAGE_BYTES;
     pool->lent += bytes;
+    prefaulter_stop_at(pool->prefaulter, kept);
     madvise(pool->arena + kept, bytes, MADV_DONTNEED);
     return true;
 }
