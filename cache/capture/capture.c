@@ -13,7 +13,8 @@ struct UploadCapture {
     bool is_part;
     bool is_published;
     uint64_t size;
-    uint32_t crc;
+    uint32_t crc_before_block, block_crc;
+    uint32_t chunk_crcs[CHUNKS_PER_BLOCK]; /* Of the last block. */
 
     /* The last block's bytes are in one of these, unless it is being skipped. A tiny upload never takes a page. */
     Buffer beginning;
@@ -89,7 +90,6 @@ UploadCapture *capture_free(UploadCapture *capture)
 
 static void keep(CacheWorker *worker, Version *version, Block *block)
 {
-    block->crc = chunks_checksum(block->data, block->size, 0, block->chunk_crcs);
     block_finish(worker->cache->pool, block, 0);
     disk_write_uploaded_block(worker->disk_writer, version, block);
 }
@@ -101,6 +101,7 @@ static void keep_copy(CacheWorker *worker, Version *version, uint64_t index, con
 
     if (block_acquire(worker->cache->pool, &key, size, SOURCE_RAM, &block) > 0) {
         memcpy(block->data, data, size);
+        block->crc = chunks_checksum(data, size, 0, block->chunk_crcs);
         keep(worker, version, block);
     }
 }
@@ -119,9 +120,21 @@ static void keep_last_block(UploadCapture *capture, CacheWorker *worker, Version
 
 static void keep_staged(UploadCapture *capture, CacheWorker *worker)
 {
-    if (capture->staged)
-        keep(worker, capture->draft, capture->staged);
+    Block *block = capture->staged;
+
+    if (block) {
+        memcpy(block->chunk_crcs, capture->chunk_crcs, sizeof(capture->chunk_crcs));
+        block->crc = capture->block_crc;
+        keep(worker, capture->draft, block);
+    }
     block_unref(unstage(capture));
+}
+
+static uint32_t crc_of(const UploadCapture *capture)
+{
+    uint64_t in_last_block = capture->size > 0 ? (capture->size - 1) % BLOCK_BYTES + 1 : 0;
+
+    return crc32c_shift(capture->crc_before_block, in_last_block) ^ capture->block_crc;
 }
 
 /* The bytes lie within one block. */
@@ -129,12 +142,15 @@ static void append_piece(UploadCapture *capture, CacheWorker *worker, const void
 {
     uint64_t start = capture->size % BLOCK_BYTES, end = capture->size + size;
 
+    if (start == 0) {
+        keep_staged(capture, worker);
+        capture->crc_before_block = crc_of(capture);
+    }
+    capture->block_crc = chunks_extend(data, size, start, capture->chunk_crcs);
     if (end < PACKED_BLOCK_LIMIT) {
         buffer_append(&capture->beginning, data, size);
         return;
     }
-    if (start == 0)
-        keep_staged(capture, worker);
     if (start == 0 || capture->size < PACKED_BLOCK_LIMIT)
         stage(capture, capture->size / BLOCK_BYTES);
     if (capture->staged && capture->beginning.size > 0)
@@ -153,7 +169,6 @@ void capture_append(UploadCapture *capture, CacheWorker *worker, const void *dat
     for (size_t done = 0, piece; done < size; done += piece) {
         piece = MIN(size - done, BLOCK_BYTES - capture->size % BLOCK_BYTES);
         append_piece(capture, worker, (const char *)data + done, piece);
-        capture->crc = crc32c(capture->crc, (const char *)data + done, piece);
         capture->size += piece;
     }
 }
@@ -178,7 +193,7 @@ bool capture_publish(UploadCapture *capture, CacheWorker *worker, const ObjectIn
     const Version *draft = capture->draft;
 
     assert(!capture->is_part);
-    if (!describes(committed, capture->size, capture->crc))
+    if (!describes(committed, capture->size, crc_of(capture)))
         return false;
 
     _cleanup_(version_unrefp) Version *version =
@@ -221,7 +236,7 @@ bool capture_publish_parts(UploadCapture *const *parts, size_t count, CacheWorke
     uint32_t crc = 0;
 
     for (size_t i = 0; i < count; i++) {
-        crc = crc32c_shift(crc, parts[i]->size) ^ parts[i]->crc;
+        crc = crc32c_shift(crc, parts[i]->size) ^ crc_of(parts[i]);
         size += parts[i]->size;
     }
     if (count == 0 || !describes(committed, size, crc))

@@ -69,6 +69,16 @@ uint32_t chunks_checksum(const uint8_t *data, uint32_t size, uint32_t crc_before
     return crc;
 }
 
+uint32_t chunks_extend(const uint8_t *data, uint32_t size, uint32_t offset, uint32_t *chunk_crcs)
+{
+    uint32_t *chunk = &chunk_crcs[offset / CHUNK_BYTES], rest = MIN(size, ROUND_UP(offset, CHUNK_BYTES) - offset);
+    uint32_t crc = offset > 0 ? chunk_crcs[(offset - 1) / CHUNK_BYTES] : 0;
+
+    if (rest > 0)
+        *chunk++ = crc = crc32c(crc, data, rest);
+    return chunks_checksum(data + rest, size - rest, crc, chunk);
+}
+
 int block_verify(Cache *cache, const Version *version, uint64_t index, uint32_t crc)
 {
     Content *content = version->content;

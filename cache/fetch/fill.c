@@ -90,7 +90,6 @@ static void complete_block(Run *run, CacheWorker *worker, size_t place)
     Block *block = run->blocks[place];
     Content *content = run->version->content;
 
-    block->crc = chunks_checksum(block->data, block->size, 0, block->chunk_crcs);
     if (content_is_small(content) && !content_tally(content, 0, block->crc) &&
         ++run->damaged_tries < DAMAGED_TRIES_MAX) {
         metric_count(upstream_checksum_errors_total);
@@ -118,6 +117,7 @@ void run_receive(Run *run, CacheWorker *worker, const Call *call, const void *da
                 block->is_from_peer = call->is_from_peer;
             if (bytes != block->data + start)
                 memcpy(block->data + start, bytes, piece);
+            block->crc = chunks_extend(bytes, piece, start, block->chunk_crcs);
             if (start + piece == block->size)
                 complete_block(run, worker, index - run->first);
             else if (!content_is_small(run->version->content))
