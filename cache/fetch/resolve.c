@@ -1,6 +1,7 @@
 #include "cache/fetch/resolve.h"
 
 #include "base/metrics.h"
+#include "cache/disk/index_read.h"
 #include "cache/disk/locations.h"
 #include "cache/fetch/lookup.h"
 #include "cache/fetch/revalidation.h"
@@ -274,6 +275,12 @@ int resolve_step(Resolve *resolve, Task *waiter)
 
     if (resolve->version)
         return 1;
+
+    resolve->awaits_disk = !resolve->has_asked_for_record && resolve->query.want != WANT_LISTING &&
+                           !index_has_name_at_hand(resolve->worker, resolve->query.key, waiter);
+    resolve->has_asked_for_record = true;
+    if (resolve->awaits_disk)
+        return 0;
 
     int r = resolve->lookup ? take_result(resolve) : 0;
     if (r == 0)

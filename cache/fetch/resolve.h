@@ -65,6 +65,8 @@ typedef struct Resolve {
     struct Lookup *lookup;
     bool owns_lookup;
     bool has_awaited_listing;
+    bool has_asked_for_record;
+    bool awaits_disk;
     bool is_rechecking; /* What it waits for would be known if trust lasted longer. */
 
     Version *version;  /* The result. */

@@ -2,62 +2,7 @@
 
 #include <unistd.h>
 
-static_assert(sizeof(size_t) == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "LMDB's layout depends on both");
-
-#define PAGE_BYTES_MAX (32 * KIB)
-#define TREE_DEPTH_MAX 32
-#define HEADER_PAGES 2
-#define NO_PAGE UINT64_MAX
-
-#define KIND_BRANCH 1
-#define KIND_LEAF 2
-#define KIND_OVERFLOW 4
-#define NODE_OVERFLOWS 1
-#define INTEGER_KEYS 0x08
-#define KEY_FLAGS 0x7e
-
-typedef struct PageHeader {
-    uint64_t number;
-    uint16_t unused;
-    uint16_t kind;
-    union {
-        struct {
-            uint16_t offsets_end; /* The offsets of the nodes follow this header, in the order of their keys. */
-            uint16_t nodes_start; /* The nodes fill the rest of the page, without gaps. */
-        };
-        uint32_t overflow_pages;
-    };
-} PageHeader;
-
-/* Followed by the key and, in a leaf, by the value or the number of its first overflow page. */
-typedef struct NodeHeader {
-    uint32_t size_or_child;
-    uint16_t flags; /* In a branch, the high bits of the child. */
-    uint16_t key_size;
-} NodeHeader;
-
-typedef struct Tree {
-    uint32_t page_size;
-    uint16_t flags;
-    uint16_t depth;
-    uint64_t statistics[4];
-    uint64_t root;
-} Tree;
-
-typedef struct FileHeader {
-    PageHeader page;
-    uint64_t identity[3];
-    Tree free_pages;
-    Tree records;
-    uint64_t last_page;
-    uint64_t transaction;
-} FileHeader;
-
-typedef struct Node {
-    NodeHeader header;
-    Slice key;
-    const uint8_t *value;
-} Node;
+#include "cache/index/layout.h"
 
 typedef struct Audit {
     int fd;
@@ -74,12 +19,6 @@ typedef struct Subtree {
     const DatabaseChange *changes;
     size_t change_count;
 } Subtree;
-
-int compare_keys(Slice a, Slice b)
-{
-    int order = memcmp(a.data, b.data, MIN(a.size, b.size));
-    return order != 0 ? order : (a.size > b.size) - (a.size < b.size);
-}
 
 static int compare_changes(const void *a, const void *b)
 {
@@ -106,27 +45,6 @@ static bool read_page(const Audit *audit, uint64_t number, uint16_t kind, void *
     return number >= HEADER_PAGES && number <= audit->last_page &&
            pread(audit->fd, page, size, (off_t)(number * audit->page_size)) == (ssize_t)size &&
            header->number == number && header->kind == kind;
-}
-
-static size_t node_count(const PageHeader *page)
-{
-    return (page->offsets_end - sizeof(*page)) / sizeof(uint16_t);
-}
-
-static size_t node_offset(const PageHeader *page, size_t position)
-{
-    return ((const uint16_t *)(page + 1))[position];
-}
-
-static Node node_at(const PageHeader *page, size_t offset)
-{
-    const uint8_t *start = (const uint8_t *)page + offset;
-    Node node;
-
-    memcpy(&node.header, start, sizeof(node.header));
-    node.key = (Slice){start + sizeof(node.header), node.header.key_size};
-    node.value = start + sizeof(node.header) + node.header.key_size;
-    return node;
 }
 
 /* Whether the offsets name exactly the nodes that lie back to back in the page. */
@@ -222,7 +140,7 @@ static Subtree child_at(const PageHeader *page, const Subtree *parent, size_t po
     Node node = node_at(page, node_offset(page, position));
     bool is_last = position + 1 == node_count(page);
 
-    return (Subtree){.root = node.header.size_or_child | (uint64_t)node.header.flags << 32,
+    return (Subtree){.root = child_of(node),
                      .depth = parent->depth - 1,
                      .low = position == 0 ? parent->low : node.key,
                      .high = is_last ? parent->high : node_at(page, node_offset(page, position + 1)).key};
@@ -286,7 +204,7 @@ static bool tree_is_sound(const Audit *audit, const Tree *tree, const DatabaseCh
 
 bool audit_passes(const Snapshot *snapshot, const DatabaseChange *changes, size_t count)
 {
-    Audit audit = {.fd = snapshot->fd, .page_size = MIN((size_t)getpagesize(), PAGE_BYTES_MAX)};
+    Audit audit = {.fd = snapshot->fd, .page_size = layout_page_size()};
     off_t header_offset = (off_t)(snapshot->transaction % HEADER_PAGES * audit.page_size);
     FileHeader header;
 

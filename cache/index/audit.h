@@ -1,8 +1,7 @@
 /* Checks the pages of an LMDB file that a commit is about to rewrite.
  *
  * LMDB copies such pages to the heap and edits them by the offsets and sizes that it finds in them, so one flipped
- * bit there would overwrite memory of ours, which no signal handler can undo. Knows version 1 of LMDB's file format,
- * which every 0.9 release writes. */
+ * bit there would overwrite memory of ours, which no signal handler can undo. */
 #pragma once
 #include "cache/index/database.h"
 
@@ -14,6 +13,3 @@ typedef struct Snapshot {
 
 /* Whether the header, the list of free pages and every page that the changes can touch are well formed. */
 bool audit_passes(const Snapshot *snapshot, const DatabaseChange *changes, size_t count);
-
-/* LMDB's order: by bytes, and a prefix first. */
-int compare_keys(Slice a, Slice b);

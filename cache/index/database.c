@@ -1,5 +1,6 @@
 #include "cache/index/database.h"
 
+#include <fcntl.h>
 #include <lmdb.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -10,6 +11,8 @@
 
 #include "base/checksum.h"
 #include "cache/index/audit.h"
+#include "cache/index/layout.h"
+#include "cache/index/residency.h"
 
 #define VECTOR_BYTES 64
 
@@ -19,6 +22,7 @@ struct Database {
     MDB_env *environment;
     MDB_dbi table;
     int fd;
+    void *mapping; /* Our own, since LMDB does not say where its is. */
     uint64_t largest_size;
     uint64_t file_size;
     uint64_t live_size;
@@ -234,6 +238,18 @@ static int open_with_locks_in_ram(Database *database, const char *path)
     return r == -EFAULT ? -EUCLEAN : r;
 }
 
+static int map_file(Database *database)
+{
+    void *mapping = mmap(NULL, database->largest_size, PROT_READ, MAP_SHARED, database->fd, 0);
+
+    if (mapping == MAP_FAILED)
+        return -errno;
+    database->mapping = mapping;
+    madvise(mapping, database->largest_size, MADV_RANDOM);
+    posix_fadvise(database->fd, 0, 0, POSIX_FADV_RANDOM);
+    return 0;
+}
+
 int database_open(const char *path, uint64_t largest_size, unsigned reader_count, Database **ret)
 {
     Database *database = xnew(Database);
@@ -249,6 +265,8 @@ int database_open(const char *path, uint64_t largest_size, unsigned reader_count
     }
     if (r == 0)
         r = transact(database, MDB_RDONLY, open_table, NULL);
+    if (r == 0)
+        r = map_file(database);
     if (r < 0) {
         database_close(database);
         return r;
@@ -264,6 +282,8 @@ void database_close(Database *database)
 
     if (!database)
         return;
+    if (database->mapping)
+        munmap(database->mapping, database->largest_size);
     if (!database->faulted_while_writing) {
         mdb_env_close(database->environment);
         free(database);
@@ -318,6 +338,32 @@ static int get(Transaction *transaction, void *arguments)
 int database_get(Database *database, Slice key, Buffer *value)
 {
     return transact(database, MDB_RDONLY, get, &(Get){key, value});
+}
+
+typedef struct PageSearch {
+    Slice key;
+    uint64_t offset;
+} PageSearch;
+
+static int search_pages(Transaction *transaction, void *arguments)
+{
+    const Database *database = transaction->database;
+    PageSearch *search = arguments;
+
+    set_recoverable((Addresses){(uintptr_t)database->mapping, database->largest_size});
+    search->offset = residency_find_absent_page((Slice){database->mapping, database->largest_size}, search->key);
+    set_recoverable((Addresses){0});
+    return 0;
+}
+
+bool database_find_absent_page(Database *database, Slice key, AbsentPage *ret)
+{
+    PageSearch search = {.key = key};
+
+    if (guard(search_pages, &(Transaction){.database = database}, &search) < 0 || search.offset == 0)
+        return false;
+    *ret = (AbsentPage){fcntl(database->fd, F_DUPFD_CLOEXEC, 0), search.offset};
+    return ret->fd >= 0;
 }
 
 typedef struct Scan {

@@ -16,6 +16,12 @@ typedef struct DatabaseChange {
     Slice value; /* Without data, the key is deleted. */
 } DatabaseChange;
 
+/* Reading a byte there brings the page into RAM. The descriptor is the caller's, and may outlast the database. */
+typedef struct AbsentPage {
+    int fd;
+    uint64_t offset;
+} AbsentPage;
+
 /* Returns whether to go on. A value that fails its checksum comes without data. Must take no lock. */
 typedef bool (*DatabaseVisitor)(Slice key, Slice value, void *context);
 
@@ -24,6 +30,9 @@ void database_close(Database *database); /* Accepts NULL. */
 
 /* Appends the value. -ENOENT if there is none, -EBADMSG if it fails its checksum. */
 int database_get(Database *database, Slice key, Buffer *value);
+
+/* Finds the first page for which a get of the key would wait on the disk. Does not wait itself. */
+bool database_find_absent_page(Database *database, Slice key, AbsentPage *ret);
 
 /* Visits the keys from `from` on, or those before it in reverse. */
 int database_scan(Database *database, Slice from, bool backwards, DatabaseVisitor visit, void *context);

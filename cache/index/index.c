@@ -213,6 +213,14 @@ bool index_get(Index *index, Slice key, Buffer *value)
     return is_in_service(index, shard) && look_up(index, shard, hash, key, value);
 }
 
+bool index_find_absent_page(Index *index, Slice key, AbsentPage *ret)
+{
+    Shard *shard = &index->shards[shard_of(hash64(key.data, key.size, 0))];
+    LOCK_SCOPE(&shard->lock);
+
+    return is_in_service(index, shard) && database_find_absent_page(shard->database, key, ret);
+}
+
 static void submit(Index *index, DatabaseChange change, bool is_essential)
 {
     _cleanup_(buffer_clear) Buffer old_value = {0};

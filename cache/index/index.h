@@ -46,8 +46,9 @@ void index_start(Index *index);
 /* Commits what is pending. Returns whether the file is whole and durable. */
 bool index_free(Index *index);
 
-/* Appends the value to the buffer. */
+/* Appends the value to the buffer. Waits for the disk if the second call would find a page. */
 bool index_get(Index *index, Slice key, Buffer *value);
+bool index_find_absent_page(Index *index, Slice key, AbsentPage *ret);
 
 /* Keys are 1 to DATABASE_KEY_MAX bytes long. An essential put never waits. Other changes wait while the queue is
  * full, until the commits catch up. If those stall for a second, or the file is full, such a put deletes the key. */

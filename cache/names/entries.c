@@ -151,13 +151,20 @@ static Entry *load(Entries *entries, const char *key)
     return entry;
 }
 
-Entry *entries_find(Entries *entries, const char *key)
+Entry *entries_find_in_ram(Entries *entries, const char *key)
 {
     size_t length = strlen(key);
     uint64_t hash = hash64(key, length, 0);
     Entry *entry;
 
     HASH_FIND_BYHASHVALUE(hh, entries->shards[shard_of(hash)].table, key, length, (unsigned)hash, entry);
+    return entry;
+}
+
+Entry *entries_find(Entries *entries, const char *key)
+{
+    Entry *entry = entries_find_in_ram(entries, key);
+
     if (!entry)
         return load(entries, key);
     if (!entry->was_used)

@@ -37,6 +37,7 @@ void entries_free(Entries *entries);
 void entries_set_index(Entries *entries, Index *index);
 
 Lock *entries_lock(Entries *entries, const char *key);
+Entry *entries_find_in_ram(Entries *entries, const char *key);
 Entry *entries_find(Entries *entries, const char *key);
 Entry *entries_find_or_add(Entries *entries, const char *key);
 

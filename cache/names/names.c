@@ -65,6 +65,13 @@ static CachedName find_older(Names *names, const char *key, uint64_t generation)
         entry, entry->exists && trust_is_unwritten(names->trust, key, entry->heard_at) ? entry->heard_at : 0);
 }
 
+bool names_has_in_ram(Names *names, const char *key)
+{
+    LOCK_SCOPE(entries_lock(names->entries, key));
+
+    return entries_find_in_ram(names->entries, key);
+}
+
 CachedName names_find(Names *names, const char *key, uint64_t generation, Ticket now)
 {
     {

@@ -37,6 +37,8 @@ void names_free(Names *names);
 /* For an index that comes late, where there was none. What it holds of other runs is not trusted. */
 void names_set_index(Names *names, Index *index);
 
+/* A name that is not in RAM is looked for in the index. */
+bool names_has_in_ram(Names *names, const char *key);
 CachedName names_find(Names *names, const char *key, uint64_t generation, Ticket now);
 
 /* Bracket a look-up, so that what clients are told meanwhile can deny it trust. */

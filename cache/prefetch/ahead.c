@@ -1,6 +1,7 @@
 #include "cache/prefetch/ahead.h"
 
 #include "cache/disk/disk_read.h"
+#include "cache/disk/index_read.h"
 #include "cache/disk/locations.h"
 #include "cache/fetch/fill.h"
 #include "cache/fetch/lookup.h"
@@ -77,6 +78,8 @@ static bool fetch_span(CacheWorker *worker, Version *version, const Span *span, 
     bool is_cold = false;
 
     for (int r = 0; r != ERROR_NO_MEMORY && index + (span->is_final ? 1 : span->run_length) <= span->to;) {
+        if (!index_has_block_at_hand(worker, version->content, index, NULL))
+            break;
         if (block_is_cached(worker->cache, version->content, index)) {
             index++;
             continue;
@@ -180,7 +183,8 @@ bool ahead_is_sparse(const Ahead *ahead)
 static bool cover(CacheWorker *worker, Version *version, const Span *span, uint64_t load_limit, Frontier *frontier)
 {
     frontier->load = MAX(frontier->load, span->from);
-    while (frontier->load < load_limit && read_ahead_load(worker, version, frontier->load))
+    while (frontier->load < load_limit && index_has_block_at_hand(worker, version->content, frontier->load, NULL) &&
+           read_ahead_load(worker, version, frontier->load))
         frontier->load++;
     return fetch_span(worker, version, span, &frontier->fetch);
 }

@@ -2,6 +2,7 @@
 
 #include "base/metrics.h"
 #include "cache/disk/disk_write.h"
+#include "cache/disk/index_read.h"
 #include "cache/fetch/fill.h"
 #include "cache/names/quarantine.h"
 #include "cache/prefetch/series.h"
@@ -122,6 +123,18 @@ static int await_memory(Reader *reader, Task *waiter)
     return 0;
 }
 
+/* Whether the nth block can be taken without blocking on the index. If not, the waiter is posted. */
+static bool is_located(Reader *reader, size_t n, Task *waiter)
+{
+    uint64_t index = reader->offset / BLOCK_BYTES + n;
+
+    if (index < reader->located_to)
+        return true;
+    reader->located_to = index + 1;
+    reader->awaits_disk = !index_has_block_at_hand(reader->worker, reader->version->content, index, waiter);
+    return !reader->awaits_disk;
+}
+
 /* Returns 1 once the nth block holds that many of the bytes that are left to send of it. */
 static int await_bytes(Reader *reader, size_t n, uint64_t count, Task *waiter)
 {
@@ -130,6 +143,8 @@ static int await_bytes(Reader *reader, size_t n, uint64_t count, Task *waiter)
     for (;;) {
         if (reader->version->content->is_condemned)
             return ERROR_CORRUPT;
+        if (!piece->block && !is_located(reader, n, waiter))
+            return 0;
         if (!piece->block && take_block(reader, n) < 0)
             return await_memory(reader, waiter);
 
@@ -280,6 +295,9 @@ int reader_plan(Reader *reader, Task *waiter, Plan *ret)
             return ERROR_QUARANTINED;
         if (plan_file(reader, ret))
             return 1;
+        for (size_t n = 0; n < MIN(pieces_left(reader), PIECES_MAX); n++)
+            if (!is_located(reader, n, waiter))
+                return 0;
         reader->kind = is_small(reader) || gather(reader) ? PLAN_PIECES : PLAN_STREAM;
         reader->has_kind = true;
     }
@@ -352,6 +370,9 @@ bool reader_lend(Reader *reader, Loan *ret)
     const Piece *piece = &reader->pieces[0];
 
     assert(reader->kind == PLAN_STREAM && reader->offset < reader->end);
+    if (!piece->block &&
+        !index_has_block_at_hand(reader->worker, reader->version->content, reader->offset / BLOCK_BYTES, NULL))
+        return false;
     if (reader->version->content->is_condemned || (!piece->block && take_block(reader, 0) < 0) ||
         piece->block->state != BLOCK_READY || !pool_share_take(pool, SHARE_RESPONSES, 1))
         return false;

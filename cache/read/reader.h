@@ -26,7 +26,8 @@ typedef struct Reader {
     Piece pieces[PIECES_MAX]; /* From the block at offset on. */
     size_t shares;            /* Pages of SHARE_RESPONSES. */
 
-    uint64_t announced_to;            /* Blocks before these have been told to read-ahead, */
+    uint64_t located_to;              /* Blocks before these have been asked of the index, */
+    uint64_t announced_to;            /* told to read-ahead, */
     uint64_t counted_to;              /* and to the counters and eviction. */
     BlockSource source;               /* Of the last one counted. */
     uint64_t served[SOURCE_PEER + 1]; /* Bytes from each source, for the caller to take. */

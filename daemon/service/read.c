@@ -278,6 +278,8 @@ static WaitCause awaited(const Read *read)
 
     if (reader->version)
         return reader->starved_since != 0 ? WAIT_MEMORY : reader->awaits_disk ? WAIT_DISK : WAIT_GCS;
+    if (read->resolve.awaits_disk)
+        return WAIT_DISK;
     if (read->resolve.is_rechecking)
         return WAIT_RECHECK;
     return read->kind == READ_LISTING && !read->probed_key ? WAIT_LISTING : WAIT_GCS;
@@ -298,7 +300,7 @@ ReadStatus read_poll(Read *read, ReadHead *ret)
     set_waiting(read, status == READ_WAIT);
     ret->version = read->resolve.version;
     ret->span = read->span;
-    ret->wait_is_short = read->reader.version && read->reader.awaits_disk;
+    ret->wait_is_short = read->reader.version ? read->reader.awaits_disk : read->resolve.awaits_disk;
     if (status == READ_READY && read->reader.version)
         ret->outcome = count_bytes_found(read, ret->plan.source);
     else

@@ -1,10 +1,13 @@
 """A cache of very many tiny objects needs no memory for each, and no scan at the start. Run with -s for the figures."""
 
+import os
+import random
 import time
+from pathlib import Path
 
 import pytest
 
-from tests.support import HIT, KIB, MIB, STALE, put_unnumbered, sampling
+from tests.support import HIT, KIB, MIB, STALE, put_unnumbered, read_onto_disk, sampling
 from tests.support.faulty_disk import HANG, WRITES, FaultyDisk
 from tests.support.warming import warm
 
@@ -38,6 +41,32 @@ def test_tiny_objects_cost_no_memory_and_no_time_at_a_restart(gcs, make_cache, c
     assert metrics["disk_written_bytes_total"] < count * 1.5 * KIB
     assert {cache.verify(version) for version in versions[:: count // 300]} <= {STALE, HIT}
     assert gcs.data_bytes_sent() == 0
+
+
+def waits_for_pages(cache):
+    """The workers' major faults."""
+    threads = [file.read_text().split() for file in Path(f"/proc/{cache.pid}/task").glob("*/stat")]
+    return sum(int(fields[11]) for fields in threads if fields[1] == "(worker)")
+
+
+@pytest.mark.parametrize("io_engine", ["auto", "threads"])
+def test_no_worker_waits_for_an_index_on_disk(gcs, make_cache, io_engine):
+    cache = make_cache(metadata_ttl="forever", io_engine=io_engine)
+    small, large = put_unnumbered(gcs, 300, KIB), gcs.put("data/large", random.randbytes(60 * MIB))
+    read_onto_disk(cache, [*small, large])
+    cache.stop()
+    with (cache.cache_dirs[0] / "data.mdb").open("rb") as index:
+        os.posix_fadvise(index.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    cache.start()
+    waits = waits_for_pages(cache)
+
+    assert {cache.verify(version) for version in [*random.sample(small, len(small)), large]} == {HIT}
+    assert waits_for_pages(cache) == waits
+    assert bytes_from_disks(cache) > cache.metrics()["disk_read_bytes_total"], "the index was in RAM"
+
+
+def bytes_from_disks(cache):
+    return int(Path(f"/proc/{cache.pid}/io").read_text().partition("read_bytes:")[2].split()[0])
 
 
 def list_all(cache, prefix):
