@@ -93,7 +93,7 @@ def start_bundled_origin(directory: Path, closing: contextlib.ExitStack) -> Buck
     closing.callback(origin.stop)
     origin.read_port(r"http://127\.0\.0\.1:(\d+)\s")
     print("The origin stands in for GCS: 30 ms to the first byte, then 50 MB/s for each stream.")
-    return Bucket("demo", f"http://127.0.0.1:{origin.port}")
+    return Bucket("demo", f"http://127.0.0.1:{origin.port}", is_tuned=True)
 
 
 def print_epoch(title: str, epoch: Epoch, direct: Epoch, fetched: int) -> None:
@@ -110,7 +110,9 @@ def compare(bucket: Bucket, daemon: Daemon, samples: list[Sample]) -> None:
 
     for title in ("Epoch 1, cold", "Epoch 2, warm"):
         fetched = daemon.metrics()["upstream_received_bytes_total"]
-        epoch = run_epoch(Bucket(bucket.name, daemon.url), random.sample(samples, len(samples)), _TRAINER)
+        epoch = run_epoch(
+            Bucket(bucket.name, daemon.url, is_tuned=True), random.sample(samples, len(samples)), _TRAINER
+        )
         daemon.settle()
         print_epoch(title, epoch, direct, daemon.metrics()["upstream_received_bytes_total"] - fetched)
         if differing := [sample.name for sample in samples if epoch.checksums[sample] != direct.checksums[sample]]:
@@ -128,7 +130,7 @@ def demonstrate(arguments: argparse.Namespace, closing: contextlib.ExitStack) ->
     directory = Path(closing.enter_context(tempfile.TemporaryDirectory(prefix="gcscache-demo-", dir=place)))
     if arguments.location:
         name, prefix = arguments.location
-        bucket = Bucket(name, arguments.upstream, has_credentials())
+        bucket = Bucket(name, arguments.upstream, has_credentials(), is_tuned=True)
     else:
         bucket, prefix = start_bundled_origin(directory, closing), "train/"
 

@@ -12,9 +12,10 @@
 #include "bench/origin/reads.h"
 #include "bench/origin/uploads.h"
 
-#define USAGE                                                                                                   \
-    "usage: origin [--delay-ms N] [--bytes-per-second N] [--stall-every N --stall-ms N] [--tls KEY_AND_CERT]\n" \
-    "  [--total-bandwidth BYTES_PER_SECOND] [--request-limit PER_SECOND [--retry-after SECONDS]] [--address IP]"
+#define USAGE                                                                                                      \
+    "usage: origin [--delay-ms N] [--bytes-per-second N] [--stall-every N --stall-ms N] [--tls KEY_AND_CERT]\n"    \
+    "  [--total-bandwidth BYTES_PER_SECOND] [--request-limit PER_SECOND [--retry-after SECONDS]] [--address IP]\n" \
+    "  [--model FILE]"
 
 static const char *host = "127.0.0.1";
 static Pace pace;
@@ -107,11 +108,17 @@ static SSL_CTX *open_tls_context(const char *pem_file)
 static void parse_arguments(int argc, char **argv)
 {
     static const struct option options[] = {
-        {"delay-ms", required_argument, NULL, 'd'},      {"bytes-per-second", required_argument, NULL, 'b'},
-        {"stall-every", required_argument, NULL, 'e'},   {"stall-ms", required_argument, NULL, 's'},
-        {"tls", required_argument, NULL, 't'},           {"total-bandwidth", required_argument, NULL, 'B'},
-        {"request-limit", required_argument, NULL, 'l'}, {"retry-after", required_argument, NULL, 'r'},
-        {"address", required_argument, NULL, 'a'},       {0},
+        {"delay-ms", required_argument, NULL, 'd'},
+        {"bytes-per-second", required_argument, NULL, 'b'},
+        {"stall-every", required_argument, NULL, 'e'},
+        {"stall-ms", required_argument, NULL, 's'},
+        {"tls", required_argument, NULL, 't'},
+        {"total-bandwidth", required_argument, NULL, 'B'},
+        {"request-limit", required_argument, NULL, 'l'},
+        {"retry-after", required_argument, NULL, 'r'},
+        {"address", required_argument, NULL, 'a'},
+        {"model", required_argument, NULL, 'm'},
+        {0},
     };
 
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) >= 0;) {
@@ -142,6 +149,9 @@ static void parse_arguments(int argc, char **argv)
             break;
         case 'a':
             host = optarg;
+            break;
+        case 'm':
+            object_set_model(optarg);
             break;
         default:
             die(USAGE);

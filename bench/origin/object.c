@@ -1,10 +1,30 @@
 #include "bench/origin/object.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <netinet/in.h>
 #include <openssl/evp.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/checksum.h"
+#include "bench/support/wire.h"
 
 #define GENERATION "1700000000000000"
+
+static Object model;
+
+void object_set_model(const char *path)
+{
+    _cleanup_(closep) int fd = open(path, O_RDONLY);
+
+    model.size = (uint64_t)lseek(fd, 0, SEEK_END);
+    model.model = mmap(NULL, model.size, PROT_READ, MAP_SHARED | MAP_POPULATE, fd, 0);
+    if (model.model == MAP_FAILED)
+        die("cannot map %s: %m", path);
+    for (uint64_t offset = 0; offset < model.size; offset += MIB)
+        model.crc32c = crc32c(model.crc32c, model.model + offset, MIN(model.size - offset, MIB));
+}
 
 const char *object_skip_folder(const char *name, uint64_t *ret_count, uint64_t *ret_each)
 {
@@ -31,7 +51,9 @@ bool object_find(const char *name, Object *ret)
         return false;
 
     Content content = content_of(name);
-    *ret = (Object){.name = name, .size = size, .crc32c = content_crc32c(content, size), .content = content};
+    *ret = size == model.size ? model
+                              : (Object){.size = size, .crc32c = content_crc32c(content, size), .content = content};
+    ret->name = name;
     return true;
 }
 

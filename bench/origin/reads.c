@@ -49,7 +49,7 @@ bool reply_with_bytes(Exchange *exchange, const Object *object)
         size_t size = MIN(end - offset, piece_size);
 
         counters.bytes += size;
-        if (!exchange_send_body(exchange, content_at(object->content, offset), size))
+        if (!exchange_send_body(exchange, object_bytes_at(object, offset), size))
             return false;
     }
     return true;

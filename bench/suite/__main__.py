@@ -31,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("names", nargs="*", metavar="ROW", help="a row, or a group such as ram; by default all")
     add("--quick", action="store_true", help="one round on less data, to see that a row works; saves nothing")
-    add("--rounds", type=int, help="how many times each contender runs")
+    add("--rounds", type=int, help="how many turns each contender takes")
     add(
         "--build", type=Path, default=REPOSITORY / "build", help="use the programs in this directory, and build nothing"
     )
@@ -77,7 +77,7 @@ def measure(row: Row, arguments: argparse.Namespace, commit: str) -> Result:
             raise Failure(f"{error}{''.join(logs)}") from error
     disturbance = meter.disturbance_percent()
     today = datetime.date.today().isoformat()
-    return Result(series, rig.notes, today, commit, machine.describe(arguments.scratch), disturbance)
+    return Result([series], rig.notes, today, commit, machine.describe(arguments.scratch), disturbance)
 
 
 def run_rows(arguments: argparse.Namespace) -> bool:
@@ -87,11 +87,12 @@ def run_rows(arguments: argparse.Namespace) -> bool:
 
     commit = f"unknown ({arguments.binary})" if arguments.binary else machine.commit()
     measured = []
+    by_measure: dict[object, Result] = {}  # Several rows may judge one measurement.
     for row in arguments.rows:
         print(f"{row.name}: ", end="", file=sys.stderr, flush=True)
         started = time.monotonic()
         try:
-            result = measure(row, arguments, commit)
+            result = by_measure[row.measure] = by_measure.get(row.measure) or measure(row, arguments, commit)
         except Failure as failure:
             print(f"FAILED: {failure}", file=sys.stderr)
             continue
@@ -118,9 +119,10 @@ def publish(measured: report.Measured) -> None:
     if not end:
         raise Failure(f"{_PAGE} lacks the lines {_BEGIN} and {_END}")
 
-    parts = ["![gcscache beside its rivals](performance.svg)", report.full_report(measured)]
+    picture = "![gcscache beside its rivals](performance.svg)"
+    parts = [report.headlines(measured), "## Every row", picture, report.full_report(measured)]
     if missing := [f"`{row.name}`" for row in ROWS if row not in [done for done, _ in measured]]:
-        parts.insert(1, f"Not measured: {', '.join(missing)}.")
+        parts.insert(2, f"Not measured: {', '.join(missing)}.")
     _PAGE.with_suffix(".svg").write_text(chart.draw(measured))
     _PAGE.write_text("\n\n".join([before + begin, *parts, end + after]))
 

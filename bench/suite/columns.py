@@ -7,20 +7,16 @@ from functools import partial
 
 from bench.suite import fresh
 from bench.suite.misses import GCS_PACE
-from bench.suite.processes import REPOSITORY, Daemon, Failure, run
+from bench.suite.processes import REPOSITORY, Daemon, Failure, installed, run
 from bench.suite.results import FETCHED, REQUESTS, SECONDS, Figures, Series
 from bench.suite.rig import Rig
 from tests.origin import Origin
 
 _CLIENT = REPOSITORY / "bench/parquet_client.py"
-_DUCKDB_PYTHON = REPOSITORY / "build/clients/duckdb/bin/python"
 
 
 def column_reads(rig: Rig, library: str, files: int) -> Series:
-    python = _DUCKDB_PYTHON if library == "duckdb" else sys.executable
-    if library == "duckdb" and not _DUCKDB_PYTHON.exists():
-        raise Failure("DuckDB is not installed: run tests/clients/install duckdb")
-
+    python = installed("duckdb/bin/python") if library == "duckdb" else sys.executable
     origin = rig.closing.enter_context(Origin())
     origin.latency, origin.bandwidth = GCS_PACE["delay_ms"] / 1000, GCS_PACE["bytes_per_second"]
     parts = [rig.directory / f"part-{number}.parquet" for number in range(files)]

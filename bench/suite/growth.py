@@ -54,7 +54,7 @@ def more_objects(rig: Rig) -> Series:
     contenders = {name: partial(measure_warm, daemons[name], count) for name, count in counts.items()}
     for contender in contenders.values():
         contender(check_every_byte=True, limit_ms=1000 if rig.quick else 4000)
-    series = rig.interleave(contenders, rounds=7)
+    series = rig.interleave(contenders, rounds=3)
 
     def measure_cold() -> Figures:
         daemons["10 million"].stop()
@@ -62,7 +62,7 @@ def more_objects(rig: Rig) -> Series:
         daemons["10 million"] = start(10 * unit)
         return measure(daemons["10 million"], 10 * unit)
 
-    return series | rig.interleave({"10 million, index on disk": measure_cold}, rounds=3)
+    return series | rig.interleave({"index on disk": measure_cold}, rounds=3)
 
 
 def more_workers(rig: Rig) -> Series:
@@ -81,4 +81,4 @@ def more_workers(rig: Rig) -> Series:
 
     for daemon in daemons.values():
         fill(rig, daemon, reads)
-    return rig.interleave({name: partial(measure, daemon) for name, daemon in daemons.items()}, rounds=7)
+    return rig.interleave({name: partial(measure, daemon) for name, daemon in daemons.items()}, rounds=3)

@@ -87,7 +87,7 @@ def ram_hits(rig: Rig, reads: Reads) -> Series:
     for server in servers.values():
         read_at_random(rig, server, reads, limit_ms=3000 if server is daemon else 500, check_every_byte=True)
     rig.flush_disk()
-    return rig.interleave({name: partial(measure, server) for name, server in servers.items()}, rounds=9)
+    return rig.interleave({name: partial(measure, server) for name, server in servers.items()}, rounds=3)
 
 
 def _fill_disks(rig: Rig, reads: Reads, memory: int) -> dict[str, Callable[[], Reading]]:
@@ -146,7 +146,7 @@ def disk_hits(rig: Rig, reads: Reads, memory: int) -> Series:
         return {READ_RATE: speed / reads.piece_size, THROUGHPUT: speed / 1e6}
 
     contenders: dict[str, Callable[[], Figures]] = {name: partial(measure, read) for name, read in runs.items()}
-    return rig.interleave(contenders | {"fio": measure_fio}, rounds=9)
+    return rig.interleave(contenders | {"fio": measure_fio}, rounds=3)
 
 
 def hit_beside_disk_reads(rig: Rig) -> Series:
@@ -159,4 +159,4 @@ def hit_beside_disk_reads(rig: Rig) -> Series:
         streams = {"streams, MB/s": hit_figures(reading)[THROUGHPUT]}
         return latencies | streams | reading.busy_shares() | _disk_share(reading)
 
-    return rig.interleave({name: partial(measure, read) for name, read in runs.items()}, rounds=5)
+    return rig.interleave({name: partial(measure, read) for name, read in runs.items()}, rounds=3)

@@ -35,6 +35,7 @@ class Bucket:
     name: str
     endpoint: str | None = None  # Instead of GCS.
     signed_in: bool = False
+    is_tuned: bool = False  # By default the client takes 8 KiB at a time.
 
     def connect(self) -> Any:
         options = {"api_endpoint": self.endpoint} if self.endpoint else None
@@ -43,12 +44,11 @@ class Bucket:
 
     def open(self) -> Callable[[Sample], bytes]:
         bucket = self.connect()
+        options = {"raw_download": True, "single_shot_download": True} if self.is_tuned else {}
 
         def read(sample: Sample) -> bytes:
             start, end = sample.bounds or (None, None)
-            # By default the client takes 8 KiB at a time, and is then slower than any server.
-            options = {"start": start, "end": end, "raw_download": True, "single_shot_download": True}
-            data: bytes = bucket.blob(sample.name).download_as_bytes(**options)
+            data: bytes = bucket.blob(sample.name).download_as_bytes(start=start, end=end, **options)
             return data
 
         return read

@@ -1,12 +1,13 @@
 """First reads, from an origin as far away as GCS."""
 
 import itertools
+import shutil
 import string
 from collections.abc import Callable, Mapping
 
 from bench.suite.processes import GIB, KIB, MIB, Daemon
-from bench.suite.results import BYTES_PER_BYTE, MEDIAN_LATENCY, TAIL_LATENCY, THROUGHPUT, Figures, Series
-from bench.suite.rig import Reading, Rig
+from bench.suite.results import BYTES_PER_BYTE, CPU_PER_GB, MEDIAN_LATENCY, TAIL_LATENCY, THROUGHPUT, Figures, Series
+from bench.suite.rig import Cores, Reading, Rig
 from bench.suite.rivals import mount_gcsfuse
 
 GCS_PACE = {"delay_ms": 30, "bytes_per_second": 50_000_000}
@@ -27,7 +28,7 @@ def _figures(reading: Reading) -> Figures:
     if reading.reads > 1:
         figures |= {MEDIAN_LATENCY: reading.p50_seconds * 1e3, TAIL_LATENCY: reading.p99_seconds * 1e3}
     if reading.server_cpu_seconds:
-        figures["CPU s per GB"] = reading.server_cpu_seconds / reading.bytes * 1e9
+        figures[CPU_PER_GB] = reading.server_cpu_seconds / reading.bytes * 1e9
     return figures | reading.busy_shares() | {BYTES_PER_BYTE: reading.origin_bytes / reading.bytes}
 
 
@@ -71,12 +72,31 @@ def one_stream(rig: Rig) -> Series:
     mount = mount_gcsfuse(rig, rig.origin.url, str(size), cache_dir=rig.directory / "gcsfuse", **tuning)
     if mount:
         contenders["gcsfuse"] = through_gcsfuse
-    return rig.interleave(contenders | {"origin's limit": origin_limit}, rounds=3)
+    return rig.interleave(contenders | {"origin's limit": origin_limit}, rounds=2)
+
+
+def first_stream(rig: Rig) -> Series:
+    """The first request that a daemon with the default settings sees. Nothing is pinned."""
+    rig.cores = Cores((), (), ())
+    rig.start_origin(tls=True, **GCS_PACE)
+    reads = {"names": "first", "object_size": rig.scaled(768 * MIB)}
+
+    def through_new_daemon() -> Figures:
+        daemon = rig.start_daemon("new", workers=None)
+        reading = rig.load(daemon, None, **_unread(reads), limit_ms=20_000)
+        daemon.stop()
+        shutil.rmtree(rig.directory / "new")
+        return _figures(reading)
+
+    def directly() -> Figures:
+        return _figures(rig.load(None, None, **_unread(reads), limit_ms=_DIRECT_MILLISECONDS))
+
+    return rig.interleave({"gcscache": through_new_daemon, "direct": directly}, rounds=3)
 
 
 def interleaved_scans(rig: Rig) -> Series:
     reads = {"names": "scanned", "object_size": rig.scaled(GIB), "piece_size": 256 * KIB, "order": "scans"}
-    return rig.interleave(_contenders(rig, _start(rig), _DIRECT_MILLISECONDS, **reads, readers=4), rounds=3)
+    return rig.interleave(_contenders(rig, _start(rig), _DIRECT_MILLISECONDS, **reads, readers=4), rounds=1)
 
 
 def small_objects(rig: Rig) -> Series:
@@ -88,16 +108,16 @@ def small_objects(rig: Rig) -> Series:
         return _figures(rig.load(server, None, **_unread(reads), limit_ms=1000))
 
     rig.load(daemon, None, **_unread(reads), limit_ms=500, check_every_byte=True)
-    return rig.interleave({"gcscache": lambda: measure(daemon), "direct": lambda: measure(None)}, rounds=5)
+    return rig.interleave({"gcscache": lambda: measure(daemon), "direct": lambda: measure(None)}, rounds=2)
 
 
 def numbered_shards(rig: Rig) -> Series:
     count = rig.scaled(100)
     reads = {"names": f"train-#####-of-{count:05}", "object_size": 8 * MIB, "objects": count}
-    return rig.interleave(_contenders(rig, _start(rig), _DIRECT_MILLISECONDS, **reads), rounds=3)
+    return rig.interleave(_contenders(rig, _start(rig), _DIRECT_MILLISECONDS, **reads), rounds=1)
 
 
 def stalling_origin(rig: Rig) -> Series:
     daemon = _start(rig, stall_every=50, stall_ms=2000)
     reads = {"names": "sample-####", "object_size": 100 * KIB, "objects": rig.scaled(1000), "order": "shuffled"}
-    return rig.interleave(_contenders(rig, daemon, None, **reads, readers=32), rounds=3)
+    return rig.interleave(_contenders(rig, daemon, None, **reads, readers=32), rounds=1)

@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import subprocess
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from pathlib import Path
 from bench.suite import fresh
 from bench.suite.misses import unused_words
 from bench.suite.processes import GIB, KIB, MIB, Daemon, Failure, Server, run
-from bench.suite.results import CPU_TIME, READ_RATE, THROUGHPUT, Figures, Series
+from bench.suite.results import CPU_PER_GB, CPU_TIME, READ_RATE, THROUGHPUT, Figures, Series
 from bench.suite.rig import Rig
 from bench.suite.rivals import drop_from_page_cache, mount_gcsfuse
 
@@ -31,10 +31,6 @@ _GCSFUSE = {
     "file_cache_download_chunk_size_mb": 16,
     "max_read_ahead_kb": 1024,
 }
-_PARALLEL = {"gcsfuse": {"file_cache_enable_parallel_downloads": True}}
-_SERIAL = {"gcsfuse": {"file_cache_enable_parallel_downloads": "false"}}
-
-Variants = Mapping[str, Mapping[str, object]]
 
 
 @dataclass(frozen=True)
@@ -77,7 +73,7 @@ _Start = Callable[[], contextlib.AbstractContextManager[Files]]
 
 
 @contextlib.contextmanager
-def _ours(rig: Rig, folder: str, **settings: object) -> Iterator[Files]:
+def ours(rig: Rig, folder: str, **settings: object) -> Iterator[Files]:
     root = rig.directory / f"mount-{len(rig.servers)}"
     (root / folder).mkdir(parents=True)
     with fresh.fresh_daemon(rig, cache_size=10 * GIB, **settings) as daemon:
@@ -89,7 +85,9 @@ def _ours(rig: Rig, folder: str, **settings: object) -> Iterator[Files]:
 
 
 @contextlib.contextmanager
-def _gcsfuse(rig: Rig, folder: str, **tuning: object) -> Iterator[Files]:
+def gcsfuse(rig: Rig, folder: str, is_parallel: bool) -> Iterator[Files]:
+    """Parallel downloads help it with large files, and slow it with small ones."""
+    tuning = {"file_cache_enable_parallel_downloads": str(is_parallel).lower()}
     cache = rig.directory / f"gcsfuse-{len(rig.servers)}"
     mount = mount_gcsfuse(rig, rig.origin.url, folder, cache_dir=cache, **_GCSFUSE | tuning)
     if not mount:
@@ -99,7 +97,7 @@ def _gcsfuse(rig: Rig, folder: str, **tuning: object) -> Iterator[Files]:
     shutil.rmtree(cache)
 
 
-def _contenders(rig: Rig, folder: str, names: list[str], variants: Variants, **settings: object) -> dict[str, _Start]:
+def _contenders(rig: Rig, folder: str, names: list[str], is_parallel: bool, **settings: object) -> dict[str, _Start]:
     """Each gives the files anew, with nothing in the page cache, nor in its own."""
     local = Files(rig, rig.directory / "local")
 
@@ -114,17 +112,16 @@ def _contenders(rig: Rig, folder: str, names: list[str], variants: Variants, **s
         local.leave_page_cache(names)
         yield local
 
-    rivals: dict[str, _Start] = {name: partial(_gcsfuse, rig, folder, **tuning) for name, tuning in variants.items()}
     contenders: dict[str, _Start] = {
-        "gcscache": partial(_ours, rig, folder, **settings),
-        **rivals,
+        "gcscache": partial(ours, rig, folder, **settings),
+        "gcsfuse": partial(gcsfuse, rig, folder, is_parallel),
         "local copy": local_copy,
     }
     rig.closing.enter_context(fresh.fresh_origin(rig))
     return {name: start for name, start in contenders.items() if rig.only in (None, name)}
 
 
-def _warm(rig: Rig, folder: str, names: list[str], variants: Variants, work: Callable[[Files], Figures]) -> Series:
+def _warm(rig: Rig, folder: str, names: list[str], is_parallel: bool, work: Callable[[Files], Figures]) -> Series:
     """The daemon has so little memory that it too reads from disk."""
 
     def measure(files: Files) -> Figures:
@@ -135,43 +132,20 @@ def _warm(rig: Rig, folder: str, names: list[str], variants: Variants, work: Cal
             raise Failure("a warm run read from the origin")
         return figures
 
-    contenders = _contenders(rig, folder, names, variants, memory=128 * MIB, metadata_ttl="forever")
+    contenders = _contenders(rig, folder, names, is_parallel, memory=128 * MIB, metadata_ttl="forever")
     with contextlib.ExitStack() as closing:
         warm = {name: closing.enter_context(start()) for name, start in contenders.items()}
         for files in warm.values():
             files.fill(names)
-        return rig.interleave({name: partial(measure, files) for name, files in warm.items()}, rounds=5)
-
-
-def _cold_files(rig: Rig, extension: str, memory: int, work: Callable[[str, Files], Figures]) -> Series:
-    """Each run has a new file. The first is not counted, since it opens connections and touches memory."""
-    folder = str(rig.scaled(2 * GIB))
-    local_name = f"{folder}/local{extension}"
-
-    def measure(files: Files) -> Figures:
-        name = f"{folder}/{next(unused_words)}{extension}" if files.servers else local_name
-        figures = work(name, files)
-        files.settle()
-        files.leave_page_cache([name])
-        return figures
-
-    contenders = _contenders(rig, folder, [local_name], _PARALLEL, memory=memory)
-    with contextlib.ExitStack() as closing:
-        runs = {name: partial(measure, closing.enter_context(start())) for name, start in contenders.items()}
-        for first_run in runs.values():
-            first_run()
-        return rig.interleave(runs, rounds=3)
-
-
-def _speed(reading: Mapping[str, float]) -> Figures:
-    return {
-        THROUGHPUT: reading["bytes"] / reading["seconds"] / 1e6,
-        "CPU s per GB": reading["cpu_seconds"] / reading["bytes"] * 1e9,
-    }
+        return rig.interleave({name: partial(measure, files) for name, files in warm.items()}, rounds=3)
 
 
 def _scan(name: str, files: Files) -> Figures:
-    return _speed(files.load("read", name, 1, _UNLIMITED_MILLISECONDS))
+    reading = files.load("read", name, 1, _UNLIMITED_MILLISECONDS)
+    return {
+        THROUGHPUT: reading["bytes"] / reading["seconds"] / 1e6,
+        CPU_PER_GB: reading["cpu_seconds"] / reading["bytes"] * 1e9,
+    }
 
 
 def warm_small_files(rig: Rig) -> Series:
@@ -182,20 +156,32 @@ def warm_small_files(rig: Rig) -> Series:
         reading = files.load("read", folder, 4, _UNLIMITED_MILLISECONDS)
         return {CPU_TIME: reading["cpu_seconds"] / count * 1e3, READ_RATE: count / reading["seconds"]}
 
-    return _warm(rig, folder, [f"{folder}/{number:06}" for number in range(count)], _SERIAL, work)
+    return _warm(rig, folder, [f"{folder}/{number:06}" for number in range(count)], False, work)
 
 
 def warm_large_file(rig: Rig) -> Series:
-    name = f"{rig.scaled(2 * GIB)}/large"
-    return _warm(rig, str(Path(name).parent), [name], _PARALLEL, partial(_scan, name))
+    name = f"{rig.scaled(GIB)}/large"
+    return _warm(rig, str(Path(name).parent), [name], True, partial(_scan, name))
 
 
 def cold_large_file(rig: Rig) -> Series:
-    return _cold_files(rig, ".tar", GIB, _scan)
+    """Each run has a new file. The first is not counted, since it opens connections."""
+    folder = str(rig.scaled(GIB))
+    local_name = f"{folder}/local"
 
+    def measure(files: Files) -> Figures:
+        name = f"{folder}/{next(unused_words)}" if files.servers else local_name
+        figures = _scan(name, files)
+        files.settle()
+        files.leave_page_cache([name])
+        return figures
 
-def cold_model(rig: Rig) -> Series:
-    return _cold_files(rig, ".safetensors", 3 * GIB, lambda name, files: _speed(files.load("map", name)))
+    contenders = _contenders(rig, folder, [local_name], is_parallel=True)
+    with contextlib.ExitStack() as closing:
+        runs = {name: partial(measure, closing.enter_context(start())) for name, start in contenders.items()}
+        for first_run in runs.values():
+            first_run()
+        return rig.interleave(runs, rounds=2)
 
 
 def cold_tree(rig: Rig) -> Series:
@@ -212,5 +198,5 @@ def cold_tree(rig: Rig) -> Series:
         return {READ_RATE: count / (walk + epoch), "walk s": walk, "epoch s": epoch}
 
     names = [f"{folder}/{number // 100:06}/{number:06}" for number in range(count)]
-    contenders = _contenders(rig, folder, names, _SERIAL)
+    contenders = _contenders(rig, folder, names, is_parallel=False)
     return rig.interleave({name: partial(measure, start) for name, start in contenders.items()}, rounds=1)

@@ -42,6 +42,14 @@ def run(command: Sequence[object], cores: Collection[int] = ()) -> str:
     return finished.stdout
 
 
+def installed(program: str) -> Path:
+    """A client that tests/clients/install has put under build/clients."""
+    path = REPOSITORY / "build/clients" / program
+    if not path.exists():
+        raise Failure(f"{path} is missing: run bench/install")
+    return path
+
+
 def fetch(url: str) -> str:
     without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with without_proxy.open(url, timeout=30) as reply:
@@ -143,6 +151,17 @@ class Daemon(Server):
         self.read_port()
         self.start_seconds = time.monotonic() - started
         self.url = f"http://127.0.0.1:{self.port}"
+        self._await_rest()
+
+    def _await_rest(self) -> None:
+        """A job finds a daemon that has been up for a moment, and has touched the memory that it will use first."""
+        seconds = [-1.0]
+
+        def is_resting() -> bool:
+            seconds.append(self.cpu_seconds())
+            return seconds[-1] - seconds[-2] < 0.005
+
+        self.wait_until(is_resting, "idle", poll_seconds=0.03)
 
     def metrics(self) -> dict[str, int]:
         lines = re.findall(r"^gcscache_(\w+) (-?\d+)$", fetch(f"{self.url}/_gcscache/metrics"), re.MULTILINE)

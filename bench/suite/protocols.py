@@ -54,4 +54,4 @@ def grpc_against_http(rig: Rig) -> Series:
         "HTTP without zero-copy": by_http,
         "TLS and HTTP": partial(by_http, ca_file=certificate),
     }
-    return rig.interleave({name: partial(measure, read) for name, read in contenders.items()}, rounds=7)
+    return rig.interleave({name: partial(measure, read) for name, read in contenders.items()}, rounds=2)

@@ -22,11 +22,29 @@ _GROUP_TITLES = {
     "checkpoint": "Checkpoints",
     "warm": "Warming",
     "training": "A training job",
+    "model": "Loading a model",
     "mount": "A mount",
     "group": "A group of peers",
     "growth": "Growth",
 }
 _SATURATED_PERCENT = 90
+_HEADLINES = [
+    "cold-first",
+    "cold-shards",
+    "first-small",
+    "first-training",
+    "training-files",
+    "model-runai-cold",
+    "model-runai-warm",
+    "model-safetensors-cold",
+    "model-safetensors-warm",
+    "mount-small",
+    "mount-large",
+    "checkpoint-parallel",
+    "group-model",
+    "ram-1m",
+    "ssd-1m",
+]
 
 
 def number(value: float) -> str:
@@ -45,9 +63,36 @@ def _score(row: Row, value: float | None) -> str:
     return "" if value is None else number(value) + row.unit
 
 
+def _span(values: Sequence[float]) -> str:
+    return f"{number(min(values))} to {number(max(values))}"
+
+
+def _range_of_runs(row: Row, result: Result) -> str:
+    return f"{_span(row.scores(result))} in {len(result.runs)}" if len(result.runs) > 1 else "1 run"
+
+
+def _beside(row: Row, result: Result, contenders: Iterable[str]) -> str:
+    return "; ".join(f"{name}: {_figure(row, result, name)}" for name in contenders if result.values(name, row.figure))
+
+
+def headlines(measured: Measured) -> str:
+    def line(row: Row, result: Result) -> list[str]:
+        rival = row.rival(result)
+        others = [rival] if rival else [name for name in ("direct", "gcsfuse") if name in result.contenders]
+        own = f"{_figure(row, result, row.subject)} {row.figure}"
+        score = f"**{_score(row, row.score(result))}**"
+        return [row.title, own, _beside(row, result, others), score, _range_of_runs(row, result)]
+
+    by_name = {row.name: (row, result) for row, result in measured}
+    lines = [line(*by_name[name]) for name in _HEADLINES if name in by_name]
+    return _table(["Work", "gcscache", "Against", "Median", "Range of runs"], lines)
+
+
 def _summary_line(row: Row, result: Result) -> list[str]:
     rival = row.rival(result)
-    rivals = [name for name in result.series if name != row.subject and not name.startswith(row.against or row.subject)]
+    rivals = [
+        name for name in result.contenders if name != row.subject and not name.startswith(row.against or row.subject)
+    ]
     must = verdict = ""
     if row.must is not None:
         must = ("at most " if row.lower_is_better else "") + _score(row, row.must)
@@ -59,39 +104,44 @@ def _summary_line(row: Row, result: Result) -> list[str]:
         _figure(row, result, row.subject),
         f"{rival}: {_figure(row, result, rival)}" if rival else "",
         f"**{_score(row, row.score(result))}**",
+        _range_of_runs(row, result),
         must,
         verdict,
         "; ".join(filter(None, [_score(row, row.aim), row.further_aim])),
-        "; ".join(f"{name}: {_figure(row, result, name)}" for name in rivals),
+        _beside(row, result, rivals),
     ]
 
 
 def summary(measured: Measured) -> str:
-    headings = ["Work", "Unit", "gcscache", "Against", "Result", "Must reach", "Met", "Aim", "Also"]
+    headings = ["Work", "Unit", "gcscache", "Against", "Median", "Range of runs", "Must reach", "Met", "Aim", "Also"]
     return _table(headings, itertools.starmap(_summary_line, measured))
 
 
 def details(measured: Measured) -> str:
     """Every figure of every contender, for rows of one group."""
-    figures = list(dict.fromkeys(name for _, result in measured for runs in result.series.values() for name in runs[0]))
+    measured = list({row.measure: (row, result) for row, result in reversed(measured)}.values())[::-1]
+    turns = [result.turns(contender)[0] for _, result in measured for contender in result.contenders]
+    figures = list(dict.fromkeys(name for turn in turns for name in turn))
     lines = []
     for row, result in measured:
-        for contender in result.series:
+        for contender in result.contenders:
             medians = [
                 number(result.median(contender, name)) if result.values(contender, name) else "" for name in figures
             ]
             values = result.values(contender, row.figure)
-            spread = f"{number(min(values))} to {number(max(values))} in {len(values)}" if len(values) > 1 else "1 run"
+            spread = f"{_span(values)} in {len(values)}" if len(values) > 1 else ""
             lines.append([f"`{row.name}`", contender, *medians, spread])
     notes = [f"- `{row.name}`: {note}" for row, result in measured for note in result.notes + _load_limits(result)]
-    return "\n\n".join(filter(None, [_table(["Row", "Contender", *figures, "Range of runs"], lines), "\n".join(notes)]))
+    return "\n\n".join(
+        filter(None, [_table(["Row", "Contender", *figures, "Range of turns"], lines), "\n".join(notes)])
+    )
 
 
 def _load_limits(result: Result) -> list[str]:
     def busy(contender: str, figure: str) -> bool:
         return bool(result.values(contender, figure)) and result.median(contender, figure) >= _SATURATED_PERCENT
 
-    held_back = [name for name in result.series if busy(name, LOAD_BUSY) and not busy(name, SERVER_BUSY)]
+    held_back = [name for name in result.contenders if busy(name, LOAD_BUSY) and not busy(name, SERVER_BUSY)]
     return [f"The load generator may have been the limit for {name}." for name in held_back]
 
 

@@ -6,15 +6,17 @@ import statistics
 from dataclasses import dataclass
 from pathlib import Path
 
-# The figures of one run, by the heading of their column.
+# The figures of one turn, by the heading of their column.
 Figures = dict[str, float]
-# Each contender's runs.
+# Each contender's turns in one run.
 Series = dict[str, list[Figures]]
 
 READ_RATE = "reads/s"
 THROUGHPUT = "MB/s"
 MEDIAN_LATENCY = "p50 ms"
 TAIL_LATENCY = "p99 ms"
+COLD_SPEED = "cold MB/s"
+WARM_SPEED = "warm MB/s"
 HIT_RATIO = "% hits"
 WAITING = "% waiting"
 SERVER_BUSY = "server busy %"
@@ -51,27 +53,42 @@ LOWER_IS_BETTER = {
     FETCHED,
     THROTTLED,
 }
-SPEEDS = {READ_RATE, THROUGHPUT, MEDIAN_LATENCY, TAIL_LATENCY, SECONDS, MISS_LATENCY}
+SPEEDS = {READ_RATE, THROUGHPUT, COLD_SPEED, WARM_SPEED, MEDIAN_LATENCY, TAIL_LATENCY, SECONDS, MISS_LATENCY}
 
 
 @dataclass(frozen=True)
 class Result:
-    series: Series
+    runs: list[Series]
     notes: list[str]
     date: str
     commit: str
     machine: str
     disturbance: float  # The percentage of all CPU time that went to the hypervisor or to other work.
 
+    @property
+    def contenders(self) -> list[str]:
+        return list(self.runs[0])
+
+    def each_run(self) -> list["Result"]:
+        return [dataclasses.replace(self, runs=[run]) for run in self.runs]
+
+    def turns(self, contender: str) -> list[Figures]:
+        return [turn for run in self.runs for turn in run[contender]]
+
     def values(self, contender: str, figure: str) -> list[float]:
-        return [run[figure] for run in self.series[contender] if figure in run]
+        return [turn[figure] for turn in self.turns(contender) if figure in turn]
 
     def median(self, contender: str, figure: str) -> float:
         return statistics.median(self.values(contender, figure))
 
     def save(self, path: Path) -> None:
+        """Adds to the runs that the file has of the same commit and machine, and replaces any others."""
+        whole = self
+        if path.exists() and (old := Result.load(path)) and (old.commit, old.machine) == (self.commit, self.machine):
+            disturbance = max(old.disturbance, self.disturbance)
+            whole = dataclasses.replace(self, runs=old.runs + self.runs, disturbance=disturbance)
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps(dataclasses.asdict(self), indent=1) + "\n")
+        path.write_text(json.dumps(dataclasses.asdict(whole), indent=1) + "\n")
 
     @staticmethod
     def load(path: Path) -> "Result":

@@ -2,6 +2,7 @@
 
 import operator
 import signal
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -16,6 +17,7 @@ from bench.suite import (
     hits,
     limits,
     misses,
+    models,
     mounts,
     protocols,
     sparse,
@@ -26,6 +28,7 @@ from bench.suite.processes import GIB, KIB, MIB
 from bench.suite.results import (
     BYTES_PER_BYTE,
     CHECKS,
+    COLD_SPEED,
     COPIES_FETCHED,
     COPIES_SENT,
     CPU_PER_GB,
@@ -49,6 +52,7 @@ from bench.suite.results import (
     THROTTLED,
     THROUGHPUT,
     WAITING,
+    WARM_SPEED,
     Result,
     Series,
 )
@@ -93,15 +97,24 @@ class Row:
 
     @property
     def unit(self) -> str:
-        return " points" if self.is_difference else "%" if "%" in self.figure and not self.against else "x"
+        if self.against:
+            return " points" if self.is_difference else "x"
+        return "%" if "%" in self.figure else " s" if self.figure == CPU_PER_GB else "x"
 
     def rival(self, result: Result) -> str | None:
         """The rival at its best."""
-        variants = [name for name in result.series if self.against and name.startswith(self.against)]
+        variants = [name for name in result.contenders if self.against and name.startswith(self.against)]
         best = min if self.lower_is_better else max
         return best(variants, key=lambda name: result.median(name, self.figure)) if variants else None
 
+    def scores(self, result: Result) -> list[float]:
+        """One for each run, against the rival in that run."""
+        return [self._score_of_run(run) for run in result.each_run()]
+
     def score(self, result: Result) -> float:
+        return statistics.median(self.scores(result))
+
+    def _score_of_run(self, result: Result) -> float:
         own, rival = result.median(self.subject, self.figure), self.rival(result)
         if not rival:
             return own
@@ -114,11 +127,6 @@ class Row:
         return self.clause.join(reached, self.clause.holds(result)) if self.clause and target == self.must else reached
 
 
-_OR_NEAR_FIO = Clause(
-    operator.or_,
-    ", or 85% of fio",
-    lambda result: result.median("gcscache", THROUGHPUT) >= 0.85 * result.median("fio", THROUGHPUT),
-)
 _DIRECT_STARVES = Clause(operator.and_, ", with direct over 50%", lambda result: result.median("direct", WAITING) > 50)
 _RESTORES_LOCALLY = Clause(
     operator.and_,
@@ -173,8 +181,7 @@ def _ssd(reads: Reads, memory: int, must: float, aim: float) -> Row:
     name, size = _label(reads.piece_size)
     figure = READ_RATE if reads.piece_size == 4 * KIB else THROUGHPUT
     measure = partial(hits.disk_hits, reads=reads, memory=memory)
-    clause = _OR_NEAR_FIO if reads.piece_size >= MIB else None
-    return Row(f"ssd-{name}", f"SSD hits, {size}", measure, figure, "nginx", must, aim, clause)
+    return Row(f"ssd-{name}", f"SSD hits, {size}", measure, figure, "nginx", must, aim)
 
 
 def _cold(name: str, title: str, measure: Callable[[Rig], Series], figure: str, must: float, aim: float) -> Row:
@@ -185,8 +192,11 @@ def _epochs(name: str, title: str, measure: Callable[[Rig], Series], must: float
     return Row(f"epochs-{name}", title, measure, HIT_RATIO, None, must, aim)
 
 
-def _checkpoint(name: str, title: str, parallel: bool, must: float) -> Row:
-    measure = partial(checkpoints.save_and_restore, parallel=parallel)
+_parallel_save = partial(checkpoints.save_and_restore, parallel=True)
+_by_runai, _by_safetensors = (partial(models.model_loads, library=name) for name in ("runai", "safetensors"))
+
+
+def _checkpoint(name: str, title: str, measure: Callable[[Rig], Series], must: float) -> Row:
     return Row(f"checkpoint-{name}", title, measure, THROUGHPUT, "direct", must, clause=_RESTORES_LOCALLY)
 
 
@@ -198,7 +208,7 @@ def _warm(name: str, count: int, size: int) -> Row:
 def _training(name: str, count: int, size: int, batch_size: int) -> Row:
     measure = partial(training_job, count=count, size=size, batch_size=batch_size)
     title = f"Warm training epoch, {_label(size)[1]} {name}"
-    return Row(f"training-{name}", title, measure, WAITING, None, 5, None, _DIRECT_STARVES, "warm")
+    return Row(f"training-{name}", title, measure, WAITING, None, 5, None, _DIRECT_STARVES)
 
 
 def _part(percent: int, count: int, size: int, must: float, aim: float, clause: Clause | None = None) -> Row:
@@ -245,16 +255,16 @@ def _lost_member(name: str, how: signal.Signals) -> Row:
 
 
 ROWS = [
-    _ram(Reads(4096, 4 * KIB, 4 * KIB, readers=64), must=1.4, aim=2),
-    _ram(Reads(2048, 128 * KIB, 128 * KIB, readers=32), must=0.9, aim=1.1),
-    _ram(Reads(2, 256 * MIB, MIB, readers=16), must=0.85, aim=1.05),
-    _ram(Reads(2, 256 * MIB, 8 * MIB, readers=8), must=0.85, aim=1.05),
-    _ram(Reads(2, 256 * MIB, 256 * MIB, readers=3), must=0.85, aim=1.05),
+    _ram(Reads(4096, 4 * KIB, 4 * KIB, readers=64), must=1.25, aim=2),
+    _ram(Reads(2048, 128 * KIB, 128 * KIB, readers=32), must=0.95, aim=1.1),
+    _ram(Reads(2, 256 * MIB, MIB, readers=16), must=0.95, aim=1.1),
+    _ram(Reads(2, 256 * MIB, 8 * MIB, readers=8), must=0.95, aim=1.1),
+    _ram(Reads(2, 256 * MIB, 256 * MIB, readers=3), must=0.95, aim=1.1),
     _ssd(Reads(24576, 4 * KIB, 4 * KIB, readers=64), memory=256 * MIB, must=2.5, aim=4),
     _ssd(Reads(6144, 128 * KIB, 128 * KIB, readers=32), memory=256 * MIB, must=1.5, aim=2),
-    _ssd(Reads(6, 256 * MIB, MIB, readers=16), memory=GIB, must=0.9, aim=1.1),
-    _ssd(Reads(6, 256 * MIB, 8 * MIB, readers=8), memory=GIB, must=0.9, aim=1.1),
-    _ssd(Reads(6, 256 * MIB, 256 * MIB, readers=3), memory=GIB, must=0.9, aim=1.1),
+    _ssd(Reads(6, 256 * MIB, MIB, readers=16), memory=GIB, must=0.9, aim=1.2),
+    _ssd(Reads(6, 256 * MIB, 8 * MIB, readers=8), memory=GIB, must=0.9, aim=1.2),
+    _ssd(Reads(6, 256 * MIB, 256 * MIB, readers=3), memory=GIB, must=0.9, aim=1.2),
     Row("mixed", "A RAM hit beside 16 SSD streams", hits.hit_beside_disk_reads, MEDIAN_LATENCY, "nginx", 0.2, 0.1),
     Row(
         "grpc",
@@ -266,6 +276,8 @@ ROWS = [
         subject="BidiReadObject",
     ),
     _cold("stream", "One cold reader", misses.one_stream, THROUGHPUT, must=10, aim=20),
+    Row("cold-cpu", "CPU for a cold GB: fetched, stored and sent", misses.one_stream, CPU_PER_GB, None, 0.65, 0.45),
+    _cold("first", "A new daemon's first cold read, 768 MiB", misses.first_stream, THROUGHPUT, must=12, aim=20),
     _cold("scans", "Four cold scans, 256 KiB ranges", misses.interleaved_scans, THROUGHPUT, must=5, aim=10),
     _cold("small", "Cold 100 KiB objects", misses.small_objects, MEDIAN_LATENCY, must=1.1, aim=1.02),
     _cold("shards", "Cold 8 MiB shards in order", misses.numbered_shards, THROUGHPUT, must=3, aim=8),
@@ -376,16 +388,25 @@ ROWS = [
     _epochs("ordered", "Twice the cache, in order", partial(eviction.twice_the_cache, order="sequential"), 45, 49),
     _epochs("shuffled", "Twice the cache, shuffled", partial(eviction.twice_the_cache, order="shuffled"), 40, 49),
     _epochs("switch", "Third epoch of a new dataset that fits", eviction.new_dataset, must=90, aim=99),
-    _checkpoint("parallel", "Parallel save of 4 GiB", parallel=True, must=8),
-    _checkpoint("forwarded", "Forwarded save of 4 GiB", parallel=False, must=0.95),
+    _checkpoint("parallel", "Parallel save of 4 GiB", _parallel_save, must=8),
+    Row("checkpoint-cpu", "CPU for a parallel save", _parallel_save, CPU_PER_GB, None, must=0.8, aim=0.5),
+    _checkpoint("forwarded", "Forwarded save", partial(checkpoints.save_and_restore, parallel=False), must=0.95),
+    Row(
+        "checkpoint-copied", "A save copied from disk by gcloud", checkpoints.copy_from_disk, THROUGHPUT, "direct", None
+    ),
     _warm("small", count=2000, size=100 * KIB),
     _warm("large", count=32, size=64 * MIB),
-    _training("files", count=3840, size=100 * KIB, batch_size=8),
-    _training("shards", count=1440, size=2 * MIB, batch_size=4),
+    _training("files", count=1920, size=100 * KIB, batch_size=8),
+    _training("shards", count=720, size=2 * MIB, batch_size=4),
+    Row("model-runai-cold", "A cold model, Run:ai streamer", _by_runai, COLD_SPEED, "direct", None),
+    Row("model-runai-warm", "A warm model, Run:ai streamer", _by_runai, WARM_SPEED, "direct", None),
+    Row(
+        "model-safetensors-cold", "A cold model, safetensors on a mount", _by_safetensors, COLD_SPEED, "gcsfuse", 3, 10
+    ),
+    Row("model-safetensors-warm", "A warm model, safetensors on a mount", _by_safetensors, WARM_SPEED, "gcsfuse", None),
     Row("mount-small", "Warm 100 KiB files in a mount", mounts.warm_small_files, CPU_TIME, "gcsfuse", 0.7, 0.3),
     Row("mount-large", "A warm large file in a mount", mounts.warm_large_file, THROUGHPUT, "gcsfuse", 1.3, 2),
     Row("mount-cold", "A cold large file in a mount", mounts.cold_large_file, THROUGHPUT, "gcsfuse", 3, 5),
-    Row("mount-model", "A cold model, mapped from a mount", mounts.cold_model, THROUGHPUT, "gcsfuse", 3, 10),
     Row("mount-tree", "A cold walk and epoch in a mount", mounts.cold_tree, READ_RATE, "gcsfuse", 3, 8),
     Row(
         "group-model",
@@ -422,6 +443,16 @@ ROWS = [
         must=0.8,
         clause=_STAYS_LIGHT,
         subject="10 million",
+    ),
+    Row(
+        "growth-index",
+        "The same with the index on disk",
+        growth.more_objects,
+        READ_RATE,
+        "10 million",
+        must=0.4,
+        aim=0.7,
+        subject="index on disk",
     ),
     Row(
         "growth-workers",

@@ -1,16 +1,16 @@
 """How long a training job waits for its data."""
 
 import base64
+import contextlib
 import random
-import shutil
+from pathlib import Path
 
-from bench.suite import fresh
+from bench.suite import fresh, mounts
 from bench.suite.loaders import Bucket, Directory, Epoch, Sample, Source, Trainer, run_epoch
 from bench.suite.misses import GCS_PACE
-from bench.suite.processes import GIB, Daemon, Failure
+from bench.suite.processes import Daemon, Failure
 from bench.suite.results import WAITING, Figures, Series
 from bench.suite.rig import Cores, Origin, Rig
-from bench.suite.rivals import mount_gcsfuse
 
 _LOADERS = 8
 
@@ -39,7 +39,7 @@ def _stage(rig: Rig, samples: list[Sample]) -> Directory:
     staged = Directory(rig.directory / "staged")
     (staged.path / samples[0].name).parent.mkdir(parents=True)
     origin = rig.adopt(Origin(rig.build / "bench/origin", staged.path, (), tls=False))
-    read = Bucket("bench", origin.url).open()
+    read = Bucket("bench", origin.url, is_tuned=True).open()
     for sample in samples:
         (staged.path / sample.name).write_bytes(read(sample))
     origin.stop()
@@ -54,37 +54,38 @@ def training_job(rig: Rig, count: int, size: int, batch_size: int) -> Series:
     samples = _samples(count, size)
     staged = _stage(rig, samples)
     expected = run_epoch(staged, samples, Trainer(_LOADERS)).checksums
-    trainer = _demanding_trainer(rig, samples[: count // 4], batch_size)
+    trainer = _demanding_trainer(rig, samples[: count // 8], batch_size)
     shuffler = random.Random(0)
 
-    def measure(source: Source) -> Figures:
-        epoch = run_epoch(source, shuffler.sample(samples, count), trainer)
-        if epoch.checksums != expected:
+    def measure(source: Source, share: float = 1) -> Figures:
+        epoch = run_epoch(source, shuffler.sample(samples, int(share * count)), trainer)
+        if not epoch.checksums.items() <= expected.items():
             raise Failure(f"wrong bytes from {source}")
         return _figures(epoch, trainer)
 
-    settings = {"memory": GIB, "cache_size": 4 * GIB, "workers": None, "metadata_ttl": "forever"}
+    def second_epoch(source: Source, files: mounts.Files) -> Figures:
+        first = measure(source)
+        files.settle()
+        return measure(source) | {"first epoch, % waiting": first[WAITING]}
 
-    def measure_cold() -> Figures:
-        daemon = rig.start_daemon("cold", **settings)
-        figures = measure(Bucket("bench", daemon.url))
-        daemon.stop()
-        shutil.rmtree(rig.directory / "cold")
-        return figures
+    def by_client(is_tuned: bool) -> Figures:
+        with fresh.fresh_daemon(rig) as daemon:
+            return second_epoch(Bucket("bench", daemon.url, is_tuned=is_tuned), mounts.Files(rig, Path(), (daemon,)))
 
-    warm = rig.start_daemon("warm", **settings)
+    def by_files(start: contextlib.AbstractContextManager[mounts.Files]) -> Figures:
+        with start as files:
+            return second_epoch(Directory(files.root), files)
+
+    folder = str(Path(samples[0].name).parent)
     contenders = {
-        "warm": lambda: measure(Bucket("bench", warm.url)),
-        "cold": measure_cold,
-        "direct": lambda: measure(Bucket("bench", rig.origin.url)),
-        "staged copy": lambda: measure(staged),
+        "gcscache": lambda: by_client(is_tuned=False),
+        "tuned client": lambda: by_client(is_tuned=True),
+        "mount": lambda: by_files(mounts.ours(rig, folder)),
+        "gcsfuse": lambda: by_files(mounts.gcsfuse(rig, folder, is_parallel=False)),
+        # Direct readers wait steadily.
+        "direct": lambda: measure(Bucket("bench", rig.origin.url), share=0.25),
+        "local copy": lambda: measure(staged, share=0.5),
     }
-    rig.load(warm, None, **fresh.folder("train", count, size), readers=16)
-    warm.settle()
-    if mount := mount_gcsfuse(rig, warm.url, str(size)):
-        mounted = Directory(mount.root)
-        run_epoch(mounted, samples, Trainer(loaders=32))
-        contenders["gcsfuse on gcscache"] = lambda: measure(mounted)
     return rig.interleave(contenders, rounds=1)
 
 

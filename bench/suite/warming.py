@@ -35,7 +35,7 @@ def warm_against_threads(rig: Rig, count: int, size: int) -> Series:
     os.environ["REQUESTS_CA_BUNDLE"] = str(rig.origin.ca_file)
     rig.closing.callback(os.environ.pop, "REQUESTS_CA_BUNDLE")
     count = rig.scaled(count)
-    daemon = rig.start_daemon(memory=GIB, cache_size=((rig.rounds or 3) + 1) * count * size + GIB, workers=None)
+    daemon = rig.start_daemon(memory=GIB, cache_size=((rig.rounds or 1) + 1) * count * size + GIB, workers=None)
 
     def unread_prefix() -> str:
         return f"{size}/{next(unused_words)}-of-{count}/"
@@ -63,7 +63,7 @@ def warm_against_threads(rig: Rig, count: int, size: int) -> Series:
         target = rig.directory / "copy"
         target.mkdir()
         started, cpu = time.monotonic(), time.process_time()
-        copied = _copy_with_threads(Bucket("bench", rig.origin.url), unread_prefix(), target)
+        copied = _copy_with_threads(Bucket("bench", rig.origin.url, is_tuned=True), unread_prefix(), target)
         measured = figures(time.monotonic() - started, time.process_time() - cpu)
 
         shutil.rmtree(target)
@@ -71,4 +71,4 @@ def warm_against_threads(rig: Rig, count: int, size: int) -> Series:
             raise Failure(f"the threads copied {copied} bytes of {count * size}")
         return measured
 
-    return rig.interleave({"gcscache": warm, f"{_THREADS} Python threads": copy}, rounds=3)
+    return rig.interleave({"gcscache": warm, f"{_THREADS} Python threads": copy}, rounds=1)

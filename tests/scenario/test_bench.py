@@ -167,14 +167,14 @@ def test_stream_that_is_not_read_leaves_the_link_to_the_others(start_origin, rig
 @pytest.mark.parametrize(
     ("name", "figure", "medians", "met"),
     [
-        ("ram-1m", THROUGHPUT, {"gcscache": 90, "nginx, slice 1m": 50, "nginx, slice 8m": 100}, True),
+        ("ram-1m", THROUGHPUT, {"gcscache": 96, "nginx, slice 1m": 50, "nginx, slice 8m": 100}, True),
         ("ram-1m", THROUGHPUT, {"gcscache": 80, "nginx, slice 1m": 50, "nginx, slice 8m": 100}, False),
-        ("ssd-1m", THROUGHPUT, {"gcscache": 80, "nginx": 100, "fio": 90}, True),
-        ("ssd-1m", THROUGHPUT, {"gcscache": 80, "nginx": 100, "fio": 100}, False),
+        ("ssd-1m", THROUGHPUT, {"gcscache": 91, "nginx": 100, "fio": 200}, True),
+        ("ssd-1m", THROUGHPUT, {"gcscache": 80, "nginx": 100, "fio": 80}, False),
         ("mixed", MEDIAN_LATENCY, {"gcscache": 1, "nginx, slice 1m": 4, "nginx, slice 8m": 40}, False),
         ("mixed", MEDIAN_LATENCY, {"gcscache": 1, "nginx, slice 1m": 6, "nginx, slice 8m": 40}, True),
-        ("training-files", WAITING, {"warm": 2, "direct": 60}, True),
-        ("training-files", WAITING, {"warm": 2, "direct": 40}, False),
+        ("training-files", WAITING, {"gcscache": 2, "direct": 60}, True),
+        ("training-files", WAITING, {"gcscache": 2, "direct": 40}, False),
         ("part-epochs", HIT_RATIO, {"gcscache": 48, "no prefetch": 50}, True),
         ("part-epochs", HIT_RATIO, {"gcscache": 46, "no prefetch": 50}, False),
         ("part-25", FETCHED, {"gcscache": 1500, "direct": 500}, True),
@@ -186,12 +186,23 @@ def test_stream_that_is_not_read_leaves_the_link_to_the_others(start_origin, rig
 def test_verdict_is_against_the_rival_at_its_best(tmp_path, name, figure, medians, met):
     (row,) = [row for row in ROWS if row.name == name]
     series = {who: [{figure: value} for value in (median / 2, median, median * 9)] for who, median in medians.items()}
-    Result(series, [], "date", "commit", "machine", 0).save(tmp_path / "row.json")
+    Result([series], [], "date", "commit", "machine", 0).save(tmp_path / "row.json")
     measured = [(row, Result.load(tmp_path / "row.json"))]
 
     assert ("| yes |" if met else "| **no** |") in report.full_report(measured)
     bars = ElementTree.fromstring(chart.draw(measured)).findall("{*}rect[@x]")
     assert len(bars) == (1 if figure in (THROUGHPUT, MEDIAN_LATENCY) else 0)
+
+
+def test_score_is_the_median_of_the_runs_of_one_commit(tmp_path):
+    (row,) = [row for row in ROWS if row.name == "cold-first"]
+    for commit, own, direct in [("old", 900, 1), ("new", 100, 10), ("new", 1300, 100), ("new", 20, 1)]:
+        series = {"gcscache": [{THROUGHPUT: own}], "direct": [{THROUGHPUT: direct}]}
+        Result([series], [], "date", commit, "machine", 0).save(tmp_path / "row.json")
+    measured = [(row, Result.load(tmp_path / "row.json"))]
+
+    assert "| **13x** | 10 to 20 in 3 |" in report.headlines(measured)
+    assert "| **13x** | 10 to 20 in 3 | 12x | yes |" in report.full_report(measured)
 
 
 def test_docs_have_what_the_simulation_of_a_group_gives():
