@@ -6,6 +6,11 @@
 #define WASTED_STREAK_MAX (16 * MIB) /* A longer one is worth guessing for, however the last ended. */
 #define IDLE_TO_FORGET (30 * SECOND)
 
+/* In a striped scan, each of many threads takes the next chunk of the object when it is free. */
+#define STRIPE_BYTES_MAX (16 * MIB)
+#define STRIPED_BYTES_MIN (32 * MIB)
+#define STRIPED_LAG_MAX (256 * MIB)
+
 typedef struct Cursor {
     uint64_t start, end;
     uint64_t bytes;
@@ -16,7 +21,8 @@ typedef struct Cursor {
 } Cursor;
 
 struct Cursors {
-    Cursor items[CURSOR_COUNT];
+    Cursor items[CURSOR_COUNT + 1]; /* The last covers all short requests together, as they are made. */
+    bool is_striped;
     const Cursor *latest;
     uint64_t swept_to;
 
@@ -37,19 +43,23 @@ static bool reaches(const Cursor *cursor, uint64_t offset, uint64_t length, nsec
     return cursor->bytes > 0 && cursor->used_at + IDLE_TO_FORGET > now && distance(cursor, offset) <= slack;
 }
 
-/* The nearest one within reach, or else a new one in place of the idlest. */
-static Cursor *choose(Cursor *cursors, uint64_t offset, uint64_t length, nsec_t now)
+static Cursor *find_nearest(Cursor *cursors, uint64_t offset, uint64_t length, nsec_t now)
 {
-    Cursor *nearest = NULL, *idlest = cursors;
+    Cursor *nearest = NULL;
 
-    for (Cursor *cursor = cursors; cursor < cursors + CURSOR_COUNT; cursor++) {
-        if (cursor->used_at < idlest->used_at)
-            idlest = cursor;
+    for (Cursor *cursor = cursors; cursor < cursors + CURSOR_COUNT; cursor++)
         if (reaches(cursor, offset, length, now) && (!nearest || distance(cursor, offset) < distance(nearest, offset)))
             nearest = cursor;
-    }
-    if (nearest)
-        return nearest;
+    return nearest;
+}
+
+static Cursor *replace_idlest(Cursor *cursors, uint64_t offset)
+{
+    Cursor *idlest = cursors;
+
+    for (Cursor *cursor = cursors; cursor < cursors + CURSOR_COUNT; cursor++)
+        if (cursor->used_at < idlest->used_at)
+            idlest = cursor;
     *idlest = (Cursor){.start = offset, .end = offset};
     return idlest;
 }
@@ -98,7 +108,31 @@ static void learn_from_waste(struct Cursors *cursors, const Cursor *cursor)
     cursors->latest = cursor;
 }
 
-Trail cursors_follow(Content *content, uint64_t offset, uint64_t length, bool begins_request)
+/* A scan is striped if the requests together leave few gaps, and yet the foremost continues no cursor. */
+static Cursor *follow_stripes(struct Cursors *cursors, uint64_t offset, uint64_t request_length, bool continues_cursor)
+{
+    Cursor *all = &cursors->items[CURSOR_COUNT];
+
+    if (request_length > 0 && request_length <= STRIPE_BYTES_MAX) {
+        bool is_foremost = offset >= all->end;
+
+        if (all->requests++ == 0)
+            all->start = offset;
+        cover(all, offset, offset + request_length, request_length);
+        cursors->is_striped =
+            streak_of(all) >= STRIPED_BYTES_MIN && (cursors->is_striped || (is_foremost && !continues_cursor));
+    }
+    return cursors->is_striped && offset < all->end && all->end - offset <= STRIPED_LAG_MAX ? all : NULL;
+}
+
+static void forget_progress(struct Cursors *cursors)
+{
+    cursors->swept_to = 0;
+    cursors->is_striped = false;
+    cursors->items[CURSOR_COUNT] = (Cursor){0};
+}
+
+Trail cursors_follow(Content *content, uint64_t offset, uint64_t length, uint64_t request_length)
 {
     nsec_t now = clock_now();
     LOCK_SCOPE(&content->lock);
@@ -106,22 +140,23 @@ Trail cursors_follow(Content *content, uint64_t offset, uint64_t length, bool be
     if (!content->cursors)
         content->cursors = xnew(struct Cursors);
     else if (content->cursors->latest->used_at + IDLE_TO_FORGET <= now)
-        content->cursors->swept_to = 0;
+        forget_progress(content->cursors);
 
-    Cursor *cursor = choose(content->cursors->items, offset, length, now);
+    Cursor *items = content->cursors->items, *nearest = find_nearest(items, offset, length, now);
+    Cursor *striped = follow_stripes(content->cursors, offset, request_length, nearest);
+    Cursor *cursor = striped ?: nearest ?: replace_idlest(items, offset);
+
     learn_from_waste(content->cursors, cursor);
-    cover(cursor, offset, offset + length, length);
-    absorb_companions(content->cursors->items, cursor, length, now);
-    cursor->requests += begins_request;
+    if (!striped) {
+        cover(cursor, offset, offset + length, length);
+        absorb_companions(items, cursor, length, now);
+        cursor->requests += request_length > 0;
+    }
     cursor->used_at = now;
 
     uint64_t streak = streak_of(cursor);
-    return (Trail){(size_t)(cursor - content->cursors->items),
-                   streak,
-                   streak > content->cursors->abandoned_bytes,
-                   cursor->frontier,
-                   cursor->window,
-                   content->cursors->swept_to};
+    return (Trail){(size_t)(cursor - items), streak,         streak > content->cursors->abandoned_bytes,
+                   cursor->frontier,         cursor->window, content->cursors->swept_to};
 }
 
 void cursors_advance(Content *content, const Trail *trail)

@@ -18,7 +18,7 @@ typedef struct Trail {
     uint64_t swept_to; /* The same for all cursors: the first block that fetching the whole object has not looked at. */
 } Trail;
 
-/* A client is about to get these bytes. */
-Trail cursors_follow(Content *content, uint64_t offset, uint64_t length, bool begins_request);
+/* A client is about to get these bytes. The length of its request is given with the first of them, and 0 after that. */
+Trail cursors_follow(Content *content, uint64_t offset, uint64_t length, uint64_t request_length);
 /* Saves the trail's frontier, window and sweep. */
 void cursors_advance(Content *content, const Trail *trail);

@@ -77,7 +77,9 @@ static int take_block(Reader *reader, size_t n)
     Piece *piece = &reader->pieces[n];
 
     if (is_news) {
-        reader->ahead.trail = cursors_follow(content, demand.offset, demand.length, demand.offset == reader->start);
+        uint64_t request_length = demand.offset == reader->start ? reader->end - reader->start : 0;
+
+        reader->ahead.trail = cursors_follow(content, demand.offset, demand.length, request_length);
         reader->announced_to = index + 1;
     }
     demand.is_scattered = reader->ahead.trail.streak == 0;

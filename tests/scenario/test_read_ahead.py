@@ -68,6 +68,25 @@ def test_scan_that_arrives_slightly_out_of_order_is_read_ahead(gcs, cache):
     assert was_fetched(gcs, version, 14 * MIB)
 
 
+@pytest.mark.concurrent
+def test_threads_that_each_take_the_next_chunk_are_read_ahead_together(gcs, cache, background):
+    version = gcs.put_synthetic("data/model", GIB)
+    cache.verify(version, (0, 8 * MIB))
+
+    with gcs.hold_next_response("GET", times=None) as gate:
+        readers = []
+        for start in range(8 * MIB, 64 * MIB, 8 * MIB):
+            readers.append(background(cache.verify, version, (start, start + 8 * MIB)))
+            wait_until(lambda start=start: gcs.requests(covering=start))
+        gate.wait_until_reached(7)
+    for reader in readers:
+        reader.result()
+    cache.wait_for_upstream()
+
+    assert was_fetched(gcs, version, 66 * MIB)
+    assert gcs.data_bytes_sent() <= 2 * 64 * MIB
+
+
 def test_scattered_small_reads_fetch_little_but_their_first_block(gcs, cache):
     version = gcs.put_synthetic("data/table", 10 * GIB)
     pages = random.Random(1).sample(range(version.size // (4 * KIB)), 100)

@@ -28,7 +28,8 @@ static size_t read_layer_in_any_order(Content *content, uint64_t layer, uint64_t
         order[place] = rank;
     }
     for (size_t i = 0; i < RANKS; i++)
-        recognised += cursors_follow(content, (layer * RANKS + order[i]) * TENSOR_BYTES, TENSOR_BYTES, true).streak > 0;
+        recognised +=
+            cursors_follow(content, (layer * RANKS + order[i]) * TENSOR_BYTES, TENSOR_BYTES, TENSOR_BYTES).streak > 0;
     return recognised;
 }
 
@@ -51,7 +52,34 @@ static void scattered_reads_are_no_scan(void **state)
     _cleanup_(content_unrefp) Content *content = new_content(256 * MIB);
 
     for (uint64_t i = 0; i < 2000; i++)
-        assert_int_equal(cursors_follow(content, draw(0, i) % (255 * MIB), 4 * KIB, true).streak, 0);
+        assert_int_equal(cursors_follow(content, draw(0, i) % (255 * MIB), 4 * KIB, 4 * KIB).streak, 0);
+}
+
+/* Eight threads take chunks of 8 MiB, each this far after the last, and have yet to get past their first block. */
+static Trail begin_chunks(Content *content, uint64_t stride)
+{
+    Trail trail;
+
+    for (uint64_t thread = 0; thread < 8; thread++)
+        trail = cursors_follow(content, thread * stride, MIB, 8 * MIB);
+    return trail;
+}
+
+static void threads_that_take_the_next_chunk_are_one_scan(void **state)
+{
+    _cleanup_(content_unrefp) Content *content = new_content(GIB);
+    Trail foremost = begin_chunks(content, 8 * MIB);
+
+    assert_int_equal(foremost.streak, 64 * MIB);
+    assert_int_equal(cursors_follow(content, MIB, MIB, 0).cursor, foremost.cursor);
+    assert_int_equal(cursors_follow(content, 900 * MIB, MIB, MIB).streak, 0);
+}
+
+static void threads_that_skip_every_other_chunk_are_no_scan(void **state)
+{
+    _cleanup_(content_unrefp) Content *content = new_content(GIB);
+
+    assert_int_equal(begin_chunks(content, 16 * MIB).streak, 0);
 }
 
 int main(void)
@@ -59,6 +87,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ranks_that_take_turns_in_any_order_are_one_scan),
         cmocka_unit_test(scattered_reads_are_no_scan),
+        cmocka_unit_test(threads_that_take_the_next_chunk_are_one_scan),
+        cmocka_unit_test(threads_that_skip_every_other_chunk_are_no_scan),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
