@@ -91,8 +91,9 @@ def run_rows(arguments: argparse.Namespace) -> bool:
     for row in arguments.rows:
         print(f"{row.name}: ", end="", file=sys.stderr, flush=True)
         started = time.monotonic()
+        work = (row.measure, arguments.no_rivals and row.subject)
         try:
-            result = by_measure[row.measure] = by_measure.get(row.measure) or measure(row, arguments, commit)
+            result = by_measure[work] = by_measure.get(work) or measure(row, arguments, commit)
         except Failure as failure:
             print(f"FAILED: {failure}", file=sys.stderr)
             continue

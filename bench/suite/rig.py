@@ -134,10 +134,10 @@ class Rig:
 
     def interleave(self, contenders: Mapping[str, Callable[[], Figures]], rounds: int) -> Series:
         """Contenders take turns, and each round starts with the next one, so that drift falls on all alike."""
-        names = [self.only] if self.only else list(contenders)
+        names = [name for name in contenders if self.only in (None, name)]
         series: Series = {name: [] for name in names}
         for number in range(self.rounds or (1 if self.quick else rounds)):
-            first = number % len(names)
+            first = number % len(contenders)
             for name in names[first:] + names[:first]:
                 series[name].append(contenders[name]())
         return series

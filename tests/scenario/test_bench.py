@@ -11,7 +11,7 @@ import pytest
 from bench.suite import chart, report
 from bench.suite.processes import flags, run
 from bench.suite.results import FETCHED, HIT_RATIO, MEDIAN_LATENCY, THROUGHPUT, WAITING, Result
-from bench.suite.rig import Origin
+from bench.suite.rig import Cores, Origin, Rig
 from bench.suite.rows import ROWS
 from tests.origin import ShortBody, Status
 from tests.support import GIB, KIB, MIB, Client
@@ -203,6 +203,13 @@ def test_score_is_the_median_of_the_runs_of_one_commit(tmp_path):
 
     assert "| **13x** | 10 to 20 in 3 |" in report.headlines(measured)
     assert "| **13x** | 10 to 20 in 3 | 12x | yes |" in report.full_report(measured)
+
+
+def test_without_rivals_only_the_subject_takes_turns(tmp_path):
+    rig = Rig(BINARY.parent, BINARY, tmp_path, Cores((), (), ()), False, None, "own", contextlib.ExitStack())
+
+    assert rig.interleave({"rival": pytest.fail, "own": dict}, rounds=2) == {"own": [{}, {}]}
+    assert rig.interleave({"rival": pytest.fail}, rounds=2) == {}
 
 
 def test_docs_have_what_the_simulation_of_a_group_gives():
