@@ -48,7 +48,7 @@ _HEADLINES = [
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 9) + 0:.3g}"
 
 
 def _table(headings: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
