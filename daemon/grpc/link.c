@@ -11,7 +11,7 @@
 #define READS_PER_TURN 8
 #define BATCHES_PER_TURN 4
 #define READ_BYTES (64 * KIB)
-#define BATCH_BYTES (256 * KIB)
+#define BATCH_BYTES MIB /* A whole message, since each write wakes the client. */
 #define SMALL_BATCH_BYTES (16 * KIB)
 
 /* Only streams are held back, so that one that stalls stops no other. */
