@@ -146,11 +146,13 @@ def _load_limits(result: Result) -> list[str]:
 
 
 def _conditions(measured: Measured) -> str:
-    lines = []
-    for date, commit, machine in dict.fromkeys((result.date, result.commit, result.machine) for _, result in measured):
-        rows = [row.name for row, r in measured if (r.date, r.commit, r.machine) == (date, commit, machine)]
-        which = "All rows" if len(rows) == len(measured) else ", ".join(f"`{name}`" for name in rows)
-        lines.append(f"- {which}: {date}, commit {commit}. {machine}")
+    names_by_setting: dict[str, list[str]] = {}
+    for row, result in measured:
+        setting = f"{result.date}, commit {result.commit}. {result.machine}"
+        names_by_setting.setdefault(setting, []).append(f"`{row.name}`")
+    *others, usual = sorted(names_by_setting, key=lambda setting: len(names_by_setting[setting]))
+    lines = [f"- {', '.join(names_by_setting[setting])}: {setting}" for setting in others]
+    lines.append(f"- {'All other rows' if others else 'All rows'}: {usual}")
     row, result = max(measured, key=lambda pair: pair[1].disturbance)
     lines.append(f"- The hypervisor and other work took at most {result.disturbance:.0f}% of the CPUs (`{row.name}`).")
     return "\n".join(lines)
