@@ -48,7 +48,8 @@ _HEADLINES = [
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 9) + 0:.3g}"
+    value = round(value, 9) or 0  # Equal hit ratios would otherwise differ by 1e-14, or by -0.
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def _table(headings: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
