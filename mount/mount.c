@@ -15,6 +15,9 @@
 
 #define READ_AHEAD_KIB 1024
 
+/* Kept until the process exits. fuse_session_destroy() would leak an interrupt that came after its request's reply. */
+static struct fuse_session *volatile ended_session;
+
 static void on_statfs(fuse_req_t request, fuse_ino_t id)
 {
     fuse_reply_statfs(request, &(struct statvfs){.f_bsize = 4096, .f_frsize = 4096, .f_namemax = NAME_MAX});
@@ -161,7 +164,7 @@ void mount_close(Mount *mount)
     threads_stop(mount->threads);
     if (mount->session) {
         fuse_session_unmount(mount->session);
-        fuse_session_destroy(mount->session);
+        ended_session = mount->session;
     }
     dead_mount_unwatch(mount->watcher);
     nodes_free(mount->nodes);
