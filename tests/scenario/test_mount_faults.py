@@ -17,11 +17,12 @@ from tests.origin import FlipByte, Status
 from tests.support import KIB, MIB, wait_until
 from tests.support.mount import drop_pages, failing_with, read_mapped
 
+# Reads in steps: after a short read, Python's read() of a whole file blocks again before it looks for signals.
 _STUBBORN_READER = """
 import signal, sys
 signal.signal(signal.SIGUSR1, lambda *_: None)
-with open(sys.argv[1], "rb") as file:
-    sys.stdout.buffer.write(file.read())
+with open(sys.argv[1], "rb", buffering=0) as file:
+    sys.stdout.buffer.write(b"".join(iter(lambda: file.read(1 << 20), b"")))
 """
 
 
