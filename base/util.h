@@ -46,6 +46,7 @@ static inline void freep(void *pointer)
 }
 
 void closep(const int *fd);
+void raise_descriptor_limit(void); /* To the hard limit. */
 
 void *xmalloc(size_t size) __attribute__((returns_nonnull));
 void *xcalloc(size_t count, size_t size) __attribute__((returns_nonnull));

@@ -2,7 +2,6 @@
 
 #include <malloc.h>
 #include <signal.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -96,13 +95,8 @@ static int watch_signals(Daemon *daemon)
 
 static void prepare_process(void)
 {
-    struct rlimit files;
-
     umask(0077);
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-        files.rlim_cur = files.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &files);
-    }
+    raise_descriptor_limit();
 
     /* Left to itself, malloc raises these with every large buffer that is freed, and then keeps the memory. */
     mallopt(M_MMAP_THRESHOLD, HEAP_ALLOCATION_MAX);

@@ -41,7 +41,7 @@ int call_daemon(const Operation *operation, const DaemonCall *call, Response *re
 
     format_request(operation, call, &request);
     for (nsec_t pause = FIRST_PAUSE;; pause = MIN(2 * pause, PAUSE_MAX)) {
-        int r = connections_exchange(operation, &request, ret);
+        int r = connections_exchange(operation, &request, call->may_pipe, ret);
         if (r == 0 ? is_final(ret) : r != -EIO)
             return r;
 

@@ -5,7 +5,7 @@
 typedef struct DaemonCall {
     const char *method;
     const char *target;
-    bool wants_lease, reads_all;
+    bool wants_lease, reads_all, may_pipe;
     uint64_t offset, length; /* A range, unless the length is 0. */
 } DaemonCall;
 

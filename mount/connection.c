@@ -7,11 +7,13 @@
 #include <unistd.h>
 
 #include "base/lock.h"
+#include "mount/reply_pipe.h"
 #include "mount/requester.h"
 #include "protocol/text.h"
 
 #define IDLE_CONNECTIONS_MAX 32
 #define HEAD_BYTES_MAX (64 * KIB)
+#define HEAD_PIECE_BYTES KIB
 #define RESPONSE_BYTES_MAX (16 * MIB)
 #define FIRST_BUFFER_BYTES (MIB + HEAD_BYTES_MAX) /* Enough for any read. Only what is used takes memory. */
 #define CHECK_MICROSECONDS 100000                 /* Between two looks at the requester. */
@@ -22,6 +24,7 @@ typedef struct Connection {
     int fd;
     char *data; /* The response so far, and a NUL. */
     size_t size, capacity;
+    bool may_pipe; /* The head is received in pieces, so that the body stays in the socket. */
     bool is_reusable;
     SLIST_ENTRY(Connection) link;
 } Connection;
@@ -160,18 +163,26 @@ static int send_all(const Operation *operation, Connection *connection, const Bu
     return 0;
 }
 
-/* Until the buffer holds at least that many bytes. */
-static int receive(const Operation *operation, Connection *connection, uint64_t size)
+static bool make_room(Connection *connection, uint64_t size)
 {
     if (size > RESPONSE_BYTES_MAX)
-        return fail(EMSGSIZE);
+        return false;
     if (size >= connection->capacity) {
         connection->capacity = MAX(2 * size, FIRST_BUFFER_BYTES);
         connection->data = xrealloc(connection->data, connection->capacity);
     }
+    return true;
+}
+
+/* Until the buffer holds at least that many bytes. */
+static int receive(const Operation *operation, Connection *connection, uint64_t size)
+{
+    if (!make_room(connection, size))
+        return fail(EMSGSIZE);
+
+    size_t end = MIN(connection->may_pipe ? size + HEAD_PIECE_BYTES : SIZE_MAX, connection->capacity - 1);
     for (nsec_t since = clock_now(); connection->size < size;) {
-        ssize_t count =
-            recv(connection->fd, connection->data + connection->size, connection->capacity - connection->size - 1, 0);
+        ssize_t count = recv(connection->fd, connection->data + connection->size, end - connection->size, 0);
         int r = count > 0 ? 0 : count == 0 ? fail(ECONNRESET) : wait_on(operation, since);
 
         if (r < 0)
@@ -243,6 +254,19 @@ static int receive_chunks(const Operation *operation, Connection *connection, si
     return 0;
 }
 
+static int receive_body(const Operation *operation, Response *response, size_t *position, size_t size)
+{
+    Connection *connection = response->connection;
+    size_t start = *position, received = connection->size - start;
+
+    *position += size;
+    if (connection->may_pipe && response->status == 206 && make_room(connection, *position)) {
+        response->is_piped = reply_pipe_fill(connection->fd, connection->data + start, &received, size);
+        connection->size = start + received;
+    }
+    return receive(operation, connection, *position);
+}
+
 static int receive_response(const Operation *operation, bool has_body, Response *response)
 {
     Connection *connection = response->connection;
@@ -256,7 +280,7 @@ static int receive_response(const Operation *operation, bool has_body, Response 
     if (has_body && headers_have_token(&response->headers, "Transfer-Encoding", "chunked"))
         r = receive_chunks(operation, connection, &position, &size);
     else if (has_body && parse_number(headers_get(&response->headers, "Content-Length") ?: "", &size))
-        r = receive(operation, connection, position += size);
+        r = receive_body(operation, response, &position, size);
     else if (has_body && response->status != 204)
         r = fail(EPROTO);
     if (r < 0)
@@ -265,7 +289,7 @@ static int receive_response(const Operation *operation, bool has_body, Response 
     connection->is_reusable =
         position == connection->size && !headers_have_token(&response->headers, "Connection", "close");
     connection->data[start + size] = '\0';
-    response->body = (Slice){connection->data + start, size};
+    response->body = (Slice){response->is_piped ? NULL : connection->data + start, size};
     return 0;
 }
 
@@ -281,7 +305,7 @@ static int exchange_on(const Operation *operation, Connection *connection, const
     return r < 0 ? r : receive_response(operation, !startswith(request->data, "HEAD "), ret);
 }
 
-int connections_exchange(const Operation *operation, const Buffer *request, Response *ret)
+int connections_exchange(const Operation *operation, const Buffer *request, bool may_pipe, Response *ret)
 {
     Connections *connections = operation->mount->connections;
 
@@ -290,6 +314,7 @@ int connections_exchange(const Operation *operation, const Buffer *request, Resp
 
         if (!kept)
             *connection = (Connection){connections, .fd = -1};
+        connection->may_pipe = may_pipe;
 
         int r = exchange_on(operation, connection, request, ret), cause = errno;
         if (r == 0)

@@ -13,7 +13,8 @@ typedef struct Connections Connections;
 typedef struct Response {
     int status;
     Headers headers;
-    Slice body; /* A NUL follows it. */
+    Slice body;    /* A NUL follows it. */
+    bool is_piped; /* The body has only its size, and the bytes are in the thread's reply pipe. */
     nsec_t asked_at;
     struct Connection *connection; /* Holds the body. */
 } Response;
@@ -24,7 +25,7 @@ void connections_free(Connections *connections);
 const char *connections_authority(const Connections *connections);
 
 /* Sends a whole request once, and receives a whole response of any status. Fails with what requester_check() returns,
- * or with -EIO and the cause in errno. */
-int connections_exchange(const Operation *operation, const Buffer *request, Response *ret);
+ * or with -EIO and the cause in errno. With may_pipe, a range's bytes may go into the reply pipe. */
+int connections_exchange(const Operation *operation, const Buffer *request, bool may_pipe, Response *ret);
 
 void response_clear(Response *response); /* Fits _cleanup_(). */

@@ -5,6 +5,7 @@
 #include "base/lock.h"
 #include "mount/nodes.h"
 #include "mount/operations.h"
+#include "mount/reply_pipe.h"
 #include "protocol/text.h"
 
 /* A file up to this size is one block in the daemon, and is read as it is opened. */
@@ -115,6 +116,7 @@ static int read_node(const Operation *operation, Node *node, uint64_t offset, ui
 
     ObjectRange range = {node->identity.generation, offset, .length = MIN(size, node->identity.size - offset)};
     range.reads_all = is_model(node) && atomic_fetch_add(&node->bytes_read, range.length) >= MODEL_PREVIEW_BYTES;
+    range.may_pipe = range.length >= PIPED_BYTES_MIN;
     return object_read(operation, node->key, &range, ret);
 }
 
@@ -127,6 +129,8 @@ void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset, struc
     int r = read_node(&operation, node, (uint64_t)offset, size, &response);
     if (r < 0)
         fuse_reply_err(request, note_error(&operation, node, r));
+    else if (response.is_piped)
+        reply_pipe_send(&operation);
     else
         fuse_reply_buf(request, response.body.data, response.body.size);
     nodes_unref(operation.mount->nodes, node);

@@ -138,6 +138,7 @@ int mount_open(const MountOptions *options, Mount **ret)
         return -EINVAL;
 
     mount->patience = options->patience;
+    raise_descriptor_limit(); /* Each read under way takes a socket and a pipe. */
     signal(SIGPIPE, SIG_IGN);
     sigprocmask(SIG_BLOCK, &endings, NULL);
     mount->watcher = dead_mount_watch(options->directory);

@@ -78,7 +78,8 @@ static int check_bytes(const char *key, const Response *response, const ObjectRe
 
 int object_read(const Operation *operation, const char *key, const ObjectRange *range, Response *ret)
 {
-    DaemonCall call = {"GET", .reads_all = range->reads_all, .offset = range->offset, .length = range->length};
+    DaemonCall call = {"GET", .reads_all = range->reads_all, .may_pipe = range->may_pipe, .offset = range->offset,
+                       .length = range->length};
     ObjectReply reply;
 
     int r = call_object(operation, key, range->generation, call, ret, &reply);

@@ -24,6 +24,7 @@ static inline bool identity_equal(Identity a, Identity b)
 typedef struct ObjectRange {
     uint64_t generation, offset, length;
     bool reads_all; /* The other ranges are going to be read too. */
+    bool may_pipe;  /* They are the whole reply to the operation. */
 } ObjectRange;
 
 typedef struct ListedName {

@@ -6,6 +6,7 @@
 
 #include "base/lock.h"
 #include "base/log.h"
+#include "mount/reply_pipe.h"
 
 #define IDLE_THREADS_MAX 16
 #define STACK_BYTES (256 * KIB)
@@ -66,12 +67,14 @@ static void *serve(void *context)
         }
         if (--threads->idle == 0)
             add_thread(threads);
+        reply_pipe_begin(&buffer);
         fuse_session_process_buf(mount->session, &buffer);
         if (threads->idle >= IDLE_THREADS_MAX)
             break;
         threads->idle++;
     }
     free(buffer.mem);
+    reply_pipe_close();
     threads->count--;
     return NULL;
 }

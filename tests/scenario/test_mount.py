@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import KIB, MIB, wait_until
-from tests.support.mount import failing_with, is_mounted, read_mapped
+from tests.support.mount import failing_with, is_mounted, open_direct, read_mapped
 
 
 def test_files_read_seek_map_and_stat_like_local_ones(gcs, mount):
@@ -65,6 +65,19 @@ def test_mount_shares_the_daemons_cache(gcs, cache, mount):
 
     assert (mount / "shard").read_bytes() == version.read(0, version.size)
     assert gcs.data_bytes_sent() == 0
+
+
+def test_large_reads_are_not_copied_through_the_mount(gcs, cache, mount):
+    version = gcs.put_synthetic("data/shard", 2 * MIB)
+
+    def is_spliced(read, offset):
+        before = mount.bytes_copied("wchar")
+        assert read(offset) == version.read(offset, min(offset + MIB, version.size))
+        return mount.bytes_copied("wchar") - before < KIB
+
+    with open_direct(mount / "shard") as read:
+        for offset in (0, 4 * KIB, version.size - 300 * KIB):
+            wait_until(lambda offset=offset: is_spliced(read, offset), "a read is spliced")  # unless the daemon pauses
 
 
 def test_walk_then_reads_cost_a_listing_for_each_folder_and_a_request_for_each_file(gcs, cache, mount):

@@ -15,7 +15,7 @@ import pytest
 
 from tests.origin import FlipByte, Status
 from tests.support import KIB, MIB, wait_until
-from tests.support.mount import drop_pages, failing_with, read_mapped
+from tests.support.mount import drop_pages, failing_with, open_direct, read_mapped
 
 # Reads in steps: after a short read, Python's read() of a whole file blocks again before it looks for signals.
 _STUBBORN_READER = """
@@ -37,6 +37,24 @@ def test_read_waits_for_a_daemon_that_was_killed_under_it(gcs, cache, mount, bac
     cache.start()
 
     assert reading.result() == version.read(0, version.size)
+
+
+@pytest.mark.parametrize("kills", [False, True], ids=["pause", "kill"])
+def test_large_read_is_whole_though_its_bytes_stop_halfway(gcs, cache, mount, background, kills):
+    version = gcs.put_synthetic("data/shard", 3 * MIB)
+
+    with open_direct(mount / "shard") as read:
+        with gcs.hold_next_response("GET", "data/shard", covering=MIB, after_bytes=400 * KIB) as gate:
+            before = mount.bytes_copied("rchar")
+            reading = background(read, MIB)
+            gate.wait_until_reached()
+            wait_until(lambda: mount.bytes_copied("rchar") > before + 8 * KIB, "the mount has emptied its pipe")
+            if kills:
+                cache.kill()
+                cache.start()
+
+        assert reading.result() == version.read(MIB, 2 * MIB)
+        assert read(0) == version.read(0, MIB)
 
 
 def test_outage_is_waited_out(gcs, mount):

@@ -4,11 +4,13 @@ import contextlib
 import errno
 import mmap
 import os
+import re
 import signal
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from tests.support import MIB
 from tests.support.daemon import Daemon
 from tests.support.program import Program, has_sanitizer_report
 from tests.support.waiting import PATIENCE, wait_until
@@ -47,6 +49,10 @@ class Mount:
     def wait_for_log(self, text: str) -> None:
         wait_until(lambda: text in self.log, f"the mount's log has {text!r}")
 
+    def bytes_copied(self, counter: str) -> int:
+        """Into the process for "rchar" and out of it for "wchar", other than through sockets."""
+        return int(re.findall(rf"{counter}: (\d+)", Path(f"/proc/{self.process.pid}/io").read_text())[0])
+
     def close(self) -> None:
         """Demands a clean exit, unless the test has seen the process end."""
         if self.process.returncode is None:
@@ -76,6 +82,13 @@ def failing_with(name: str) -> Iterator[None]:
 
 def drop_pages(descriptor: int) -> None:
     os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+@contextlib.contextmanager
+def open_direct(path: Path) -> Iterator[Callable[[int], bytes]]:
+    """Gives a function that reads the MiB at an offset in one request, whatever the kernel's read-ahead."""
+    with open(os.open(path, os.O_RDONLY | os.O_DIRECT), "rb") as file, mmap.mmap(-1, MIB) as buffer:
+        yield lambda offset: buffer[: os.preadv(file.fileno(), [buffer], offset)]
 
 
 def read_mapped(mapping: mmap.mmap, start: int, end: int) -> bytes:
