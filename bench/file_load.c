@@ -11,9 +11,11 @@
 #include "bench/support/content.h"
 #include "bench/support/wire.h"
 
-#define USAGE                                                                                           \
-    "usage: file_load ROOT read NAME READERS LIMIT_MS   walks a folder, and reads its files shuffled\n" \
-    "       file_load ROOT write < NAMES                makes local copies"
+#define USAGE                                                                                                  \
+    "usage: file_load ROOT read NAME READERS LIMIT_MS [PID...]\n"                                              \
+    "           walks a folder, and reads its files shuffled; the reads' CPU time includes those processes'\n" \
+    "       file_load ROOT write < NAMES\n"                                                                    \
+    "           makes local copies"
 
 #define READ_BYTES (512 * KIB)
 #define CHECKED_BYTES ((size_t)64) /* At each end of a read. */
@@ -127,9 +129,24 @@ static double seconds_between(nsec_t start, nsec_t end)
     return (double)(end - start) / (double)SECOND;
 }
 
+static double cpu_seconds_with(char **pids)
+{
+    double seconds = (double)clock() / CLOCKS_PER_SEC;
+
+    for (; *pids; pids++) {
+        struct timespec used;
+        clockid_t id;
+
+        if (clock_getcpuclockid((pid_t)number_argument(*pids), &id) != 0 || clock_gettime(id, &used) < 0)
+            die("process %s has ended", *pids);
+        seconds += (double)used.tv_sec + (double)used.tv_nsec / (double)SECOND;
+    }
+    return seconds;
+}
+
 int main(int argc, char **argv)
 {
-    bool reads = argc == 6 && streq(argv[2], "read");
+    bool reads = argc >= 6 && streq(argv[2], "read");
 
     if (!reads && !(argc == 3 && streq(argv[2], "write")))
         die(USAGE);
@@ -143,7 +160,8 @@ int main(int argc, char **argv)
     shuffle();
 
     nsec_t walked_at = clock_now();
-    clock_t cpu = clock();
+    char **servers = argv + MIN(argc, 6);
+    double cpu_before = cpu_seconds_with(servers);
     if (reads)
         read_in_threads(number_argument(argv[4]), number_argument(argv[5]) * MILLISECOND);
     else
@@ -151,6 +169,6 @@ int main(int argc, char **argv)
     printf("{\"walk_seconds\": %.6f, \"seconds\": %.6f, \"cpu_seconds\": %.6f, \"found\": %zu, \"reads\": %" PRIu64
            ", \"bytes\": %" PRIu64 "}\n",
            seconds_between(started_at, walked_at), seconds_between(walked_at, clock_now()),
-           (double)(clock() - cpu) / CLOCKS_PER_SEC, files.count, files_read, bytes_read);
+           cpu_seconds_with(servers) - cpu_before, files.count, files_read, bytes_read);
     return EXIT_SUCCESS;
 }

@@ -78,6 +78,7 @@ static bool reply_with_page(Exchange *exchange, const Folder *folder, uint64_t f
     _cleanup_(buffer_clear) Buffer json = {0};
     uint64_t asked = number_parameter(exchange, "maxResults") ?: PAGE_OBJECTS_MAX;
     uint64_t page_end = first + MIN(asked, PAGE_OBJECTS_MAX);
+    _cleanup_free_ char *fields = exchange_parameter(exchange, "fields");
 
     buffer_append_text(&json, "{\"kind\":\"storage#objects\"");
     if (page_end < end)
@@ -89,7 +90,7 @@ static bool reply_with_page(Exchange *exchange, const Folder *folder, uint64_t f
         if (!object_find(name, &object))
             return exchange_send_error(exchange, "400 Bad prefix");
         buffer_append_text(&json, number == first ? ",\"items\":[" : ",");
-        object_append_resource(&object, &json);
+        object_append_resource(&object, strstr(fields ?: "", "items("), &json);
     }
     buffer_append_text(&json, first < end ? "]}" : "}");
     return exchange_send_json(exchange, json.data);

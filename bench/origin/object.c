@@ -11,6 +11,7 @@
 #include "bench/support/wire.h"
 
 #define GENERATION "1700000000000000"
+#define CREATED_AT "2023-11-14T22:13:20.000Z"
 
 static Object model;
 
@@ -66,16 +67,21 @@ static void append_crc32c(const Object *object, Buffer *out)
     buffer_append_text(out, (char *)text);
 }
 
-void object_append_resource(const Object *object, Buffer *out)
+void object_append_resource(const Object *object, const char *fields, Buffer *out)
 {
-    buffer_printf(out,
-                  "{\"kind\":\"storage#object\",\"bucket\":\"bench\",\"name\":\"%s\",\"size\":\"%" PRIu64 "\","
-                  "\"generation\":\"" GENERATION "\",\"metageneration\":\"1\","
-                  "\"contentType\":\"application/octet-stream\",\"storageClass\":\"STANDARD\","
-                  "\"timeCreated\":\"2023-11-14T22:13:20.000Z\",\"updated\":\"2023-11-14T22:13:20.000Z\","
-                  "\"timeFinalized\":\"2023-11-14T22:13:20.000Z\",\"crc32c\":\"",
-                  object->name, object->size);
-    append_crc32c(object, out);
+    static const char *const fixed[][2] = {
+        {"kind", "storage#object"},  {"bucket", "bench"},          {"generation", GENERATION},
+        {"metageneration", "1"},     {"storageClass", "STANDARD"}, {"contentType", "application/octet-stream"},
+        {"timeCreated", CREATED_AT}, {"updated", CREATED_AT},      {"timeFinalized", CREATED_AT}};
+
+    buffer_printf(out, "{\"name\":\"%s\",\"size\":\"%" PRIu64, object->name, object->size);
+    for (size_t i = 0; i < ELEMENTSOF(fixed); i++)
+        if (!fields || strstr(fields, fixed[i][0]))
+            buffer_printf(out, "\",\"%s\":\"%s", fixed[i][0], fixed[i][1]);
+    if (!fields || strstr(fields, "crc32c")) {
+        buffer_append_text(out, "\",\"crc32c\":\"");
+        append_crc32c(object, out);
+    }
     buffer_append_text(out, "\"}");
 }
 

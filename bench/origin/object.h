@@ -26,5 +26,6 @@ static inline const char *object_bytes_at(const Object *object, uint64_t offset)
 /* Returns what follows such a folder, or NULL if the name is not in one. Without subfolders, EACH is 0. */
 const char *object_skip_folder(const char *name, uint64_t *ret_count, uint64_t *ret_each);
 
-void object_append_resource(const Object *object, Buffer *out);
+/* Unless `fields` is NULL, it has the name, the size and the members that are named there. */
+void object_append_resource(const Object *object, const char *fields, Buffer *out);
 void object_append_headers(const Object *object, Buffer *out);

@@ -59,6 +59,6 @@ bool reply_with_resource(Exchange *exchange, const Object *object)
 {
     _cleanup_(buffer_clear) Buffer json = {0};
 
-    object_append_resource(object, &json);
+    object_append_resource(object, NULL, &json);
     return exchange_send_json(exchange, json.data);
 }

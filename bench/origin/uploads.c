@@ -110,6 +110,6 @@ bool compose_from_staged(Exchange *exchange, const Object *object)
     if (!staged_name || !strstr(request.data, staged_name) || staged.size != object->size ||
         staged.crc32c != object->crc32c)
         return exchange_send_error(exchange, "400 Wrong bytes");
-    object_append_resource(object, &resource);
+    object_append_resource(object, NULL, &resource);
     return exchange_send_json(exchange, resource.data);
 }

@@ -14,7 +14,7 @@ from bench.suite.misses import unused_words
 from bench.suite.processes import GIB, REPOSITORY, Failure, installed, run
 from bench.suite.results import COLD_SPEED, WARM_SPEED, Figures, Series
 from bench.suite.rig import Rig
-from bench.suite.rivals import drop_from_page_cache
+from bench.suite.rivals import drop_from_page_cache, touch_free_memory
 
 _CLIENT = REPOSITORY / "bench/model_client.py"
 
@@ -45,6 +45,7 @@ class _Model:
 
     def load(self, *place: object) -> float:
         """Returns the speed in MB/s."""
+        touch_free_memory()
         answer = self._ask(*place)
         if answer["sums"] != self._sums:
             raise Failure(f"wrong bytes from {place[0]}")

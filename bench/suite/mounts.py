@@ -15,7 +15,7 @@ from bench.suite.misses import unused_words
 from bench.suite.processes import GIB, KIB, MIB, Daemon, Failure, Server, run
 from bench.suite.results import CPU_PER_GB, CPU_TIME, READ_RATE, THROUGHPUT, Figures, Series
 from bench.suite.rig import Rig
-from bench.suite.rivals import drop_from_page_cache, mount_gcsfuse
+from bench.suite.rivals import drop_from_page_cache, mount_gcsfuse, touch_free_memory
 
 _UNLIMITED_MILLISECONDS = 600_000
 # gcsfuse fetches a small file when it is read, so its speed is steady and it need not finish.
@@ -44,10 +44,9 @@ class Files:
 
     def load(self, *arguments: object) -> dict[str, float]:
         """Runs bench/file_load. The CPU time is that of the reads, in all processes but the origin."""
-        before = sum(server.cpu_seconds() for server in self.servers)
-        reading: dict[str, float] = json.loads(run([self.rig.build / "bench/file_load", self.root, *arguments]))
-        reading["cpu_seconds"] += sum(server.cpu_seconds() for server in self.servers) - before
-        return reading
+        touch_free_memory()
+        pids = [server.pid for server in self.servers]
+        return dict(json.loads(run([self.rig.build / "bench/file_load", self.root, *arguments, *pids])))
 
     def settle(self) -> None:
         for server in self.servers:

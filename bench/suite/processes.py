@@ -77,6 +77,7 @@ class Server:
                 cwd=REPOSITORY,
                 start_new_session=True,
             )
+        self.pid = self._process.pid
 
     def wait_until(self, condition: Callable[[], object], state: str, poll_seconds: float = 0.002) -> None:
         deadline = time.monotonic() + 60
@@ -101,7 +102,7 @@ class Server:
         try:
             self._process.wait(30)
         except subprocess.TimeoutExpired:
-            os.killpg(self._process.pid, signal.SIGKILL)
+            os.killpg(self.pid, signal.SIGKILL)
             self._process.wait()
 
     def send_signal(self, number: int) -> None:
@@ -109,7 +110,7 @@ class Server:
 
     def limit_file_size(self, size: int) -> None:
         """From now on, its writes beyond this offset of any file fail."""
-        resource.prlimit(self._process.pid, resource.RLIMIT_FSIZE, (size, size))
+        resource.prlimit(self.pid, resource.RLIMIT_FSIZE, (size, size))
 
     def cpu_seconds(self) -> float:
         """User and system time of every thread and child, which includes their share of loopback TCP."""
@@ -128,11 +129,11 @@ class Server:
         return (self._field("status", "RssAnon") + self._field("status", "RssShmem")) * KIB
 
     def _field(self, file: str, name: str) -> int:
-        text = Path(f"/proc/{self._process.pid}/{file}").read_text()
+        text = Path(f"/proc/{self.pid}/{file}").read_text()
         return int(re.findall(rf"^{name}:\s*(\d+)", text, re.MULTILINE)[0])
 
     def _family(self) -> list[int]:
-        pid = self._process.pid
+        pid = self.pid
         with contextlib.suppress(FileNotFoundError):
             return [pid, *map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
         return [pid]

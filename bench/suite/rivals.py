@@ -1,12 +1,13 @@
 """nginx, Varnish, gcsfuse and fio, each tuned for the work."""
 
 import json
+import mmap
 import os
 import socket
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.suite.processes import MIB, REPOSITORY, Failure, Server, flags, run
+from bench.suite.processes import GIB, MIB, REPOSITORY, Failure, Server, flags, run
 from bench.suite.rig import Rig
 
 GCSFUSE = REPOSITORY / "build/clients/bin/gcsfuse"
@@ -97,6 +98,12 @@ def drop_from_page_cache(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
     os.close(descriptor)
+
+
+def touch_free_memory() -> None:
+    """A hypervisor may take back memory that has been free for a moment. Whoever fills it next then runs at a third of
+    the speed, and that would be one contender or another by chance."""
+    mmap.mmap(-1, 3 * GIB, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 
 def start_nginxes(rig: Rig, object_size: int, aio: bool) -> dict[str, Nginx]:
