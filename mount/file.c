@@ -8,9 +8,6 @@
 #include "mount/reply_pipe.h"
 #include "protocol/text.h"
 
-/* A file up to this size is one block in the daemon, and is read as it is opened. */
-#define SMALL_FILE_BYTES_MAX MIB
-
 /* Whoever reads more of a model than this is taken to be loading it, and not just looking at its header. */
 #define MODEL_PREVIEW_BYTES (4 * MIB)
 
@@ -33,7 +30,7 @@ static int check(const Operation *operation, Node *node, bool wants_bytes, Respo
     Lease lease;
 
     int r = wants_bytes ? object_read_if_live(operation, node->key, node->identity, response)
-                        : object_stat(operation, node->key, &live, &lease);
+                        : object_stat(operation, node->key, false, &live, &lease);
     if (r < 0)
         return r == -ENOENT ? -ESTALE : r;
     if (!identity_equal(live, node->identity))
@@ -64,6 +61,8 @@ static int open_node(const Operation *operation, Node *node, int flags)
     bool wants_bytes = size > 0 && size <= SMALL_FILE_BYTES_MAX && !node->may_have_pages && !(flags & O_DIRECT);
     int r = 0;
 
+    if (wants_bytes)
+        lookups_note_small_open(operation->mount);
     if (node->needs_check)
         r = check(operation, node, wants_bytes, &response);
     else if (wants_bytes)

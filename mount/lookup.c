@@ -12,6 +12,8 @@
 /* An inode is one generation, so its attributes never change. */
 #define ATTRIBUTE_SECONDS 1e9
 
+#define OPENS_AHEAD_MAX 64
+
 static struct stat attributes_of(const Mount *mount, const Node *node)
 {
     Identity identity = node->identity;
@@ -33,8 +35,27 @@ static struct stat attributes_of(const Mount *mount, const Node *node)
                          .st_ctim = time};
 }
 
+void lookups_note_small_open(Mount *mount)
+{
+    if (mount->opens_ahead < OPENS_AHEAD_MAX)
+        mount->opens_ahead++;
+}
+
+/* A look-up does not say whether it is for open() or for stat(). While small files are being opened it is taken for an
+ * open(), which then needs no round trip of its own. Each such file pays for one guess. */
+static int stat_object(const Operation *operation, const char *key, const Node *known, Identity *ret, Lease *ret_lease)
+{
+    Mount *mount = operation->mount;
+    bool will_be_read = mount->opens_ahead > 0 && (!known || known->identity.size <= SMALL_FILE_BYTES_MAX);
+
+    int r = object_stat(operation, key, will_be_read, ret, ret_lease);
+    if (r == 0 && will_be_read && ret->size > 0)
+        mount->opens_ahead--;
+    return r;
+}
+
 /* An object hides a folder of its name, unless it is empty: some tools mark their folders with those. */
-static int ask_daemon(const Operation *operation, const char *key, Identity *ret, Lease *ret_lease)
+static int ask_daemon(const Operation *operation, const char *key, const Node *known, Identity *ret, Lease *ret_lease)
 {
     const char *slash = strchr(key, '/');
     Lease folder_lease;
@@ -42,7 +63,7 @@ static int ask_daemon(const Operation *operation, const char *key, Identity *ret
     if (slash ? !object_name_is_valid(slash + 1) : !bucket_name_is_valid(key))
         return -ENOENT;
 
-    int as_object = slash ? object_stat(operation, key, ret, ret_lease) : -ENOENT;
+    int as_object = slash ? stat_object(operation, key, known, ret, ret_lease) : -ENOENT;
     if (as_object == 0 ? ret->size > 0 : as_object != -ENOENT && as_object != -EACCES)
         return as_object;
 
@@ -75,7 +96,7 @@ static int find_node(const Operation *operation, const char *key, Node **ret)
         return 0;
     }
 
-    r = ask_daemon(operation, key, &identity, &lease);
+    r = ask_daemon(operation, key, known, &identity, &lease);
     if (r == 0) {
         *ret = nodes_learn(nodes, key, identity, (Evidence){.checked = lease});
         (*ret)->needs_check = false;

@@ -158,6 +158,15 @@ static void keep_newer(Lease *kept, Lease lease)
         *kept = lease;
 }
 
+/* A folder lasts as long as anything in it, so a job that keeps reading is not held up by checks of folders. */
+static void vouch_for_parent(Nodes *nodes, const Node *node)
+{
+    Node *parent = find_by_id(nodes, node->parent_id);
+
+    if (parent && node->evidence.checked.ends_at > parent->evidence.checked.ends_at)
+        parent->evidence.checked = node->evidence.checked;
+}
+
 Node *nodes_learn(Nodes *nodes, const char *key, Identity identity, Evidence evidence)
 {
     LOCK_SCOPE(&nodes->lock);
@@ -178,6 +187,7 @@ Node *nodes_learn(Nodes *nodes, const char *key, Identity identity, Evidence evi
     }
     keep_newer(&node->evidence.checked, evidence.checked);
     keep_newer(&node->evidence.listed, evidence.listed);
+    vouch_for_parent(nodes, node);
     return take_reference(nodes, node);
 }
 
@@ -247,17 +257,14 @@ void nodes_note_lookup(Nodes *nodes, Node *node, Node *parent)
 {
     LOCK_SCOPE(&nodes->lock);
 
+    node->parent_id = parent->id;
     if (identity_is_folder(node->identity)) {
-        node->parent_id = parent->id;
         if (node->kernel_lookups++ == 0)
             list_add(&nodes->kernel_folders, take_reference(nodes, node));
         note_use(nodes, node);
     }
     note_use(nodes, parent);
-
-    /* A folder lasts as long as anything in it, so a job that keeps reading is not held up by checks of folders. */
-    if (node->evidence.checked.ends_at > parent->evidence.checked.ends_at)
-        parent->evidence.checked = node->evidence.checked;
+    vouch_for_parent(nodes, node);
 }
 
 void nodes_note_forget(Nodes *nodes, uint64_t id, uint64_t count)

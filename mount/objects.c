@@ -52,12 +52,13 @@ static int call_object(const Operation *operation, const char *key, uint64_t gen
     return 0;
 }
 
-int object_stat(const Operation *operation, const char *key, Identity *ret, Lease *ret_lease)
+int object_stat(const Operation *operation, const char *key, bool will_be_read, Identity *ret, Lease *ret_lease)
 {
     _cleanup_(response_clear) Response response = {0};
+    DaemonCall call = {"HEAD", .wants_lease = true, .reads_all = will_be_read};
     ObjectReply reply;
 
-    int r = call_object(operation, key, 0, (DaemonCall){"HEAD", .wants_lease = true}, &response, &reply);
+    int r = call_object(operation, key, 0, call, &response, &reply);
     if (r < 0)
         return r;
     *ret = (Identity){reply.facts.generation, reply.facts.size};

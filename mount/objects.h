@@ -39,8 +39,9 @@ typedef struct FolderPage {
     char *next_token; /* NULL on the last page. */
 } FolderPage;
 
-/* By the rule for stats. Fails with -ENOENT. */
-int object_stat(const Operation *operation, const char *key, Identity *ret, Lease *ret_lease);
+/* By the rule for stats. Fails with -ENOENT. If it will be read, the daemon fetches its start in the same round trip.
+ */
+int object_stat(const Operation *operation, const char *key, bool will_be_read, Identity *ret, Lease *ret_lease);
 
 /* Exactly those bytes of that generation, as the response's body. Fails with -ESTALE if it is gone, and with -EBADMSG
  * if bytes that were read earlier may have been damaged. */

@@ -8,7 +8,8 @@
  * milliseconds. A reply without it has none. */
 #define LEASE_HEADER "Gcscache-Lease"
 
-/* In a request, with any value: the file is going to be read whole, in some order. */
+/* In a request, with any value: the file is going to be read whole, in some order. A HEAD that has to ask GCS then
+ * brings the first block along. */
 #define READS_ALL_HEADER "Gcscache-Reads-All"
 
 /* Under /_gcscache/, with ?after=CURSOR. The reply is one number on each line: the next cursor, the damage mark, and

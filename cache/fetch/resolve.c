@@ -231,7 +231,7 @@ static int recall(Resolve *resolve, Ticket now, Need *ret_need)
                                      [WANT_LISTING] = CALL_LISTING};
     const Query *query = &resolve->query;
 
-    *ret_need = (Need){.kind = kinds[query->want]};
+    *ret_need = (Need){.kind = query->want == WANT_HEAD && query->expects_all ? CALL_BYTES : kinds[query->want]};
     resolve->is_rechecking = false;
     if (query->want == WANT_LISTING)
         return recall_listing(resolve, now, ret_need);

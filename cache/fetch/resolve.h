@@ -32,8 +32,8 @@ typedef struct Query {
     bool is_suffix;
     uint64_t likely_size; /* WANT_BYTES: of the object, or 0. */
     bool forbids_guesses; /* WANT_BYTES: nothing beyond the request may be fetched for its reader. */
-    bool expects_all;     /* WANT_BYTES: its client is going to read the whole object, in some order. */
-    bool is_also_stat;    /* WANT_BYTES: the stricter rule of WANT_HEAD holds. */
+    bool expects_all;  /* Its client is going to read the whole object, in some order. A WANT_HEAD brings the range. */
+    bool is_also_stat; /* WANT_BYTES: the stricter rule of WANT_HEAD holds. */
     bool full_projection; /* WANT_RESOURCE */
 
     /* WANT_LISTING */

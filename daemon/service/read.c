@@ -104,6 +104,8 @@ static Query describe_object(const ReadRequest *request, const Policy *policy)
                    .full_projection = request->full_projection};
 
     describe_range(&request->range, &query);
+    if (request->kind == READ_HEAD)
+        query.length = MIN(query.length, BLOCK_BYTES);
     return query;
 }
 

@@ -77,7 +77,7 @@ typedef struct ReadRequest {
 
     Range range;          /* READ_BYTES: what will be read, so that the first request to GCS can bring it. */
     bool takes_no_file;   /* READ_BYTES: the plan is never PLAN_FILE. */
-    bool expects_all;     /* READ_BYTES: the client is going to read the whole object, in some order. */
+    bool expects_all;     /* The client is going to read the whole object, in some order. */
     bool full_projection; /* READ_STAT: with the ACL. */
 
     struct {

@@ -6,6 +6,7 @@ import os
 import random
 import signal
 import stat
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -94,6 +95,46 @@ def test_walk_then_reads_cost_a_listing_for_each_folder_and_a_request_for_each_f
         assert [(mount / path).read_text() for path in paths] == paths
     assert [request.operation for request in gcs.requests()] == ["list"] * 3 + ["read"] * 6
     assert cache.metric("read_hits_total") == 0  # the kernel has the pages
+
+
+@pytest.mark.parametrize(("read_ahead", "stats"), [("yes", 1), ("no", 6)])
+def test_files_opened_by_name_cost_one_request_each(gcs, make_cache, make_mount, read_ahead, stats):
+    cache = make_cache(read_ahead=read_ahead)
+    versions = [gcs.put_synthetic(f"data/{number}", 100 * KIB) for number in range(6)]
+    mount = make_mount(cache, "gs://data")
+    gcs.log.clear()
+
+    for number, version in enumerate(versions):
+        assert (mount / str(number)).read_bytes() == version.read(0, version.size)
+
+    assert Counter(request.method for request in gcs.requests()) == {"HEAD": stats, "GET": 6}
+    assert cache.metric("read_misses_total") == 6
+
+
+def test_stats_fetch_one_block_at_most_for_each_file_that_was_opened(gcs, cache, mount):
+    for number in range(8):
+        gcs.put_synthetic(f"data/{number}", 5 * MIB)
+    gcs.put("data/labels", b"labels")
+    assert (mount / "labels").read_bytes() == b"labels"
+    gcs.log.clear()
+
+    assert [(mount / str(number)).stat().st_size for number in range(8)] == [5 * MIB] * 8
+
+    cache.wait_for_upstream()
+    assert gcs.data_bytes_sent() == MIB
+
+
+def test_look_up_that_brings_bytes_finds_what_any_other_does(gcs, mount):
+    contents = {"empty": b"", "folder/file": b"inside", "packed": gzip.compress(b"text " * KIB)}
+    gcs.put("data/empty", b"")
+    gcs.put("data/folder/file", b"inside")
+    gcs.put("data/packed", contents["packed"], contentEncoding="gzip", contentType="text/plain")
+
+    for number, (name, content) in enumerate(contents.items()):
+        gcs.put(f"data/{number}", b"opened")
+        assert (mount / str(number)).read_bytes() == b"opened"
+        assert not (mount / "missing").exists()
+        assert (mount / name).read_bytes() == content
 
 
 @pytest.mark.parametrize(
