@@ -114,7 +114,7 @@ static int read_node(const Operation *operation, Node *node, uint64_t offset, ui
         return 0;
 
     ObjectRange range = {node->identity.generation, offset, .length = MIN(size, node->identity.size - offset)};
-    range.reads_all = is_model(node) && atomic_fetch_add(&node->bytes_read, range.length) >= MODEL_PREVIEW_BYTES;
+    range.reads_all = is_model(node) && (node->bytes_read += range.length) > MODEL_PREVIEW_BYTES;
     range.may_pipe = range.length >= PIPED_BYTES_MIN;
     return object_read(operation, node->key, &range, ret);
 }

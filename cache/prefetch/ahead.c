@@ -202,7 +202,7 @@ static bool holds_sweep_up(CacheWorker *worker, Version *version, uint64_t swept
 static void fetch_all(CacheWorker *worker, Version *version, Trail *trail, uint64_t next)
 {
     uint64_t count = content_block_count(version->content), allowance = ahead_allowance(worker->cache) / BLOCK_BYTES;
-    uint64_t on_their_way = MIN(allowance / 2, SWEEP_BLOCKS_MAX), end = MIN(trail->swept_to + on_their_way, count);
+    uint64_t on_their_way = MIN(allowance * 3 / 4, SWEEP_BLOCKS_MAX), end = MIN(trail->swept_to + on_their_way, count);
     uint64_t *swept_to = &trail->swept_to, nearby_end = MIN(next + MIN(NEARBY_BLOCKS, allowance / 2), count);
     Span span = {
         .reader = next, .from = next, .to = nearby_end, .run_length = 1, .is_final = true, .priority = PRIORITY_AHEAD};
@@ -253,8 +253,10 @@ void read_ahead(CacheWorker *worker, Version *version, Ahead *ahead, uint64_t of
                          &trail->frontier);
     if (guesses || trail->window != window_before)
         cursors_advance(content, trail);
+
+    /* The scans within an object that is fetched whole count as one, or they would share out its sweep's allowance. */
     if (is_cold)
-        note_fetching(cache->streams, content->lasting_hash + trail->cursor);
+        note_fetching(cache->streams, content->lasting_hash + (ahead->expects_all ? 0 : trail->cursor));
 }
 
 /* The next download starts with the window that this one came to, or with the least after one that was abandoned. */
