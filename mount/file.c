@@ -1,15 +1,11 @@
 /* Open files. Each reads the one generation that it was opened on. */
 #include <fcntl.h>
-#include <stdatomic.h>
 
 #include "base/lock.h"
+#include "mount/guesses.h"
 #include "mount/nodes.h"
 #include "mount/operations.h"
 #include "mount/reply_pipe.h"
-#include "protocol/text.h"
-
-/* Whoever reads more of a model than this is taken to be loading it, and not just looking at its header. */
-#define MODEL_PREVIEW_BYTES (4 * MIB)
 
 static Lock opening_locks[SHARD_COUNT];
 
@@ -58,11 +54,9 @@ static int open_node(const Operation *operation, Node *node, int flags)
 {
     _cleanup_(response_clear) Response response = {0};
     uint64_t size = node->identity.size;
-    bool wants_bytes = size > 0 && size <= SMALL_FILE_BYTES_MAX && !node->may_have_pages && !(flags & O_DIRECT);
+    bool wants_bytes = !(flags & O_DIRECT) && guess_open_needs_bytes(operation->mount->guesses, node);
     int r = 0;
 
-    if (wants_bytes)
-        lookups_note_small_open(operation->mount);
     if (node->needs_check)
         r = check(operation, node, wants_bytes, &response);
     else if (wants_bytes)
@@ -74,6 +68,7 @@ static int open_node(const Operation *operation, Node *node, int flags)
 
 static void close_node(Mount *mount, Node *node)
 {
+    guesses_note_close(mount->guesses, node);
     node->open_count--;
     nodes_unref(mount->nodes, node);
 }
@@ -99,13 +94,6 @@ void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info)
         close_node(operation.mount, node);
 }
 
-static bool is_model(const Node *node)
-{
-    const char *extension = strrchr(node_name(node), '.');
-
-    return extension && is_one_of(extension, ".safetensors .gguf .pt .pth .ckpt");
-}
-
 static int read_node(const Operation *operation, Node *node, uint64_t offset, uint64_t size, Response *ret)
 {
     if (node->is_damaged)
@@ -114,7 +102,7 @@ static int read_node(const Operation *operation, Node *node, uint64_t offset, ui
         return 0;
 
     ObjectRange range = {node->identity.generation, offset, .length = MIN(size, node->identity.size - offset)};
-    range.reads_all = is_model(node) && (node->bytes_read += range.length) > MODEL_PREVIEW_BYTES;
+    range.reads_all = guess_read_is_one_of_all(operation->mount->guesses, node, range.length);
     range.may_pipe = range.length >= PIPED_BYTES_MIN;
     return object_read(operation, node->key, &range, ret);
 }

@@ -1,6 +1,7 @@
 /* From a name to a node, and a node's attributes. */
 #include <limits.h>
 
+#include "mount/guesses.h"
 #include "mount/nodes.h"
 #include "mount/operations.h"
 #include "protocol/request.h"
@@ -11,8 +12,6 @@
 
 /* An inode is one generation, so its attributes never change. */
 #define ATTRIBUTE_SECONDS 1e9
-
-#define OPENS_AHEAD_MAX 64
 
 static struct stat attributes_of(const Mount *mount, const Node *node)
 {
@@ -35,22 +34,14 @@ static struct stat attributes_of(const Mount *mount, const Node *node)
                          .st_ctim = time};
 }
 
-void lookups_note_small_open(Mount *mount)
-{
-    if (mount->opens_ahead < OPENS_AHEAD_MAX)
-        mount->opens_ahead++;
-}
-
-/* A look-up does not say whether it is for open() or for stat(). While small files are being opened it is taken for an
- * open(), which then needs no round trip of its own. Each such file pays for one guess. */
 static int stat_object(const Operation *operation, const char *key, const Node *known, Identity *ret, Lease *ret_lease)
 {
-    Mount *mount = operation->mount;
-    bool will_be_read = mount->opens_ahead > 0 && (!known || known->identity.size <= SMALL_FILE_BYTES_MAX);
+    Guesses *guesses = operation->mount->guesses;
+    bool will_be_read = guess_lookup_is_for_open(guesses, known);
 
     int r = object_stat(operation, key, will_be_read, ret, ret_lease);
     if (r == 0 && will_be_read && ret->size > 0)
-        mount->opens_ahead--;
+        guesses_note_fetching_lookup(guesses);
     return r;
 }
 

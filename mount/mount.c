@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "mount/dead_mount.h"
+#include "mount/guesses.h"
 #include "mount/handshake.h"
 #include "mount/nodes.h"
 #include "mount/operations.h"
@@ -128,6 +129,7 @@ int mount_open(const MountOptions *options, Mount **ret)
     struct stat root;
 
     *mount = (Mount){.connections = connections_new(options->daemon),
+                     .guesses = guesses_new(),
                      .leases = leases_new(),
                      .nodes = nodes_new(options->root),
                      .requesters = requesters_new(options),
@@ -171,6 +173,7 @@ void mount_close(Mount *mount)
     nodes_free(mount->nodes);
     requesters_free(mount->requesters);
     free(mount->leases);
+    free(mount->guesses);
     connections_free(mount->connections);
     free(mount);
 }

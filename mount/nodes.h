@@ -21,11 +21,14 @@ typedef struct Evidence {
 typedef struct Node {
     uint64_t id;
     Identity identity;
-    _Atomic uint64_t bytes_read; /* Of a model. */
     _Atomic unsigned open_count;
-    _Atomic bool needs_check;    /* Only a listing answered its last look-up. */
-    _Atomic bool may_have_pages; /* In the kernel's cache. */
+    _Atomic bool needs_check; /* Only a listing answered its last look-up. */
     _Atomic bool is_damaged;
+
+    /* For guesses. */
+    _Atomic bool may_have_pages; /* In the kernel's cache. */
+    _Atomic bool tests_pages;    /* It was opened on that assumption, and no read has come since. */
+    _Atomic uint64_t bytes_read; /* Of a model. */
 
     /* The table's own. */
     Evidence evidence;

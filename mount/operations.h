@@ -7,8 +7,6 @@ void on_lookup(fuse_req_t request, fuse_ino_t parent_id, const char *name);
 void on_forget(fuse_req_t request, fuse_ino_t id, uint64_t count);
 void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info);
 
-void lookups_note_small_open(Mount *mount); /* No request: on_open() tells of a file whose bytes it has to read. */
-
 /* file.c */
 void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *info);
 void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset, struct fuse_file_info *info);

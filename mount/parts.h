@@ -5,12 +5,10 @@
 #include "base/clock.h"
 #include "mount/mount.h"
 
-/* A file up to this size is one block in the daemon, and is read as it is opened. */
-#define SMALL_FILE_BYTES_MAX MIB
-
 struct Mount {
     struct fuse_session *session;
     struct Connections *connections;
+    struct Guesses *guesses;
     struct Leases *leases;
     struct Nodes *nodes;
     struct Requesters *requesters;
@@ -20,7 +18,6 @@ struct Mount {
     time_t started_at;
     uid_t owner;
     gid_t group;
-    _Atomic int opens_ahead; /* By how many opens of small files have lately outnumbered look-ups that fetched. */
     _Atomic bool is_stopping;
     _Atomic unsigned shedding; /* Threads that may be waiting in the kernel for look-ups to be answered. */
 };

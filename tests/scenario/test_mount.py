@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import KIB, MIB, wait_until
-from tests.support.mount import failing_with, is_mounted, open_direct, read_mapped
+from tests.support.mount import drop_pages, failing_with, is_mounted, open_direct, read_mapped
 
 
 def test_files_read_seek_map_and_stat_like_local_ones(gcs, mount):
@@ -95,6 +95,31 @@ def test_walk_then_reads_cost_a_listing_for_each_folder_and_a_request_for_each_f
         assert [(mount / path).read_text() for path in paths] == paths
     assert [request.operation for request in gcs.requests()] == ["list"] * 3 + ["read"] * 6
     assert cache.metric("read_hits_total") == 0  # the kernel has the pages
+
+
+def test_files_are_read_as_they_are_opened_while_the_page_cache_keeps_losing_them(gcs, make_cache, make_mount):
+    cache = make_cache(metadata_ttl="forever")
+    mount = make_mount(cache, "gs://data")
+    paths = [mount / str(number) for number in range(64)]
+    for path in paths:
+        gcs.put(f"data/{path.name}", path.name.encode())
+
+    def count_requests_of_epoch(evicts):
+        """Returns how many files the daemon has sent during open(), and how many in all."""
+        start, at_open = cache.metric("read_hits_total"), 0
+        for path in paths:
+            before = cache.metric("read_hits_total")
+            with path.open("rb") as file:
+                at_open += cache.metric("read_hits_total") - before
+                assert file.read() == path.name.encode()
+                if evicts:
+                    drop_pages(file.fileno())
+        return at_open, cache.metric("read_hits_total") - start
+
+    count_requests_of_epoch(evicts=True)
+    count_requests_of_epoch(evicts=True)
+    assert count_requests_of_epoch(evicts=False) == (60, 64)
+    wait_until(lambda: count_requests_of_epoch(evicts=False) == (0, 0), "the page cache is relied on again")
 
 
 @pytest.mark.parametrize(("read_ahead", "stats"), [("yes", 1), ("no", 6)])

@@ -1,0 +1,75 @@
+#include "mount/guesses.h"
+
+#include <stdatomic.h>
+
+#include "protocol/text.h"
+
+/* A file up to this size is one block in the daemon. */
+#define SMALL_FILE_BYTES_MAX MIB
+
+#define LOOKUP_CREDIT_MAX 64
+
+/* After so many reopened files in a row have had no pages, the dataset is taken to be larger than the page cache. One
+ * in so many then goes on testing that. */
+#define EVICTED_STREAK 16
+
+/* Whoever reads more of a model than this is taken to be loading it, and not just looking at its header. */
+#define MODEL_PREVIEW_BYTES (4 * MIB)
+
+struct Guesses {
+    _Atomic int lookup_credit; /* Each small file that is read pays for one look-up that fetches. */
+    _Atomic uint64_t evicted_streak, reopenings;
+};
+
+Guesses *guesses_new(void)
+{
+    return xnew(Guesses);
+}
+
+bool guess_lookup_is_for_open(const Guesses *guesses, const Node *known)
+{
+    return guesses->lookup_credit > 0 && (!known || known->identity.size <= SMALL_FILE_BYTES_MAX);
+}
+
+void guesses_note_fetching_lookup(Guesses *guesses)
+{
+    guesses->lookup_credit--;
+}
+
+static bool seems_evicted(Guesses *guesses, const Node *node)
+{
+    return guesses->evicted_streak >= EVICTED_STREAK && node->open_count == 0 &&
+           ++guesses->reopenings % EVICTED_STREAK != 0;
+}
+
+bool guess_open_needs_bytes(Guesses *guesses, Node *node)
+{
+    if (node->identity.size == 0 || node->identity.size > SMALL_FILE_BYTES_MAX)
+        return false;
+    if (node->may_have_pages && !seems_evicted(guesses, node)) {
+        node->tests_pages = true;
+        return false;
+    }
+    if (guesses->lookup_credit < LOOKUP_CREDIT_MAX)
+        guesses->lookup_credit++;
+    return true;
+}
+
+static bool is_model(const Node *node)
+{
+    const char *extension = strrchr(node_name(node), '.');
+
+    return extension && is_one_of(extension, ".safetensors .gguf .pt .pth .ckpt");
+}
+
+bool guess_read_is_one_of_all(Guesses *guesses, Node *node, uint64_t length)
+{
+    guesses->evicted_streak += atomic_exchange(&node->tests_pages, false);
+    return is_model(node) && (node->bytes_read += length) > MODEL_PREVIEW_BYTES;
+}
+
+void guesses_note_close(Guesses *guesses, Node *node)
+{
+    if (atomic_exchange(&node->tests_pages, false))
+        guesses->evicted_streak = 0;
+}
