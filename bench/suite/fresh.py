@@ -27,11 +27,11 @@ def fresh_origin(rig: Rig, **limits: object) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def fresh_daemon(rig: Rig, **settings: object) -> Iterator[Daemon]:
-    daemon = rig.start_daemon("fresh", workers=None, **settings)
+def fresh_daemon(rig: Rig, name: str = "fresh", /, **settings: object) -> Iterator[Daemon]:
+    daemon = rig.start_daemon(name, workers=None, **settings)
     yield daemon
     daemon.stop()
-    shutil.rmtree(rig.directory / "fresh")
+    shutil.rmtree(rig.directory / name)
 
 
 def through_daemon(rig: Rig, work: Work, limits: Mapping[str, object], **settings: object) -> Figures:

@@ -175,9 +175,18 @@ def cold_large_file(rig: Rig) -> Series:
         files.leave_page_cache([name])
         return figures
 
+    def without_mount(daemon: Daemon) -> Figures:
+        """One download by a client that drops the bytes: what the origin and the daemon alone cost."""
+        reading = rig.load(daemon, None, names=f"{folder}/{next(unused_words)}", object_size=folder, skim=True)
+        daemon.settle()
+        return {THROUGHPUT: reading.bytes / reading.seconds / 1e6}
+
     contenders = _contenders(rig, folder, [local_name], is_parallel=True)
     with contextlib.ExitStack() as closing:
         runs = {name: partial(measure, closing.enter_context(start())) for name, start in contenders.items()}
+        if not rig.only:
+            daemon = closing.enter_context(fresh.fresh_daemon(rig, "unmounted"))
+            runs["the daemon alone"] = partial(without_mount, daemon)
         for first_run in runs.values():
             first_run()
         return rig.interleave(runs, rounds=2)
