@@ -102,7 +102,7 @@ static int read_node(const Operation *operation, Node *node, uint64_t offset, ui
         return 0;
 
     ObjectRange range = {node->identity.generation, offset, .length = MIN(size, node->identity.size - offset)};
-    range.reads_all = guess_read_is_one_of_all(operation->mount->guesses, node, range.length);
+    range.reads_all = guess_read_is_one_of_all(operation->mount->guesses, node, offset, range.length);
     range.may_pipe = range.length >= PIPED_BYTES_MIN;
     return object_read(operation, node->key, &range, ret);
 }

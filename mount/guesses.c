@@ -13,8 +13,10 @@
  * in so many then goes on testing that. */
 #define EVICTED_STREAK 16
 
-/* Whoever reads more of a model than this is taken to be loading it, and not just looking at its header. */
-#define MODEL_PREVIEW_BYTES (4 * MIB)
+/* A model's header is within its start, which for GGUF holds the vocabulary, or in a zip's directory at its end.
+ * Whoever reads more than a directory's worth after that start is taken to be loading it. */
+#define MODEL_START_BYTES (16 * MIB)
+#define MODEL_DIRECTORY_BYTES MIB
 
 struct Guesses {
     _Atomic int lookup_credit; /* Each small file that is read pays for one look-up that fetches. */
@@ -62,10 +64,10 @@ static bool is_model(const Node *node)
     return extension && is_one_of(extension, ".safetensors .gguf .pt .pth .ckpt");
 }
 
-bool guess_read_is_one_of_all(Guesses *guesses, Node *node, uint64_t length)
+bool guess_read_is_one_of_all(Guesses *guesses, Node *node, uint64_t offset, uint64_t length)
 {
     guesses->evicted_streak += atomic_exchange(&node->tests_pages, false);
-    return is_model(node) && (node->bytes_read += length) > MODEL_PREVIEW_BYTES;
+    return is_model(node) && (node->bytes_read += offset < MODEL_START_BYTES ? 0 : length) > MODEL_DIRECTORY_BYTES;
 }
 
 void guesses_note_close(Guesses *guesses, Node *node)

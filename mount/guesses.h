@@ -15,6 +15,6 @@ void guesses_note_fetching_lookup(Guesses *guesses);
 bool guess_open_needs_bytes(Guesses *guesses, Node *node);
 
 /* Whether all of the file is going to be read. Once for each read. */
-bool guess_read_is_one_of_all(Guesses *guesses, Node *node, uint64_t length);
+bool guess_read_is_one_of_all(Guesses *guesses, Node *node, uint64_t offset, uint64_t length);
 
 void guesses_note_close(Guesses *guesses, Node *node);

@@ -28,7 +28,7 @@ typedef struct Node {
     /* For guesses. */
     _Atomic bool may_have_pages; /* In the kernel's cache. */
     _Atomic bool tests_pages;    /* It was opened on that assumption, and no read has come since. */
-    _Atomic uint64_t bytes_read; /* Of a model. */
+    _Atomic uint64_t bytes_read; /* Of a model, after its start. */
 
     /* The table's own. */
     Evidence evidence;

@@ -184,6 +184,17 @@ def test_model_that_is_being_loaded_is_fetched_whole(
     assert gcs.data_bytes_sent() == version.size if is_fetched_whole else gcs.data_bytes_sent() <= 12 * MIB
 
 
+def test_reading_a_long_header_does_not_fetch_the_model(gcs, make_cache, make_mount):
+    cache = make_cache(memory="512M")
+    version = gcs.put_synthetic("data/model.gguf", 96 * MIB)
+
+    with (make_mount(cache, "gs://data") / "model.gguf").open("rb") as file:
+        assert file.read(8 * MIB) == version.read(0, 8 * MIB)
+        cache.wait_for_upstream()
+
+    assert gcs.data_bytes_sent() <= 32 * MIB
+
+
 def test_model_larger_than_the_memory_is_not_fetched_over_and_over(gcs, make_cache, make_mount):
     cache = make_cache(memory="32M")
     version = gcs.put_synthetic("data/model.safetensors", 64 * MIB)
