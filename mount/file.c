@@ -54,7 +54,7 @@ static int open_node(const Operation *operation, Node *node, int flags)
 {
     _cleanup_(response_clear) Response response = {0};
     uint64_t size = node->identity.size;
-    bool wants_bytes = !(flags & O_DIRECT) && guess_open_needs_bytes(operation->mount->guesses, node);
+    bool wants_bytes = !(flags & O_DIRECT) && guess_open_needs_bytes(operation, node);
     int r = 0;
 
     if (node->needs_check)

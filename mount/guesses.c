@@ -7,7 +7,10 @@
 /* A file up to this size is one block in the daemon. */
 #define SMALL_FILE_BYTES_MAX MIB
 
-#define LOOKUP_CREDIT_MAX 64
+/* A thread that has read so many small files is taken for a loader. Each look-up that fetches counts against one, so a
+ * thread that goes on to stat() wastes a single guess. */
+#define LOADER_OPENS 8
+#define THREAD_SLOTS 1024
 
 /* After so many reopened files in a row have had no pages, the dataset is taken to be larger than the page cache. One
  * in so many then goes on testing that. */
@@ -19,7 +22,7 @@
 #define MODEL_DIRECTORY_BYTES MIB
 
 struct Guesses {
-    _Atomic int lookup_credit; /* Each small file that is read pays for one look-up that fetches. */
+    _Atomic int small_opens[THREAD_SLOTS];
     _Atomic uint64_t evicted_streak, reopenings;
 };
 
@@ -28,14 +31,24 @@ Guesses *guesses_new(void)
     return xnew(Guesses);
 }
 
-bool guess_lookup_is_for_open(const Guesses *guesses, const Node *known)
+static _Atomic int *small_opens_of(const Operation *operation)
 {
-    return guesses->lookup_credit > 0 && (!known || known->identity.size <= SMALL_FILE_BYTES_MAX);
+    return &operation->mount->guesses->small_opens[fuse_req_ctx(operation->request)->pid % THREAD_SLOTS];
 }
 
-void guesses_note_fetching_lookup(Guesses *guesses)
+static bool is_small_file(const Node *node)
 {
-    guesses->lookup_credit--;
+    return node->identity.size > 0 && node->identity.size <= SMALL_FILE_BYTES_MAX;
+}
+
+bool guess_lookup_is_for_open(const Operation *operation, const Node *known)
+{
+    return *small_opens_of(operation) >= LOADER_OPENS && (!known || is_small_file(known));
+}
+
+void guesses_note_fetching_lookup(const Operation *operation)
+{
+    (*small_opens_of(operation))--;
 }
 
 static bool seems_evicted(Guesses *guesses, const Node *node)
@@ -44,16 +57,16 @@ static bool seems_evicted(Guesses *guesses, const Node *node)
            ++guesses->reopenings % EVICTED_STREAK != 0;
 }
 
-bool guess_open_needs_bytes(Guesses *guesses, Node *node)
+bool guess_open_needs_bytes(const Operation *operation, Node *node)
 {
-    if (node->identity.size == 0 || node->identity.size > SMALL_FILE_BYTES_MAX)
+    if (!is_small_file(node))
         return false;
-    if (node->may_have_pages && !seems_evicted(guesses, node)) {
+    if (node->may_have_pages && !seems_evicted(operation->mount->guesses, node)) {
         node->tests_pages = true;
         return false;
     }
-    if (guesses->lookup_credit < LOOKUP_CREDIT_MAX)
-        guesses->lookup_credit++;
+    if (*small_opens_of(operation) < LOADER_OPENS)
+        (*small_opens_of(operation))++;
     return true;
 }
 

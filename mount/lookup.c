@@ -36,12 +36,11 @@ static struct stat attributes_of(const Mount *mount, const Node *node)
 
 static int stat_object(const Operation *operation, const char *key, const Node *known, Identity *ret, Lease *ret_lease)
 {
-    Guesses *guesses = operation->mount->guesses;
-    bool will_be_read = guess_lookup_is_for_open(guesses, known);
+    bool will_be_read = guess_lookup_is_for_open(operation, known);
 
     int r = object_stat(operation, key, will_be_read, ret, ret_lease);
-    if (r == 0 && will_be_read && ret->size > 0)
-        guesses_note_fetching_lookup(guesses);
+    if (r == 0 && will_be_read)
+        guesses_note_fetching_lookup(operation);
     return r;
 }
 

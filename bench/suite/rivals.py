@@ -103,7 +103,9 @@ def drop_from_page_cache(path: Path) -> None:
 def touch_free_memory() -> None:
     """A hypervisor may take back memory that has been free for a moment. Whoever fills it next then runs at a third of
     the speed, and that would be one contender or another by chance."""
-    mmap.mmap(-1, 3 * GIB, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
+    with mmap.mmap(-1, 3 * GIB, mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[:: mmap.PAGESIZE] = bytes(len(memory) // mmap.PAGESIZE)
 
 
 def start_nginxes(rig: Rig, object_size: int, aio: bool) -> dict[str, Nginx]:

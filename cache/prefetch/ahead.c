@@ -48,12 +48,18 @@ Streams *streams_new(void)
     return memset(xaligned_alloc(64, sizeof(Streams)), 0, sizeof(Streams));
 }
 
-static void note_fetching(Streams *streams, uint64_t stream_hash)
+/* The scans within an object that is fetched whole count as one, or they would share out its sweep's allowance. */
+static size_t stream_slot(const Content *content, const Ahead *ahead)
+{
+    return (content->lasting_hash + (ahead->expects_all ? 0 : ahead->trail.cursor)) % STREAM_SLOTS;
+}
+
+static void note_fetching(Streams *streams, size_t slot)
 {
     nsec_t now = clock_now();
     size_t active = 0;
 
-    streams->fetched_at[stream_hash % STREAM_SLOTS] = now;
+    streams->fetched_at[slot] = now;
     for (size_t i = 0; i < STREAM_SLOTS; i++)
         active += streams->fetched_at[i] + STREAM_IDLE > now;
     streams->active = active;
@@ -253,10 +259,8 @@ void read_ahead(CacheWorker *worker, Version *version, Ahead *ahead, uint64_t of
                          &trail->frontier);
     if (guesses || trail->window != window_before)
         cursors_advance(content, trail);
-
-    /* The scans within an object that is fetched whole count as one, or they would share out its sweep's allowance. */
     if (is_cold)
-        note_fetching(cache->streams, content->lasting_hash + (ahead->expects_all ? 0 : trail->cursor));
+        note_fetching(cache->streams, stream_slot(content, ahead));
 }
 
 /* The next download starts with the window that this one came to, or with the least after one that was abandoned. */
@@ -270,7 +274,7 @@ void read_ahead_end(CacheWorker *worker, Version *version, Ahead *ahead, bool is
 
     /* Peers bring many objects a second, and the finished ones would leave no allowance for the next. */
     if (worker->cache->peers && ahead->end == version->content->size)
-        streams->fetched_at[(version->content->lasting_hash + ahead->trail.cursor) % STREAM_SLOTS] = 0;
+        streams->fetched_at[stream_slot(version->content, ahead)] = 0;
     streams->was_abandoned = !is_complete;
     streams->first_window = MIN(ahead->trail.window, FIRST_WINDOW_MAX);
     if (--version->content->cold_readers > 0)

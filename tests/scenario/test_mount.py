@@ -6,6 +6,8 @@ import os
 import random
 import signal
 import stat
+import subprocess
+import uuid
 from collections import Counter
 from pathlib import Path
 
@@ -116,37 +118,53 @@ def test_files_are_read_as_they_are_opened_while_the_page_cache_keeps_losing_the
                     drop_pages(file.fileno())
         return at_open, cache.metric("read_hits_total") - start
 
-    count_requests_of_epoch(evicts=True)
-    count_requests_of_epoch(evicts=True)
-    assert count_requests_of_epoch(evicts=False) == (60, 64)
+    wait_until(lambda: count_requests_of_epoch(evicts=True) == (60, 64), "most files are read as they are opened")
     wait_until(lambda: count_requests_of_epoch(evicts=False) == (0, 0), "the page cache is relied on again")
 
 
-@pytest.mark.parametrize(("read_ahead", "stats"), [("yes", 1), ("no", 6)])
+def _act_as_loader(gcs, mount):
+    """After this the mount takes the thread's next look-up for an open()."""
+    for _ in range(8):
+        name = uuid.uuid4().hex
+        gcs.put(f"data/{name}", b"sample")
+        assert (mount / name).read_bytes() == b"sample"
+    gcs.log.clear()
+
+
+@pytest.mark.parametrize(("read_ahead", "stats"), [("yes", 0), ("no", 6)])
 def test_files_opened_by_name_cost_one_request_each(gcs, make_cache, make_mount, read_ahead, stats):
     cache = make_cache(read_ahead=read_ahead)
     versions = [gcs.put_synthetic(f"data/{number}", 100 * KIB) for number in range(6)]
     mount = make_mount(cache, "gs://data")
-    gcs.log.clear()
+    _act_as_loader(gcs, mount)
+    misses = cache.metric("read_misses_total")
 
     for number, version in enumerate(versions):
         assert (mount / str(number)).read_bytes() == version.read(0, version.size)
 
-    assert Counter(request.method for request in gcs.requests()) == {"HEAD": stats, "GET": 6}
-    assert cache.metric("read_misses_total") == 6
+    assert Counter(request.method for request in gcs.requests()) == Counter(HEAD=stats, GET=6)
+    assert cache.metric("read_misses_total") - misses == 6
 
 
-def test_stats_fetch_one_block_at_most_for_each_file_that_was_opened(gcs, cache, mount):
+@pytest.mark.parametrize("size", [0, 5 * MIB])
+def test_loader_that_goes_on_to_stats_wastes_one_block_at_most(gcs, cache, mount, size):
     for number in range(8):
-        gcs.put_synthetic(f"data/{number}", 5 * MIB)
-    gcs.put("data/labels", b"labels")
-    assert (mount / "labels").read_bytes() == b"labels"
-    gcs.log.clear()
+        gcs.put_synthetic(f"data/{number}", size)
+    _act_as_loader(gcs, mount)
 
-    assert [(mount / str(number)).stat().st_size for number in range(8)] == [5 * MIB] * 8
+    assert [(mount / str(number)).stat().st_size for number in range(8)] == [size] * 8
 
     cache.wait_for_upstream()
-    assert gcs.data_bytes_sent() == MIB
+    assert sum(request.operation == "read" and request.method == "GET" for request in gcs.requests()) == 1
+    assert gcs.data_bytes_sent() <= MIB
+
+
+def test_process_that_polls_beside_a_loader_sees_changes_at_once(gcs, mount):
+    _act_as_loader(gcs, mount)
+
+    for content in (b"running", b"done"):
+        gcs.put("data/status", content)
+        assert int(subprocess.check_output(["stat", "--format=%s", mount / "status"])) == len(content)
 
 
 def test_look_up_that_brings_bytes_finds_what_any_other_does(gcs, mount):
@@ -155,9 +173,8 @@ def test_look_up_that_brings_bytes_finds_what_any_other_does(gcs, mount):
     gcs.put("data/folder/file", b"inside")
     gcs.put("data/packed", contents["packed"], contentEncoding="gzip", contentType="text/plain")
 
-    for number, (name, content) in enumerate(contents.items()):
-        gcs.put(f"data/{number}", b"opened")
-        assert (mount / str(number)).read_bytes() == b"opened"
+    for name, content in contents.items():
+        _act_as_loader(gcs, mount)
         assert not (mount / "missing").exists()
         assert (mount / name).read_bytes() == content
 
