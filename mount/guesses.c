@@ -79,7 +79,8 @@ static bool is_model(const Node *node)
 
 bool guess_read_is_one_of_all(Guesses *guesses, Node *node, uint64_t offset, uint64_t length)
 {
-    guesses->evicted_streak += atomic_exchange(&node->tests_pages, false);
+    if (atomic_exchange(&node->tests_pages, false))
+        guesses->evicted_streak++;
     if (offset >= MODEL_START_BYTES && is_model(node))
         node->bytes_read += length;
     return node->bytes_read > MODEL_DIRECTORY_BYTES;

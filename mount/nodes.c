@@ -159,10 +159,8 @@ static void keep_newer(Lease *kept, Lease lease)
 }
 
 /* A folder lasts as long as anything in it, so a job that keeps reading is not held up by checks of folders. */
-static void vouch_for_parent(Nodes *nodes, const Node *node)
+static void vouch_for_parent(const Node *node, Node *parent)
 {
-    Node *parent = find_by_id(nodes, node->parent_id);
-
     if (parent && node->evidence.checked.ends_at > parent->evidence.checked.ends_at)
         parent->evidence.checked = node->evidence.checked;
 }
@@ -187,7 +185,7 @@ Node *nodes_learn(Nodes *nodes, const char *key, Identity identity, Evidence evi
     }
     keep_newer(&node->evidence.checked, evidence.checked);
     keep_newer(&node->evidence.listed, evidence.listed);
-    vouch_for_parent(nodes, node);
+    vouch_for_parent(node, find_by_id(nodes, node->parent_id));
     return take_reference(nodes, node);
 }
 
@@ -264,7 +262,7 @@ void nodes_note_lookup(Nodes *nodes, Node *node, Node *parent)
         note_use(nodes, node);
     }
     note_use(nodes, parent);
-    vouch_for_parent(nodes, node);
+    vouch_for_parent(node, parent);
 }
 
 void nodes_note_forget(Nodes *nodes, uint64_t id, uint64_t count)
