@@ -134,7 +134,7 @@ def _act_as_loader(gcs, mount):
 @pytest.mark.parametrize(("read_ahead", "stats"), [("yes", 0), ("no", 6)])
 def test_files_opened_by_name_cost_one_request_each(gcs, make_cache, make_mount, read_ahead, stats):
     cache = make_cache(read_ahead=read_ahead)
-    versions = [gcs.put_synthetic(f"data/{number}", 100 * KIB) for number in range(6)]
+    versions = gcs.put_dataset("data/{}", 6, 100 * KIB)
     mount = make_mount(cache, "gs://data")
     _act_as_loader(gcs, mount)
     misses = cache.metric("read_misses_total")
@@ -148,8 +148,7 @@ def test_files_opened_by_name_cost_one_request_each(gcs, make_cache, make_mount,
 
 @pytest.mark.parametrize("size", [0, 5 * MIB])
 def test_loader_that_goes_on_to_stats_wastes_one_block_at_most(gcs, cache, mount, size):
-    for number in range(8):
-        gcs.put_synthetic(f"data/{number}", size)
+    gcs.put_dataset("data/{}", 8, size)
     _act_as_loader(gcs, mount)
 
     assert [(mount / str(number)).stat().st_size for number in range(8)] == [size] * 8
@@ -159,8 +158,9 @@ def test_loader_that_goes_on_to_stats_wastes_one_block_at_most(gcs, cache, mount
     assert gcs.data_bytes_sent() <= MIB
 
 
-def test_process_that_polls_beside_a_loader_sees_changes_at_once(gcs, mount):
-    _act_as_loader(gcs, mount)
+def test_process_that_polls_beside_a_loader_sees_changes_at_once(gcs, mount, background):
+    # A new thread's id is close to the poller's, so the two do not share a slot in the mount's table.
+    background(_act_as_loader, gcs, mount).result()
 
     for content in (b"running", b"done"):
         gcs.put("data/status", content)
