@@ -167,6 +167,18 @@ def test_process_that_polls_beside_a_loader_sees_changes_at_once(gcs, mount, bac
         assert int(subprocess.check_output(["stat", "--format=%s", mount / "status"])) == len(content)
 
 
+def test_mounts_in_a_group_fetch_one_copy(gcs, make_group, make_mount):
+    versions = gcs.put_dataset("data/{}", 16, 100 * KIB) + gcs.put_dataset("data/shard-{}", 1, 3 * MIB)
+    names = [*map(str, range(16)), "shard-0"]  # enough for the later look-ups to bring bytes
+
+    for member in make_group(2):
+        mount = make_mount(member, "gs://data")
+        for name, version in zip(names, versions, strict=True):
+            assert (mount / name).read_bytes() == version.read(0, version.size)
+
+    assert gcs.data_bytes_sent() == sum(version.size for version in versions)
+
+
 def test_look_up_that_brings_bytes_finds_what_any_other_does(gcs, mount):
     contents = {"empty": b"", "folder/file": b"inside", "packed": gzip.compress(b"text " * KIB)}
     gcs.put("data/empty", b"")
